@@ -1,0 +1,1 @@
+"""Quantities, commands, messages and limits: the vocabulary that every other layer shares."""

@@ -1,0 +1,22 @@
+"""Every bound on input and on what the scheduler remembers. Input past a bound is refused; memories forget."""
+
+from typing import Final
+
+AMOUNT_MAX: Final = 2**63 - 1  # Avro and SQL hold amounts, and their sums over a partition, in 64 bits.
+RECORD_BYTES_MAX: Final = 1_000_000  # Below Kafka's default `max.message.bytes`.
+NAME_LENGTH_MAX: Final = 512  # Four bytes a character still fit a PostgreSQL index entry.
+TEXT_LENGTH_MAX: Final = 16_384  # A message, or the value of a tag or attribute.
+TAGS_MAX: Final = 256  # Also attributes, groups, and the attributes of a selector.
+TAGS_LENGTH_MAX: Final = 65_536  # All of an ask's tags together, since each Allocation repeats them in one record.
+SELECTOR_VALUES_MAX: Final = 10_000
+RESOURCE_TYPES_MAX: Final = 256  # In use in one partition at one time.
+DURATION_SECONDS_MAX: Final = 10 * 365 * 86_400  # Added to the time, it stays within 64 bits of nanoseconds.
+QUEUE_DEPTH_MAX: Final = 32
+QUEUE_PATH_LENGTH_MAX: Final = 2_200
+QUEUES_MAX: Final = 50_000
+NODES_MAX: Final = 200_000
+APPLICATIONS_MAX: Final = 1_000_000
+WAITING_ASKS_MAX: Final = 2_000_000
+REASON_LENGTH_MAX: Final = 2_000  # A Reply's reason is cut here.
+COMMAND_IDS_REMEMBERED: Final = 100_000
+ENDED_APPLICATIONS_REMEMBERED: Final = 100_000

@@ -1,0 +1,113 @@
+"""What the scheduler publishes."""
+
+from typing import Literal, TypeAlias
+
+from evenhand.model.commands import TerminationType
+from evenhand.model.quantities import Resource
+from evenhand.model.record import Record
+
+Phase: TypeAlias = Literal["REQUESTED", "DONE"]
+EventType: TypeAlias = Literal["REQUEST", "APP", "NODE", "QUEUE", "USERGROUP"]
+ChangeType: TypeAlias = Literal["NONE", "SET", "ADD", "REMOVE"]
+ChangeDetail: TypeAlias = Literal[
+    "DETAILS_NONE",
+    "REQUEST_CANCEL", "REQUEST_ALLOC", "REQUEST_TIMEOUT",
+    "APP_ALLOC", "APP_REQUEST", "APP_REJECT", "APP_NEW", "APP_ACCEPTED", "APP_RUNNING", "APP_COMPLETING",
+    "APP_COMPLETED", "APP_FAILING", "APP_FAILED", "APP_RESUMING", "APP_EXPIRED",
+    "APP_CANNOTRUN_QUEUE", "APP_RUNNABLE_QUEUE", "APP_CANNOTRUN_QUOTA", "APP_RUNNABLE_QUOTA",
+    "NODE_DECOMISSION", "NODE_SCHEDULABLE", "NODE_ALLOC", "NODE_CAPACITY", "NODE_OCCUPIED", "NODE_RESERVATION",
+    "QUEUE_CONFIG", "QUEUE_DYNAMIC", "QUEUE_TYPE", "QUEUE_MAX", "QUEUE_GUARANTEED", "QUEUE_APP", "QUEUE_ALLOC",
+    "QUEUE_PREEMPTION",
+    "ALLOC_CANCEL", "ALLOC_PREEMPT", "ALLOC_TIMEOUT", "ALLOC_REPLACED", "ALLOC_NODEREMOVED",
+    "UG_USER_LIMIT", "UG_GROUP_LIMIT", "UG_APP_LINK", "UG_USER_RESOURCE", "UG_GROUP_RESOURCE",
+]  # fmt: skip
+
+
+class BaseMessage(Record, frozen=True, tag_field="kind", tag=True):
+    partition: str
+    sequence: int
+    timestamp_nano: int
+
+
+class Allocation(BaseMessage, frozen=True):
+    application_id: str
+    allocation_key: str
+    allocation_id: int
+    user: str
+    queue: str
+    node_id: str
+    resource: Resource
+    placeholder: bool
+    task_group: str | None
+    tags: dict[str, str]
+
+
+class Preemptor(Record, frozen=True):
+    allocation_key: str
+    application_id: str
+    queue: str
+
+
+class Release(BaseMessage, frozen=True):
+    application_id: str
+    allocation_key: str
+    allocation_id: int
+    queue: str
+    node_id: str | None
+    resource: Resource
+    termination_type: TerminationType
+    phase: Phase
+    message: str
+    exit_code: int | None
+    deadline_nano: int | None
+    preemptor: Preemptor | None
+
+
+class LiveAllocation(Record, frozen=True):
+    application_id: str
+    allocation_key: str
+    allocation_id: int
+    user: str
+    queue: str
+    node_id: str
+    resource: Resource
+    placeholder: bool
+    task_group: str | None
+    tags: dict[str, str]
+    termination_type: TerminationType | None
+    deadline_nano: int | None
+    preemptor: Preemptor | None
+
+
+class NodeState(BaseMessage, frozen=True):
+    """All that is live on a node. A list too long for one record goes on in the next NodeState, and `more` says so."""
+
+    node_id: str
+    registered: bool
+    allocations: tuple[LiveAllocation, ...]
+    more: bool = False
+    command_id: str | None = None  # of the SyncNode
+
+
+class EventRecord(BaseMessage, frozen=True):
+    type: EventType
+    object_id: str
+    reference_id: str
+    event_change_type: ChangeType
+    event_change_detail: ChangeDetail
+    message: str
+    resource: Resource
+
+
+class Reply(BaseMessage, frozen=True):
+    command_id: str | None
+    accepted: bool
+    reason: str
+    code: str = ""  # of a refusal: see `Refused`
+    allocation_id: int | None = None  # of an accepted Ask
+    topic: str | None = None  # where a refused command stands
+    offset: int | None = None
+
+
+Decision: TypeAlias = Allocation | Release | NodeState
+Message: TypeAlias = Decision | EventRecord | Reply

@@ -1,0 +1,33 @@
+"""A partition's topics, by the last part of their names, and which command goes on which."""
+
+from typing import Final
+
+from evenhand.model import commands
+
+WORKLOAD: Final = "commands.workload"
+NODES: Final = "commands.nodes"
+CONFIG: Final = "commands.config"
+DECISIONS: Final = "decisions"
+EVENTS: Final = "events"
+REPLIES: Final = "replies"
+JOURNAL: Final = "journal"
+SNAPSHOTS: Final = "snapshots"
+
+COMMAND_TOPICS: Final = (CONFIG, NODES, WORKLOAD)
+ALL_TOPICS: Final = (*COMMAND_TOPICS, DECISIONS, EVENTS, REPLIES, JOURNAL, SNAPSHOTS)
+
+_WORKLOAD_KINDS: Final = frozenset({commands.SubmitApplication, commands.RemoveApplication, commands.Ask})
+
+
+def topic_of(command: commands.Command) -> str:
+    """Where a sender puts the command."""
+    if type(command) in _WORKLOAD_KINDS:
+        return WORKLOAD
+    if isinstance(command, commands.Release):
+        return WORKLOAD if command.node_id is None else NODES
+    return CONFIG if isinstance(command, commands.Configure) else NODES
+
+
+def belongs_on(command: commands.Command, topic: str) -> bool:
+    """A producer may guard its Release with `nodeID` too, so that one has two topics."""
+    return topic == topic_of(command) or (topic == WORKLOAD and isinstance(command, commands.Release))

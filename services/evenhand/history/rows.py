@@ -1,0 +1,265 @@
+"""The rows of history. `tables` makes a table of each class, with a column for each field.
+
+Times are nanoseconds. A row held from `from_ns` up to, but without, `to_ns`, which is None while it still holds.
+A batch has one time, so a row may begin and end at the same instant; `ordinal` counts a partition's happenings across
+all tables, and gives their order. The first two fields of every row are its primary key.
+"""
+
+import msgspec
+
+from evenhand.config.values import PartitionSettings, QueueSettings
+from evenhand.model.quantities import Resource
+
+
+class Row(msgspec.Struct, gc=False):
+    partition: str
+
+
+class Position(Row):
+    """How far a partition's history goes. Its key is the partition alone."""
+
+    log_id: str = ""
+    entry: int = 0
+    journal_offset: int = 0
+    events_offset: int = 0
+    event_sequence: int = 0
+    ordinal: int = 0
+    first_ns: int | None = None  # of the first entry with a fact
+    time_ns: int = 0
+
+
+class Event(Row):
+    """An EventRecord, then what it concerns, directly or through its ask or application."""
+
+    sequence: int
+    time_ns: int
+    type: str
+    object_id: str
+    reference_id: str
+    change_type: str
+    change_detail: str
+    message: str
+    resource: Resource
+    queue: str | None = None
+    application_id: str | None = None
+    user_name: str | None = None
+    node_id: str | None = None
+    allocation_key: str | None = None
+    allocation_id: int | None = None
+
+
+class Span(Row):
+    ordinal: int
+    from_ns: int
+    to_ns: int | None
+
+
+class Configuration(Span):
+    text: str
+    settings: PartitionSettings
+    actor: str | None
+
+
+class Queue(Span):
+    """One version of a queue's settings. It drains if it or an ancestor is `left_out`."""
+
+    path: str
+    parent: str | None
+    leaf: bool
+    dynamic: bool
+    left_out: bool
+    guaranteed: Resource
+    maximum: Resource  # as configured, so empty for root: see `Capacity`
+    settings: QueueSettings
+
+
+class QueueUsage(Span):
+    """What is beneath a queue after a batch. `preempting` and `placeholder` are parts of `allocated`."""
+
+    path: str
+    allocated: Resource
+    pending: Resource
+    preempting: Resource
+    placeholder: Resource
+    allocations: int
+    waiting_asks: int
+    applications: int
+
+
+class Capacity(Span):
+    """The sum of all nodes after a batch, which is root's maximum."""
+
+    capacity: Resource
+    nodes: int
+
+
+class Node(Span):
+    """One version of a node. The last version of one that was removed has `end_ordinal` and what follows it."""
+
+    node_id: str
+    registered_ns: int
+    capacity: Resource
+    occupied: Resource
+    attributes: dict[str, str]
+    schedulable: bool
+    lapsed: bool
+    lease_ns: int | None
+    actor: str | None
+    end_ordinal: int | None = None
+    end_cause: str | None = None  # NODE_REMOVED or LEASE_EXPIRED
+    end_message: str | None = None
+    end_actor: str | None = None
+
+
+class Application(Row):
+    """One life of an application, from its submission until it left its queue."""
+
+    application_number: int
+    ordinal: int
+    from_ns: int
+    to_ns: int | None
+    application_id: str
+    queue: str | None  # None if it was rejected
+    requested_queue: str
+    user_name: str
+    user_groups: tuple[str, ...]
+    tags: dict[str, str]
+    actor: str | None
+    state: str  # the latest: an `AppState`, REJECTED or REMOVED
+    placeholder_ask: Resource
+    hard: bool = False
+    placeholder_timeout_ns: int | None = None
+    completing_timeout_ns: int | None = None
+    rejection: str | None = None
+    charged_group: str | None = None
+    gang_completed_ns: int | None = None
+    removal_requested_ns: int | None = None  # by a graceful RemoveApplication
+    removal_ordinal: int | None = None
+    removal_actor: str | None = None
+    end_ordinal: int | None = None
+    end_actor: str | None = None
+
+
+class ApplicationState(Span):
+    """The state in which an application ended is a row that begins and ends at that instant."""
+
+    application_number: int
+    application_id: str
+    state: str
+
+
+class Hold(Span):
+    """Application counts held all of an application's asks. Each `by_` names the full queue."""
+
+    application_number: int
+    application_id: str
+    by_queue: str | None
+    by_user_limit: str | None
+    by_group_limit: str | None
+
+
+class Ask(Row):
+    """One life of an allocation key, from the ask to its `DONE`.
+
+    `resource` and `group_id` are the latest; if it was `resized`, `AskSize` has them all. The `request_` fields tell of
+    a requested release, the `end_` fields of the end.
+    """
+
+    allocation_id: int
+    ordinal: int
+    from_ns: int
+    to_ns: int | None
+    allocation_key: str
+    application_id: str
+    application_number: int
+    queue: str
+    user_name: str
+    resource: Resource
+    group_id: int
+    created_ns: int
+    priority: int
+    task_group: str | None
+    placeholder: bool
+    originator: bool
+    allow_preempt_self: bool
+    allow_preempt_other: bool
+    required_node: str | None
+    node_selector: dict[str, tuple[str, ...]]
+    tags: dict[str, str]
+    actor: str | None
+    resized: bool = False
+    allocated_ns: int | None = None
+    allocated_ordinal: int | None = None
+    node_id: str | None = None
+    adopted: bool = False
+    termination_type: str | None = None  # set by the request, or else by the end
+    requested_ns: int | None = None
+    request_ordinal: int | None = None
+    request_cause: str | None = None
+    request_message: str | None = None
+    request_actor: str | None = None
+    deadline_ns: int | None = None
+    overdue_ns: int | None = None
+    end_ordinal: int | None = None
+    end_cause: str | None = None
+    end_message: str | None = None
+    end_actor: str | None = None
+    exit_code: int | None = None
+
+
+class AskSize(Span):
+    """Each size of an ask that was resized, the first too (which has the ask's own `ordinal`)."""
+
+    allocation_id: int
+    resource: Resource
+    group_id: int
+    actor: str | None
+
+
+class Reservation(Span):
+    """A node kept for a waiting ask. A reservation that becomes a claim ends, and the claim begins."""
+
+    allocation_id: int
+    allocation_key: str
+    node_id: str
+    kind: str  # RESERVATION, CLAIM or SWAP
+    placeholder_id: int | None = None  # of a swap: the placeholder's `allocation_id`
+    placeholder_key: str | None = None
+
+
+class GroupWait(Span):
+    """Why the waiting asks of a group waited. It ends with the next reason, or when the group's last ask leaves."""
+
+    group_id: int
+    code: str
+    subject: str
+    no_preemption: str
+
+
+class Preemption(Span):
+    """One victim, from the request to its `DONE`. `claimant_` is the queue that took, `victim_` the one that gave."""
+
+    rule: str
+    deadline_ns: int
+    allocation_id: int
+    allocation_key: str
+    application_id: str
+    queue: str
+    user_name: str
+    node_id: str | None
+    resource: Resource
+    allocated_ns: int | None
+    preemptor_id: int | None
+    preemptor_key: str | None
+    preemptor_application_id: str | None
+    preemptor_user_name: str | None
+    claimant_queue: str
+    claimant_used: Resource
+    claimant_leaving: Resource
+    claimant_guaranteed: Resource
+    claimant_maximum: Resource
+    victim_queue: str
+    victim_used: Resource
+    victim_leaving: Resource
+    victim_guaranteed: Resource
+    victim_maximum: Resource

@@ -1,0 +1,110 @@
+"""The tables of history, with their indexes, and the views on them. `rows` says what the columns mean.
+
+Every index slows the projector, so each is here for a question that must stay quick however long history grows.
+"""
+
+from types import NoneType, UnionType
+from typing import Any, Final, get_args
+
+import msgspec
+import sqlalchemy as sa
+
+from evenhand.history import rows
+from evenhand.history.columns import TEXT, Json, column_type
+
+metadata: Final = sa.MetaData()
+
+TABLE_OF: Final[dict[type[rows.Row], sa.Table]] = {}
+"""Every table that is derived from the log."""
+
+
+def _table(name: str, kind: type[rows.Row], key_length: int = 2, **indexes: str) -> sa.Table:
+    """The table of a row class. An index leaves out the rows whose first column is null, unless that is `to_ns`."""
+    columns = []
+    for number, field in enumerate(msgspec.structs.fields(kind)):
+        nullable = isinstance(field.type, UnionType) and NoneType in get_args(field.type)
+        sql_type = column_type(get_args(field.type)[0] if nullable else field.type)
+        columns.append(sa.Column(field.name, sql_type, primary_key=number < key_length, nullable=nullable))
+    table = TABLE_OF[kind] = sa.Table(name, metadata, *columns)
+    for suffix, names in indexes.items():
+        indexed = [table.c[column] for column in names.split()]
+        first = indexed[0]
+        where = first.is_not(None) if first.nullable and first.name != "to_ns" else None
+        sa.Index(f"{name}_by_{suffix}", *indexed, postgresql_where=where, sqlite_where=where)
+    return table
+
+
+positions: Final = _table("positions", rows.Position, key_length=1)
+events: Final = _table(
+    "events",
+    rows.Event,
+    time="time_ns partition sequence",
+    key="allocation_key partition sequence",
+    application="application_id partition sequence",
+    queue="queue partition sequence",
+    node="node_id partition sequence",
+    user="user_name partition sequence",
+    detail="change_detail partition sequence",
+)
+configurations: Final = _table("configurations", rows.Configuration)
+queues: Final = _table("queues", rows.Queue, end="to_ns", path="path partition from_ns")
+queue_usage: Final = _table("queue_usage", rows.QueueUsage, end="to_ns", path="path partition from_ns")
+capacities: Final = _table("capacities", rows.Capacity, end="to_ns")
+nodes: Final = _table("nodes", rows.Node, end="to_ns", id="node_id partition from_ns")
+applications: Final = _table("applications", rows.Application, end="to_ns", id="application_id partition")
+application_states: Final = _table(
+    "application_states", rows.ApplicationState, end="to_ns", application="application_number"
+)
+holds: Final = _table("holds", rows.Hold, end="to_ns", application="application_number")
+asks: Final = _table(
+    "asks",
+    rows.Ask,
+    end="to_ns",
+    key="allocation_key partition allocation_id",
+    application="application_id partition allocation_id",
+    node="node_id to_ns",
+)
+ask_sizes: Final = _table("ask_sizes", rows.AskSize, end="to_ns", ask="allocation_id")
+reservations: Final = _table("reservations", rows.Reservation, end="to_ns", ask="allocation_id")
+group_waits: Final = _table("group_waits", rows.GroupWait, end="to_ns", group="group_id from_ns")
+preemptions: Final = _table(
+    "preemptions", rows.Preemption, start="from_ns", end="to_ns", victim="allocation_id", preemptor="preemptor_id"
+)
+
+# The one table that the log cannot give back, so `verify` and `rebuild` leave it alone.
+tokens: Final = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("digest", TEXT, primary_key=True),
+    sa.Column("name", TEXT, nullable=False),
+    sa.Column("user_name", TEXT, nullable=False),
+    sa.Column("user_groups", Json(tuple[str, ...]), nullable=False),
+    sa.Column("role", TEXT, nullable=False),
+    sa.Column("created_ns", sa.BigInteger, nullable=False),
+    sa.Column("revoked_ns", sa.BigInteger),
+    sa.Index("tokens_by_name", "name", unique=True),
+)
+
+
+def _view_of_asks(name: str, columns: str) -> sa.TableClause:
+    shared = "partition allocation_id allocation_key application_id application_number queue user_name placeholder"
+    names = f"{shared} resource from_ns to_ns {columns}".split()
+    return sa.table(name, *(sa.column(column, asks.c[column].type) for column in names))
+
+
+# The migrations create the views. Each has a row for every stretch that an ask spent at one size.
+allocations: Final = _view_of_asks("allocations", "node_id tags termination_type")
+waits: Final = _view_of_asks("waits", "group_id")
+
+
+def held_at(table: sa.FromClause, time_ns: int | None) -> sa.ColumnElement[bool]:
+    """Whether a row held after all that happened at `time_ns`, or holds now if that is None."""
+    still: sa.ColumnElement[Any] = table.c.to_ns.is_(None)
+    if time_ns is None:
+        return still
+    return sa.and_(table.c.from_ns <= time_ns, sa.or_(still, table.c.to_ns > time_ns))
+
+
+def in_subtree(column: sa.ColumnElement[str], path: str) -> sa.ColumnElement[bool]:
+    """Whether the column names the queue or one beneath it. `/` is the character after `.`."""
+    return sa.or_(column == path, sa.and_(column > f"{path}.", column < f"{path}/"))

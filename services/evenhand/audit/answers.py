@@ -1,0 +1,307 @@
+"""What the audit answers. Fields that end in `_nano` are moments, and durations are seconds.
+
+An answer about a moment holds nothing that happened later.
+"""
+
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from evenhand.config.values import Acl, Limit
+from evenhand.engine.facts import AppState, Standing, WaitCode
+from evenhand.model.commands import TerminationType
+from evenhand.model.messages import EventRecord, Preemptor
+from evenhand.model.quantities import Resource
+from evenhand.model.record import Record
+
+Row = TypeVar("Row")
+
+AskState: TypeAlias = Literal["WAITING", "RUNNING", "RELEASING", "ENDED"]
+AppStatus: TypeAlias = Literal[AppState, "REJECTED", "REMOVED"]
+Rule: TypeAlias = Literal["GUARANTEE", "REQUIRED_NODE", "QUOTA"]
+Reason: TypeAlias = Literal[
+    WaitCode,
+    "QUEUE_APPLICATIONS",  # subject, for this and the next two: the queue whose count is full
+    "USER_APPLICATIONS",
+    "GROUP_APPLICATIONS",
+    "VICTIMS_LEAVING",  # subject: the claimed node
+    "PLACEHOLDER_LEAVING",  # subject: the node chosen for the swap
+    "BACKLOG",  # the scheduler has not come to it yet
+]
+NoPreemption: TypeAlias = Literal[
+    "DISABLED", "NOT_ALLOWED", "ROUNDS_USED", "DELAY", "NOT_ELIGIBLE",
+    "NO_GUARANTEE", "OVER_GUARANTEE", "OWN_MAXIMUM", "NO_VICTIMS",
+]  # fmt: skip
+
+
+class Freshness(Record, frozen=True):
+    """History runs from `first_nano` and is known to be complete up to `as_of_nano`.
+
+    `lag` is how many seconds ago that was: 0 if the projector is keeping up.
+    """
+
+    partition: str
+    first_nano: int
+    as_of_nano: int
+    lag: float
+
+
+class Answer(Record, frozen=True):
+    """It covers `since_nano` to `until_nano`. One about a moment has only the latter."""
+
+    freshness: Freshness
+    since_nano: int | None
+    until_nano: int
+
+
+class Page(Answer, Generic[Row], frozen=True):
+    """`next` is the cursor of the page after this one, or None on the last."""
+
+    rows: tuple[Row, ...]
+    next: str | None
+
+
+class QueueRow(Record, frozen=True):
+    """Amounts and counts cover the subtree. `leaving`, `placeholder` and `borrowed` are parts of `used`."""
+
+    queue: str
+    leaf: bool
+    dynamic: bool
+    draining: bool
+    used: Resource
+    demand: Resource  # of the waiting asks
+    leaving: Resource  # asked to end
+    placeholder: Resource
+    borrowed: Resource  # above its own guarantee, in the types that this names
+    guaranteed: Resource
+    max: Resource  # root's is the cluster's capacity
+    applications: int
+    running: int
+    waiting: int
+
+
+class NodeRow(Record, frozen=True):
+    node_id: str
+    state: Literal["READY", "UNSCHEDULABLE", "LAPSED", "REMOVED"]
+    capacity: Resource
+    allocated: Resource
+    occupied: Resource
+    allocations: int
+    reserved_for: tuple[str, ...]  # allocation keys
+    attributes: dict[str, str]
+    lease: float | None
+
+
+class AppRow(Record, frozen=True):
+    application_id: str
+    number: int  # tells apart the lives of a reused ID
+    state: AppStatus
+    queue: str | None  # None if rejected
+    user: str
+    groups: tuple[str, ...]
+    tags: dict[str, str]
+    used: Resource
+    demand: Resource
+    running: int
+    waiting: int
+    submitted_nano: int
+    ended_nano: int | None
+
+
+class AskRow(Record, frozen=True):
+    allocation_key: str
+    allocation_id: int
+    application_id: str
+    queue: str
+    user: str
+    state: AskState
+    reason: Reason | None  # while it waits
+    resource: Resource
+    priority: int
+    placeholder: bool
+    task_group: str | None
+    required_node: str | None
+    node_selector: dict[str, tuple[str, ...]]
+    tags: dict[str, str]
+    node_id: str | None
+    asked_nano: int
+    allocated_nano: int | None
+    requested_nano: int | None  # when it was asked to end
+    ended_nano: int | None
+    termination_type: TerminationType | None
+
+
+class PreemptionRow(Record, frozen=True):
+    """One victim. Under `QUOTA` there is no preemptor, and `claimant` is the queue that was over its maximum."""
+
+    timestamp_nano: int
+    allocation_key: str
+    allocation_id: int
+    application_id: str
+    queue: str
+    user: str
+    node_id: str
+    resource: Resource
+    rule: Rule
+    preemptor: Preemptor | None
+    preemptor_allocation_id: int | None
+    victim: Standing
+    claimant: Standing
+    deadline_nano: int
+    ended_nano: int | None
+    outcome: Literal["PENDING", "OVERDUE", "CONFIRMED", "FORCED", "GONE"]  # GONE: with its node or application
+    run_time_lost: float  # from its allocation to its end, or to now
+    preemptor_ran: bool | None
+    preemptor_allocated_nano: int | None
+
+
+class Taking(Record, frozen=True):
+    """All that one queue took from another. `by_queue` is None for quota enforcement."""
+
+    by_queue: str | None
+    from_queue: str
+    victims: int
+    resource: dict[str, int | float]
+    run_time_lost: float
+    hours_lost: dict[str, float]  # resource-hours
+
+
+class Sample(Record, frozen=True):
+    """A queue from this moment until the next sample."""
+
+    timestamp_nano: int
+    used: Resource
+    demand: Resource
+    guaranteed: Resource
+    max: Resource
+    running: int
+    waiting: int
+    preempted: int  # victims in the subtree since the sample before
+    change: str | None  # what changed in the queue's settings
+
+
+class UsageRow(Record, frozen=True):
+    """Resource-hours of one type: `within_guarantee`, `borrowed` and `placeholder` add up to `hours`."""
+
+    group: dict[str, str | None]  # a value for each of the question's `by`
+    resource: str
+    hours: float
+    within_guarantee: float
+    borrowed: float
+    placeholder: float
+    lost: float  # the part of `hours` that went to allocations which were then preempted
+
+
+class Shortfall(Record, frozen=True):
+    """A period in which a queue had asks waiting for a type, yet held less of it than its guarantee."""
+
+    queue: str
+    resource: str
+    since_nano: int
+    until_nano: int
+    duration: float
+    guaranteed: int | float  # the highest in the period
+    least_used: int | float
+    most_demand: int | float
+
+
+class Holder(Record, frozen=True):
+    """An application that holds some of the room that an ask waits for."""
+
+    application_id: str
+    queue: str
+    user: str
+    resource: Resource
+    allocations: int
+
+
+class Waiting(Record, frozen=True):
+    """What was in an ask's way at `measured_nano`: the start of the stretch, or the moment asked about if it goes on."""
+
+    measured_nano: int
+    subject: str | None
+    never_fits: bool  # not until the nodes or the configuration change
+    nodes_ruled_out: dict[str, int]
+    holders: tuple[Holder, ...]
+    no_preemption: NoPreemption | None
+    no_preemption_text: str | None
+
+
+class Step(Record, frozen=True):
+    """A stretch of a story, or an instant if both ends are equal. `until_nano` is None while it goes on."""
+
+    since_nano: int
+    until_nano: int | None
+    code: str
+    text: str
+    waiting: Waiting | None = None  # if so, `code` is a `Reason`
+
+
+class Life(Record, frozen=True):
+    ask: AskRow
+    steps: tuple[Step, ...]
+    stretches_omitted: int
+    preempted: PreemptionRow | None
+    victims: tuple[PreemptionRow, ...]
+
+
+class Story(Answer, frozen=True):
+    """Each life of a key, oldest first."""
+
+    allocation_key: str
+    lives: tuple[Life, ...]
+    lives_omitted: int
+
+
+class ReasonCount(Record, frozen=True):
+    reason: Reason
+    asks: int
+
+
+class QueueDetail(Answer, frozen=True):
+    queue: QueueRow
+    max_applications: int
+    properties: dict[str, str]  # its own, as typed
+    limits: tuple[Limit, ...]
+    submit_acl: Acl
+    admin_acl: Acl
+    children: tuple[QueueRow, ...]
+    reasons: tuple[ReasonCount, ...]
+    events: tuple[EventRecord, ...]  # the latest, oldest first
+
+
+class Reservation(Record, frozen=True):
+    allocation_key: str
+    application_id: str
+    resource: Resource
+    since_nano: int
+    claim: bool  # on the room that its victims free
+
+
+class NodeDetail(Answer, frozen=True):
+    node: NodeRow
+    allocations: tuple[AskRow, ...]  # the first 1,000; `Asks(node=...)` pages through all
+    reservations: tuple[Reservation, ...]
+    events: tuple[EventRecord, ...]
+
+
+class AppDetail(Answer, frozen=True):
+    """The latest life of an application ID."""
+
+    application: AppRow
+    earlier_lives: int
+    timeline: tuple[Step, ...]  # its states, and the counts that held it
+    reasons: tuple[ReasonCount, ...]
+    events: tuple[EventRecord, ...]
+
+
+class Summary(Answer, frozen=True):
+    cluster: QueueRow  # root: `used` against `max` is the utilisation
+    nodes: int
+    nodes_unavailable: int
+    reasons: tuple[ReasonCount, ...]
+    preemptions: tuple[PreemptionRow, ...]  # the latest, newest first
+
+
+class ConfigurationRow(Record, frozen=True):
+    timestamp_nano: int
+    actor: str | None
+    text: str

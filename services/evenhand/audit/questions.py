@@ -1,0 +1,215 @@
+"""What one can ask the audit. A question is flat, so that it is also the query string of its route.
+
+A moment is nanoseconds, or a text for `times.parse_time`, in UTC unless it names a zone. Without `at` or `until` a
+question is about the newest history. A window includes both of its ends. A queue stands for its whole subtree.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Final, Generic, TypeAlias, TypeVar, get_args
+
+import msgspec
+from msgspec import Meta
+
+from evenhand.audit import answers
+from evenhand.audit.answers import Page, Row
+from evenhand.audit.times import checked_moment, format_time
+from evenhand.model.errors import Refused
+from evenhand.model.messages import ChangeDetail, ChangeType, EventRecord, EventType
+from evenhand.model.record import Record, Text
+
+PAGE_ROWS_MAX: Final = 10_000
+
+Result = TypeVar("Result", covariant=True)
+Moment: TypeAlias = Annotated[str, Meta(max_length=100)] | int | None
+
+
+class Question(Record, Generic[Result], frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Listing(Question[Page[Row]], frozen=True, kw_only=True):
+    """`cursor` is the `next` of the page before. All pages of a listing are about the same moment or window."""
+
+    limit: Annotated[int, Meta(ge=1, le=PAGE_ROWS_MAX)] = 100
+    cursor: Text | None = None
+
+
+class Queues(Listing[answers.QueueRow], frozen=True, kw_only=True):
+    """The queue tree, depth first."""
+
+    at: Moment = None
+    queue: Text | None = None
+
+
+class Nodes(Listing[answers.NodeRow], frozen=True, kw_only=True):
+    """The registered nodes, by ID."""
+
+    at: Moment = None
+
+
+class Apps(Listing[answers.AppRow], frozen=True, kw_only=True):
+    """The live applications, and with `ended` the others too, in the order of submission."""
+
+    at: Moment = None
+    queue: Text | None = None
+    user: Text | None = None
+    state: answers.AppStatus | None = None
+    ended: bool = False
+
+
+class Asks(Listing[answers.AskRow], frozen=True, kw_only=True):
+    """The live asks and allocations, and with `ended` the others too, in the order of arrival."""
+
+    at: Moment = None
+    queue: Text | None = None
+    app: Text | None = None
+    node: Text | None = None
+    user: Text | None = None
+    state: answers.AskState | None = None
+    reason: answers.Reason | None = None
+    ended: bool = False
+
+
+class Search(Listing[Row], frozen=True, kw_only=True):
+    since: Moment = None
+    until: Moment = None
+    app: Text | None = None
+    key: Text | None = None
+    queue: Text | None = None
+    node: Text | None = None
+    user: Text | None = None
+    newest_first: bool = False
+
+
+class Events(Search[EventRecord], frozen=True, kw_only=True):
+    """EventRecords that pass every filter. A name also finds the events of the asks concerned."""
+
+    type: EventType | None = None
+    change: ChangeType | None = None
+    detail: ChangeDetail | None = None
+    after: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0  # a `sequence`
+
+
+class Preemptions(Search[answers.PreemptionRow], frozen=True, kw_only=True):
+    """A row for each victim. A name matches the victim or its preemptor."""
+
+
+class Takings(Listing[answers.Taking], frozen=True, kw_only=True):
+    """Which queue preempted which, most victims first."""
+
+    since: Moment = None
+    until: Moment = None
+    app: Text | None = None
+    key: Text | None = None
+    queue: Text | None = None
+    node: Text | None = None
+    user: Text | None = None
+
+
+class QueueHistory(Listing[answers.Sample], frozen=True, kw_only=True):
+    """A queue's usage, demand and settings at each change.
+
+    If usage changed more than `points` times, it is sampled at that many even steps. Changes of settings always show.
+    """
+
+    queue: Text
+    since: Moment = None
+    until: Moment = None
+    points: Annotated[int, Meta(ge=2, le=2000)] | None = None
+
+
+class Usage(Listing[answers.UsageRow], frozen=True, kw_only=True):
+    """Resource-hours. `by` joins with commas any of `queue`, `user`, `app`, `tag:NAME` and `node:ATTRIBUTE`."""
+
+    by: Text = "queue"
+    since: Moment = None
+    until: Moment = None
+    queue: Text | None = None
+    app: Text | None = None
+    user: Text | None = None
+
+
+class Shortfalls(Listing[answers.Shortfall], frozen=True, kw_only=True):
+    """The periods in which a queue had demand yet stayed below its guarantee."""
+
+    since: Moment = None
+    until: Moment = None
+    queue: Text | None = None
+
+
+class Configurations(Listing[answers.ConfigurationRow], frozen=True, kw_only=True):
+    """Each queues.yaml that was applied, newest first: the first is the one in force at `at`."""
+
+    at: Moment = None
+
+
+class Why(Question[answers.Story], frozen=True):
+    """An ask's story. It has the newest `limit` lives, each with its newest `limit` stretches of waiting (0: all)."""
+
+    key: Text
+    at: Moment = None
+    limit: Annotated[int, Meta(ge=0, le=PAGE_ROWS_MAX)] = 20
+
+
+class DescribeQueue(Question[answers.QueueDetail], frozen=True):
+    """A queue with its settings, children and latest events."""
+
+    queue: Text
+    at: Moment = None
+
+
+class DescribeNode(Question[answers.NodeDetail], frozen=True):
+    """A node with its allocations, reservations and latest events."""
+
+    node: Text
+    at: Moment = None
+
+
+class DescribeApp(Question[answers.AppDetail], frozen=True):
+    """An application with its timeline and latest events."""
+
+    app: Text
+    at: Moment = None
+
+
+class Overview(Question[answers.Summary], frozen=True):
+    """Utilisation, waiting asks by reason and the latest preemptions."""
+
+    at: Moment = None
+
+
+class Lag(Question[answers.Freshness], frozen=True):
+    """How far history reaches."""
+
+
+ROUTES: Final[Mapping[type[Question[Any]], str]] = {
+    Queues: "queues", Nodes: "nodes", Apps: "apps", Asks: "asks", Events: "events", Preemptions: "preemptions",
+    Takings: "takings", QueueHistory: "history", Usage: "usage", Shortfalls: "shortfalls",
+    Configurations: "configurations", Why: "why", DescribeQueue: "queue", DescribeNode: "node", DescribeApp: "app",
+    Overview: "overview", Lag: "lag",
+}  # fmt: skip
+
+Asked = TypeVar("Asked", bound=Question[Any])
+
+
+def answer_type(kind: type[Question[Result]]) -> type[Result]:
+    """What to decode the answer as, such as `Page[QueueRow]`."""
+    (argument,) = get_args(vars(kind)["__orig_bases__"][0])
+    return Page[argument] if issubclass(kind, Listing) else argument  # type: ignore[valid-type,return-value]
+
+
+def to_parameters(question: Question[Any]) -> dict[str, str]:
+    """The question as a query string's parameters."""
+    fields: dict[str, Any] = msgspec.to_builtins(question)
+    for name in fields.keys() & {"at", "since", "until"}:
+        if isinstance(fields[name], int):
+            fields[name] = format_time(checked_moment(fields[name]))
+    return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in fields.items()}
+
+
+def from_parameters(kind: type[Asked], parameters: Mapping[str, object]) -> Asked:
+    """The question with these fields, checked. They have their JSON names, and may all be texts."""
+    try:
+        return msgspec.convert(dict(parameters), kind, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise Refused(f"bad {ROUTES[kind]} query: {error}".replace("`$.", "`")) from None

@@ -1,0 +1,140 @@
+"""Avro single-object encoding: `C3 01`, the schema's CRC-64-AVRO fingerprint, then the body."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Final, Generic, TypeVar, get_args
+
+import msgspec
+
+from evenhand.engine.facts import Fact
+from evenhand.model.commands import BaseCommand, Command, Unreadable
+from evenhand.model.errors import Refused
+from evenhand.model.messages import Message
+from evenhand.model.quantities import Resource
+from evenhand.model.record import Record
+from evenhand.wire import json
+from evenhand.wire.checking import check_command, check_size, unreadable
+from evenhand.wire.reading import Reader
+from evenhand.wire.schemas import HEADER_BYTES, MARKER, Family, released, written
+from evenhand.wire.writing import Writer, record_writer, value_writer
+
+Stored = TypeVar("Stored", bound=Record)
+
+_FACTS: Final = "Facts"
+_FACT_KINDS: Final = {kind.__name__: kind for kind in get_args(Fact)}
+
+_write_long: Final = value_writer("long")
+_writers: Final[dict[type, Writer]] = {}
+
+
+class UnknownSchema(Refused):
+    """The fingerprint is in none of this release's schemas: a newer release, or another program, wrote the record."""
+
+
+def encode(record: Command | Message) -> bytes:
+    """The record must keep to its field types: `wire.json.checked` makes sure of that for a command."""
+    kind = type(record)
+    write = _writers.get(kind)
+    if write is None:
+        schema = written("commands" if issubclass(kind, BaseCommand) else "messages", kind.__name__)
+        write = _writers[kind] = record_writer(kind, schema.fields, schema.header)
+    return write(record)
+
+
+def read_command(data: bytes | None) -> Command | Unreadable:
+    """The command in a record of Avro or JSON. Never raises: what is no valid command comes back as its cause."""
+    if not data:
+        return Unreadable("the record is empty")
+    if data[0] == 0:
+        return Unreadable("the record starts with a zero byte: schema registry framing is not supported")
+    if not data.startswith(MARKER):
+        return json.read_command(data)
+    reader = None
+    try:
+        reader, kind = _reader_for("commands", data)
+        check_size(data)
+        fields = reader.read(data)
+        try:
+            command: Command = msgspec.convert(fields, kind, dec_hook=_resource)
+        except (msgspec.ValidationError, Refused):
+            command = check_command(fields | {"kind": kind.__name__}, _resource)
+    except Refused as refusal:
+        return unreadable(refusal, reader.read_first(data) if reader else None)
+    return command
+
+
+def decode_message(data: bytes) -> Message:
+    """Raises `Refused`, or `UnknownSchema`."""
+    reader, kind = _reader_for("messages", data)
+    message: Message = _converted(reader.read(data), kind)
+    return message
+
+
+def encode_facts(facts: Sequence[Fact]) -> bytes:
+    header, writers = _fact_writers()
+    block = [_write_long(len(facts)), *[writers[type(fact)](fact) for fact in facts]] if facts else []
+    return b"".join((header, *block, b"\0"))
+
+
+def decode_facts(data: bytes) -> list[Fact]:
+    """Raises `Refused`, or `UnknownSchema`."""
+    named = _reader_for("journal", data, _FACTS)[0].read(data)["facts"]
+    return [_converted(fields, _FACT_KINDS[name]) for name, fields in named]
+
+
+class Codec(Generic[Stored]):
+    """For a record whose schema is the file of the same name in `journal/`."""
+
+    def __init__(self, kind: type[Stored]) -> None:
+        schema = written("journal", kind.__name__)
+        self._kind = kind
+        self.encode: Callable[[Stored], bytes] = record_writer(kind, schema.fields, schema.header)
+
+    def decode(self, data: bytes) -> Stored:
+        """Raises `Refused`, or `UnknownSchema`."""
+        record: Stored = _converted(_reader_for("journal", data, self._kind.__name__)[0].read(data), self._kind)
+        return record
+
+
+def _resource(_type: type, stored: dict[str, int]) -> Resource:
+    return Resource.of(stored)
+
+
+def _converted(fields: object, kind: Any) -> Any:
+    try:
+        return msgspec.convert(fields, kind, dec_hook=_resource)
+    except msgspec.ValidationError as error:
+        raise Refused(f"the Avro record is damaged: {error}", "unreadable") from None
+
+
+def _reader_for(family: Family, data: bytes, name: str | None = None) -> tuple[Reader, Any]:
+    found = _readers(family, name).get(data[:HEADER_BYTES])
+    if found is not None:
+        return found
+    if not data.startswith(MARKER):
+        raise Refused("the record does not start with C3 01, as Avro's single-object encoding does", "unreadable")
+    if len(data) < HEADER_BYTES:
+        raise Refused("the Avro record is truncated within its fingerprint", "unreadable")
+    fingerprint = data[len(MARKER) : HEADER_BYTES].hex()
+    raise UnknownSchema(
+        f"the Avro fingerprint {fingerprint} is not among this release's {family} schemas", "unreadable"
+    )
+
+
+@cache
+def _readers(family: Family, name: str | None) -> dict[bytes, tuple[Reader, Any]]:
+    """By header. A field that an older schema lacks takes the record's default."""
+    kinds = {kind.__name__: kind for kind in get_args(Command if family == "commands" else Message)}
+    schemas = [schema for schema in released(family) if name in (None, schema.name)]
+    return {schema.header: (Reader(schema), kinds.get(schema.name)) for schema in schemas}
+
+
+@cache
+def _fact_writers() -> tuple[bytes, dict[type, Writer]]:
+    """`Facts` is one array of a union: each item is its branch's index, then its fields."""
+    schema = written("journal", _FACTS)
+    writers = {}
+    for index, branch in enumerate(schema.fields[0]["type"]["items"]):
+        kind = _FACT_KINDS[branch["name"]]
+        writers[kind] = record_writer(kind, branch["fields"], _write_long(index))
+    return schema.header, writers

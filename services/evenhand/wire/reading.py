@@ -1,0 +1,64 @@
+"""Avro bodies to mappings.
+
+Each schema starts with the fields that tell one record from the next. The bytes after those repeat (the same size,
+queue and flags, the same batch), so fastavro reads each such tail once.
+"""
+
+from io import BytesIO
+from itertools import takewhile
+from typing import Any, Final
+
+from fastavro import schemaless_reader
+
+from evenhand.model.errors import Refused
+from evenhand.wire.memo import Memo
+from evenhand.wire.schemas import HEADER_BYTES, Schema, record_of
+
+_IDENTIFYING: Final = frozenset(
+    {"sequence", "commandID", "applicationID", "allocationKey", "allocationID", "nodeID", "objectID", "referenceID"}
+)
+
+
+class Reader:
+    """Reads the single-object encodings of one schema. Results share their nested values, so they must be copied."""
+
+    def __init__(self, schema: Schema) -> None:
+        head = list(takewhile(lambda field: field["name"] in _IDENTIFYING, schema.fields))
+        self._name = schema.name
+        self._first = record_of(schema.fields[:1])
+        self._head = record_of(head)
+        self._tail = record_of(schema.fields[len(head) :])
+        self._tails = Memo(self._read_tail)
+
+    def read(self, data: bytes) -> dict[str, Any]:
+        """The fields by their wire names."""
+        buffer = BytesIO(data[HEADER_BYTES:])
+        try:
+            fields: Any = schemaless_reader(buffer, self._head)
+            fields.update(self._tails[buffer.read()])
+        except Exception as error:  # fastavro lets through whatever the bytes provoke.
+            raise Refused(f"the Avro {self._name} {_fault(error)}", "unreadable") from None
+        return fields  # type: ignore[no-any-return]
+
+    def read_first(self, data: bytes) -> Any:
+        """The first field of a record that cannot be read whole, or None."""
+        try:
+            fields: Any = schemaless_reader(BytesIO(data[HEADER_BYTES:]), self._first)
+        except Exception:
+            return None
+        return next(iter(fields.values()))
+
+    def _read_tail(self, tail: bytes) -> Any:
+        buffer = BytesIO(tail)
+        fields = schemaless_reader(buffer, self._tail, return_record_name=True, return_record_name_override=True)
+        if extra := len(tail) - buffer.tell():
+            raise Refused(f"is followed by {extra} more byte{'s' * (extra > 1)}")
+        return fields
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, Refused):
+        return str(error)
+    if isinstance(error, UnicodeDecodeError):
+        return "holds text that is not UTF-8"
+    return "is truncated or damaged"

@@ -8,9 +8,13 @@ from pathlib import Path
 DEFAULT_DATA = Path(".evenhand")
 
 
-def user_directory() -> Path:
-    """Holds Kafka's jars, and a link to the `env` of the newest running `dev`."""
+def cache_directory() -> Path:
     return Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "evenhand"
+
+
+def _newest() -> Path:
+    """A link to the `env` of this user's newest `dev`."""
+    return Path(os.getenv("XDG_STATE_HOME") or Path.home() / ".local/state") / "evenhand" / "env"
 
 
 def write_env(data: Path, variables: Mapping[str, str]) -> None:
@@ -29,4 +33,4 @@ def read_env(path: Path) -> dict[str, str]:
 
 def find_dev() -> dict[str, str]:
     """The variables of the `dev` of this directory, or else of this user's newest."""
-    return read_env(DEFAULT_DATA / "env") or read_env(user_directory() / "env")
+    return read_env(DEFAULT_DATA / "env") or read_env(_newest())

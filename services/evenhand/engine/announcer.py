@@ -1,0 +1,306 @@
+"""Makes the messages. It sees each fact just before that is applied."""
+
+from collections.abc import Callable
+from typing import Any, Final, get_args
+
+from evenhand.config.values import QueueSettings
+from evenhand.engine import facts
+from evenhand.engine.entities import NOTICE_BITS, App, Ask
+from evenhand.engine.state import Sequences, State, method_name
+from evenhand.model import limits
+from evenhand.model.commands import Delivery, TerminationType
+from evenhand.model.messages import (
+    Allocation,
+    ChangeDetail,
+    ChangeType,
+    EventRecord,
+    EventType,
+    LiveAllocation,
+    Message,
+    NodeState,
+    Phase,
+    Preemptor,
+    Release,
+    Reply,
+)
+from evenhand.model.quantities import NOTHING, Resource
+
+_ALLOCATION_ENDS: Final[dict[TerminationType, ChangeDetail]] = {
+    "STOPPED_BY_RM": "ALLOC_CANCEL",
+    "TIMEOUT": "ALLOC_TIMEOUT",
+    "PREEMPTED_BY_SCHEDULER": "ALLOC_PREEMPT",
+    "PLACEHOLDER_REPLACED": "ALLOC_REPLACED",
+    "NODE_REMOVED": "ALLOC_NODEREMOVED",
+}
+_ASK_ENDS: Final[dict[facts.Cause, ChangeDetail]] = {
+    "RELEASED": "APP_REQUEST",
+    "APPLICATION_REMOVED": "REQUEST_CANCEL",
+    "GANG_TIMEOUT": "REQUEST_TIMEOUT",
+}
+_STATES: Final[dict[facts.AppState, ChangeDetail]] = {
+    "ACCEPTED": "APP_ACCEPTED",
+    "RUNNING": "APP_RUNNING",
+    "COMPLETING": "APP_COMPLETING",
+    "COMPLETED": "APP_COMPLETED",
+    "RESUMING": "APP_RESUMING",
+    "FAILING": "APP_FAILING",
+    "FAILED": "APP_FAILED",
+}
+_NOTICES: Final = {
+    "OVER_LIMIT": "Request '{key}' exceeds the available user quota",
+    "OVER_MAXIMUM": "Application {app} does not fit into {queue} queue",
+    "NO_VICTIM": "Unschedulable request '{key}' with required node '{node}', no preemption victim found",
+    "NO_MATCH": "Unschedulable request '{key}': no node matches its selector",
+}
+
+
+class Announcer:
+    def __init__(self, state: State, partition: str) -> None:
+        self.messages: list[Message] = []
+        self._state = state
+        self._partition = partition
+        self._decisions, self._events, self._replies = state.sequences
+        self.by_fact: dict[type, Callable[[Any], None] | None] = {
+            kind: getattr(self, f"_{method_name(kind)}", None) for kind in get_args(facts.Fact)
+        }
+
+    def sequences(self) -> Sequences:
+        return Sequences(self._decisions, self._events, self._replies)
+
+    def reply(self, command_id: str | None, code: str, reason: str, allocation_id: int | None, to: Delivery) -> None:
+        self._replies += 1
+        topic, offset = (to.topic, to.offset) if code else (None, None)
+        self.messages.append(
+            Reply(self._partition, self._replies, self._state.now, command_id, not code, reason, code, allocation_id,
+                  topic, offset)
+        )  # fmt: skip
+
+    def node_state(self, node_id: str, command_id: str | None) -> None:
+        node = self._state.nodes.get(node_id)
+        parts: list[list[LiveAllocation]] = [[]]
+        length = 0
+        for ask in sorted(node.allocations.values(), key=lambda ask: ask.spec.allocation_id) if node else ():
+            live = _live(ask, node_id)
+            bytes_at_most = 4 * len(repr(live))
+            length += bytes_at_most
+            if length > limits.RECORD_BYTES_MAX and parts[-1]:
+                parts.append([])
+                length = bytes_at_most
+            parts[-1].append(live)
+        for part in parts:
+            self._decisions += 1
+            self.messages.append(
+                NodeState(self._partition, self._decisions, self._state.now, node_id, node is not None, tuple(part),
+                          part is not parts[-1], command_id)
+            )  # fmt: skip
+
+    def _event(
+        self,
+        kind: EventType,
+        change: ChangeType,
+        detail: ChangeDetail,
+        subject: str,
+        reference: str = "",
+        resource: Resource = NOTHING,
+        message: str = "",
+    ) -> None:
+        self._events = sequence = self._events + 1
+        self.messages.append(
+            EventRecord(
+                self._partition, sequence, self._state.now, kind, subject, reference, change, detail, message, resource
+            )
+        )
+
+    def _tell(self, ask: Ask, message: str, resource: Resource | None = None) -> None:
+        self._event("REQUEST", "NONE", "DETAILS_NONE", ask.key, ask.app.id, resource or ask.size.resource, message)
+
+    # Queues
+
+    def _queue_added(self, fact: facts.QueueAdded) -> None:
+        self._event("QUEUE", "ADD", "QUEUE_DYNAMIC" if fact.dynamic else "DETAILS_NONE", fact.path)
+        self._limits_changed(fact.path, QueueSettings(), fact.settings)
+
+    def _queue_changed(self, fact: facts.QueueChanged) -> None:
+        old, new = self._state.queues[fact.path].settings, fact.settings
+        if old.max != new.max:
+            self._event("QUEUE", "SET", "QUEUE_MAX", fact.path, "", new.max)
+        if old.guaranteed != new.guaranteed:
+            self._event("QUEUE", "SET", "QUEUE_GUARANTEED", fact.path, "", new.guaranteed)
+        if old.leaf != new.leaf:
+            self._event("QUEUE", "SET", "QUEUE_TYPE", fact.path)
+        self._limits_changed(fact.path, old, new)
+
+    def _limits_changed(self, path: str, old: QueueSettings, new: QueueSettings) -> None:
+        before, after = ({(limit.subject, limit.name): limit for limit in own.limits} for own in (old, new))
+        for subject, name in before | after:
+            limit = after.get((subject, name))
+            if limit != before.get((subject, name)):
+                detail: ChangeDetail = "UG_USER_LIMIT" if subject == "user" else "UG_GROUP_LIMIT"
+                resource = limit.max_resources if limit else NOTHING
+                self._event("USERGROUP", "SET" if limit else "REMOVE", detail, name, path, resource)
+
+    def _queue_removed(self, fact: facts.QueueRemoved) -> None:
+        dynamic = self._state.queues[fact.path].dynamic
+        self._event("QUEUE", "REMOVE", "QUEUE_DYNAMIC" if dynamic else "DETAILS_NONE", fact.path)
+
+    def _quota_enforced(self, fact: facts.QuotaEnforced) -> None:
+        self._event("QUEUE", "SET", "QUEUE_PREEMPTION", fact.path)
+
+    # Nodes
+
+    def _root_max_changed(self, change: int) -> None:
+        self._event("QUEUE", "SET", "QUEUE_MAX", "root", "", self._state.lanes.resource(self._state.capacity + change))
+
+    def _node_registered(self, fact: facts.NodeRegistered) -> None:
+        self._event("NODE", "ADD", "DETAILS_NONE", fact.node_id, "", fact.capacity)
+        self._root_max_changed(self._state.lanes.size(fact.capacity).packed)
+
+    def _node_changed(self, fact: facts.NodeChanged) -> None:
+        node, is_open = self._state.nodes[fact.node_id], fact.schedulable and not fact.lapsed
+        if is_open != node.open:
+            self._event("NODE", "SET", "NODE_SCHEDULABLE", node.id, message=f"schedulable: {str(is_open).lower()}")
+        if fact.occupied != node.occupied.resource:
+            self._event("NODE", "SET", "NODE_OCCUPIED", node.id, "", fact.occupied)
+        if fact.capacity != node.capacity.resource:
+            self._event("NODE", "SET", "NODE_CAPACITY", node.id, "", fact.capacity)
+            self._root_max_changed(self._state.lanes.size(fact.capacity).packed - node.capacity.packed)
+
+    def _node_removed(self, fact: facts.NodeRemoved) -> None:
+        capacity = self._state.nodes[fact.node_id].capacity
+        self._event("NODE", "REMOVE", "NODE_DECOMISSION", fact.node_id, "", capacity.resource, fact.message)
+        self._root_max_changed(-capacity.packed)
+
+    # Applications
+
+    def _app_submitted(self, fact: facts.AppSubmitted) -> None:
+        self._event("APP", "ADD", "APP_NEW", fact.application_id)
+        self._event("QUEUE", "ADD", "QUEUE_APP", fact.queue, fact.application_id)
+
+    def _app_rejected(self, fact: facts.AppRejected) -> None:
+        self._event("APP", "ADD", "APP_NEW", fact.application_id)
+        self._event("APP", "SET", "APP_REJECT", fact.application_id, message=fact.reason)
+
+    def _app_charged(self, fact: facts.AppCharged) -> None:
+        self._event("USERGROUP", "SET", "UG_APP_LINK", fact.group, fact.application_id)
+
+    def _app_state_changed(self, fact: facts.AppStateChanged) -> None:
+        self._event("APP", "SET", _STATES[fact.state], fact.application_id)
+        if fact.state in ("COMPLETED", "FAILED"):
+            self._app_removed(fact)
+
+    def _app_removed(self, fact: facts.AppRemoved | facts.AppStateChanged) -> None:
+        app = self._state.apps[fact.application_id]
+        if app.group is not None:
+            self._event("USERGROUP", "REMOVE", "UG_APP_LINK", app.group, app.id)
+        self._event("QUEUE", "REMOVE", "QUEUE_APP", app.queue.path, app.id)
+        self._event("APP", "REMOVE", "DETAILS_NONE", app.id)
+
+    def _app_held(self, fact: facts.AppHeld) -> None:
+        by_queue, by_user, by_group = self._state.apps[fact.application_id].held
+        if bool(fact.by_queue) != bool(by_queue):
+            self._event("APP", "NONE", "APP_RUNNABLE_QUEUE" if by_queue else "APP_CANNOTRUN_QUEUE", fact.application_id)
+        by_limit = by_user or by_group
+        if bool(fact.by_user_limit or fact.by_group_limit) != bool(by_limit):
+            self._event("APP", "NONE", "APP_RUNNABLE_QUOTA" if by_limit else "APP_CANNOTRUN_QUOTA", fact.application_id)
+
+    def _app_expired(self, fact: facts.AppExpired) -> None:
+        self._event("APP", "SET", "APP_EXPIRED", fact.application_id)
+
+    def _usage_changed(self, app: App, change: ChangeType, resource: Resource) -> None:
+        subjects = {limit.subject for _, limit in app.limits()} if resource else ()
+        if "group" in subjects and app.group is not None:
+            self._event("USERGROUP", change, "UG_GROUP_RESOURCE", app.group, app.queue.path, resource)
+        if "user" in subjects:
+            self._event("USERGROUP", change, "UG_USER_RESOURCE", app.spec.user, app.queue.path, resource)
+
+    # Asks
+
+    def _ask_added(self, fact: facts.AskAdded) -> None:
+        self._event("APP", "ADD", "APP_REQUEST", fact.application_id, fact.allocation_key, fact.resource)
+
+    def _ask_resized(self, fact: facts.AskResized) -> None:
+        ask, lanes = self._state.asks[fact.allocation_key], self._state.lanes
+        if ask.node:
+            self._event("APP", "SET", "APP_ALLOC", ask.app.id, ask.key, fact.resource)
+            growth = lanes.size(fact.resource).packed - ask.size.packed
+            self._usage_changed(ask.app, "ADD", lanes.resource(lanes.positive(growth)))
+            self._usage_changed(ask.app, "REMOVE", lanes.resource(lanes.positive(-growth)))
+
+    def _allocated(self, fact: facts.Allocated) -> None:
+        key = fact.allocation_key
+        ask = self._state.asks[key]
+        app, spec, resource = ask.app, ask.spec, ask.size.resource
+        if ask.told and ask.told & NOTICE_BITS["OVER_LIMIT"]:
+            self._tell(ask, f"Request '{key}' fits in the available user quota")
+        self._decisions = sequence = self._decisions + 1
+        self.messages.append(
+            Allocation(self._partition, sequence, self._state.now, app.id, key, spec.allocation_id, app.spec.user,
+                       app.queue.path, fact.node_id, resource, spec.placeholder, spec.task_group, spec.tags)
+        )  # fmt: skip
+        self._event("APP", "ADD", "APP_ALLOC", app.id, key, resource)
+        self._event("NODE", "ADD", "NODE_ALLOC", fact.node_id, key, resource)
+        if app.queue.limited:
+            self._usage_changed(app, "ADD", resource)
+
+    def _reserved(self, fact: facts.Reserved) -> None:
+        ask = self._state.asks[fact.allocation_key]
+        self._event("NODE", "ADD", "NODE_RESERVATION", fact.node_id, ask.key, ask.size.resource)
+
+    def _unreserved(self, fact: facts.Unreserved) -> None:
+        ask = self._state.asks[fact.allocation_key]
+        if ask.reserved:
+            self._event("NODE", "REMOVE", "NODE_RESERVATION", ask.reserved.id, ask.key, ask.size.resource)
+
+    def _release(
+        self,
+        ask: Ask,
+        fact: facts.ReleaseRequested | facts.AskEnded,
+        phase: Phase,
+        exit_code: int | None,
+        deadline: int | None,
+        preemptor: Preemptor | None,
+    ) -> None:
+        self._decisions = sequence = self._decisions + 1
+        self.messages.append(
+            Release(self._partition, sequence, self._state.now, ask.app.id, ask.key, ask.spec.allocation_id,
+                    ask.app.queue.path, ask.node.id if ask.node else None, ask.size.resource, fact.termination_type,
+                    phase, fact.message, exit_code, deadline, preemptor)
+        )  # fmt: skip
+
+    def _release_requested(self, fact: facts.ReleaseRequested) -> None:
+        ask = self._state.asks[fact.allocation_key]
+        by = ask.claimant
+        preemptor = Preemptor(by.key, by.app.id, by.app.queue.path) if by else None
+        self._release(ask, fact, "REQUESTED", None, fact.deadline, preemptor)
+        self._event("APP", "REMOVE", _ALLOCATION_ENDS[fact.termination_type], ask.app.id, ask.key, ask.size.resource)
+        if fact.preemption or fact.too_small_for:
+            self._tell(ask, fact.message, fact.too_small_for)
+
+    def _release_overdue(self, fact: facts.ReleaseOverdue) -> None:
+        self._tell(self._state.asks[fact.allocation_key], f"Release of {fact.allocation_key} is overdue")
+
+    def _ask_ended(self, fact: facts.AskEnded) -> None:
+        ask = self._state.asks[fact.allocation_key]
+        app, resource = ask.app, ask.size.resource
+        self._release(ask, fact, "DONE", fact.exit_code, None, Preemptor(*ask.preemptor) if ask.preemptor else None)
+        if not ask.ending:
+            detail = _ALLOCATION_ENDS[fact.termination_type] if ask.node else _ASK_ENDS[fact.cause]
+            self._event("APP", "REMOVE", detail, app.id, ask.key, resource)
+        if ask.node:
+            self._event("NODE", "REMOVE", "NODE_ALLOC", ask.node.id, ask.key, resource)
+            if app.queue.limited:
+                self._usage_changed(app, "REMOVE", resource)
+
+    def _ask_noticed(self, fact: facts.AskNoticed) -> None:
+        ask = self._state.asks[fact.allocation_key]
+        text = _NOTICES[fact.notice]
+        self._tell(ask, text.format(key=ask.key, app=ask.app.id, queue=ask.app.queue.path, node=ask.spec.required_node))
+
+
+def _live(ask: Ask, node_id: str) -> LiveAllocation:
+    app, spec, ending = ask.app, ask.spec, ask.ending
+    return LiveAllocation(
+        app.id, ask.key, spec.allocation_id, app.spec.user, app.queue.path, node_id, ask.size.resource,
+        spec.placeholder, spec.task_group, spec.tags, ending.termination_type if ending else None,
+        ending.deadline if ending else None, Preemptor(*ask.preemptor) if ask.preemptor else None,
+    )  # fmt: skip

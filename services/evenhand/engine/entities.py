@@ -1,0 +1,229 @@
+"""Queues, nodes, applications and asks.
+
+Each has the fields that facts change, and below them fields that belong to the index, which a deciding engine derives
+and a mere fold leaves alone. Totals are packed (see `packing`). An allocation is *leaving* if it has been asked to
+end and no swap is waiting to take its place.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Final, TypeVar
+
+import msgspec
+
+from evenhand.config.values import Limit, QueueSettings
+from evenhand.engine.facts import AppState, AppSubmitted, AskAdded, ReleaseRequested
+from evenhand.engine.packing import Lanes, Size
+from evenhand.model.quantities import SECOND
+
+if TYPE_CHECKING:
+    from evenhand.engine.index.caps import Cap
+    from evenhand.engine.index.groups import Group
+    from evenhand.engine.index.nodes import Listing
+    from evenhand.engine.index.order import Rank
+    from evenhand.engine.index.quotas import Charges
+    from evenhand.engine.index.turns import AppKey, Solo, Strand
+
+DEFAULT_DELAY: Final = 30 * SECOND
+DEFAULT_GRACE: Final = 300 * SECOND
+NOTICE_BITS: Final = {"OVER_LIMIT": 1, "OVER_MAXIMUM": 2, "NO_VICTIM": 4, "NO_MATCH": 8}
+
+T = TypeVar("T")
+
+
+def age(time: int, number: int) -> int:
+    """Orders by time, then by arrival."""
+    return time << 64 | number
+
+
+def _either(own: T | None, inherited: T) -> T:
+    return inherited if own is None else own
+
+
+class Policy(msgspec.Struct, frozen=True):
+    """A queue's properties after inheritance."""
+
+    fair: bool = False
+    by_priority: bool = True
+    priority_fence: bool = False
+    priority_offset: int = 0
+    preemption: str = "default"
+    delay: int = DEFAULT_DELAY
+    min_runtime: int = 0
+    grace: int = DEFAULT_GRACE
+    release_overdue: bool = False
+    quota_delay: int = 0
+
+
+class Queue:
+    __slots__ = (
+        "apps", "cap", "children", "dynamic", "guaranteed", "idle_since", "leaving", "left_out", "limited", "limits",
+        "lineage", "max", "overdue", "parent", "path", "pending", "policy", "promise", "quota_due", "rank", "settings",
+        "used",
+    )  # fmt: skip
+
+    rank: Rank
+    cap: Cap | None  # its configured maximum
+    promise: Cap | None  # its guarantee
+
+    def __init__(self, path: str, parent: Queue | None, settings: QueueSettings, dynamic: bool, lanes: Lanes) -> None:
+        self.path = path
+        self.parent = parent
+        self.lineage: tuple[Queue, ...] = (self, *parent.lineage) if parent else (self,)
+        self.children: dict[str, Queue] = {}
+        self.apps: dict[str, App] = {}
+        self.left_out = False
+        self.idle_since: int | None = None
+        self.quota_due: int | None = None
+        self.used = self.pending = self.leaving = self.overdue = 0
+        self.configure(settings, dynamic, lanes)
+
+    def configure(self, settings: QueueSettings, dynamic: bool, lanes: Lanes) -> None:
+        self.settings = settings
+        self.dynamic = dynamic
+        self.max = lanes.size(settings.max)
+        self.guaranteed = lanes.size(settings.guaranteed)
+        self.limits: dict[tuple[str, str], Limit] = {(limit.subject, limit.name): limit for limit in settings.limits}
+        self._inherit()
+
+    def _inherit(self) -> None:
+        own, above = self.settings.properties, self.parent.policy if self.parent else Policy()
+        configured = Policy() if self.dynamic else above
+        self.limited: bool = bool(self.limits) or bool(self.parent and self.parent.limited)
+        self.policy: Policy = Policy(
+            fair=_either(own.sort_fair, configured.fair),
+            by_priority=_either(own.sort_by_priority, configured.by_priority),
+            priority_fence=bool(own.priority_fence),
+            priority_offset=own.priority_offset or 0,
+            preemption=own.preemption_policy or ("disabled" if configured.preemption == "disabled" else "default"),
+            delay=_either(own.preemption_delay, configured.delay),
+            min_runtime=_either(own.min_runtime, above.min_runtime),
+            grace=_either(own.grace, above.grace),
+            release_overdue=_either(own.release_overdue, above.release_overdue),
+            quota_delay=_either(own.quota_delay, configured.quota_delay),
+        )
+        for child in self.children.values():
+            child._inherit()
+
+    @property
+    def draining(self) -> bool:
+        return any(queue.left_out for queue in self.lineage)
+
+    def subtree(self) -> list[Queue]:
+        """Itself and all beneath it, parents first."""
+        return [self, *(queue for child in self.children.values() for queue in child.subtree())]
+
+    def allocations(self) -> list[Ask]:
+        apps = (app for queue in self.subtree() for app in queue.apps.values() if app.allocated)
+        return [ask for app in apps for ask in app.asks.values() if ask.node]
+
+
+class Node(msgspec.Struct, eq=False):
+    id: str
+    number: int  # orders nodes by registration
+    capacity: Size
+    occupied: Size
+    attributes: dict[str, str]
+    schedulable: bool
+    lease: int | None
+    lapsed: bool = False
+    used: int = 0
+    leaving: int = 0
+    overdue: int = 0  # the part of `leaving` that is past its deadline
+    allocations: dict[str, Ask] = {}
+    holders: tuple[Ask, ...] = ()  # the asks that have reserved it
+    incoming: tuple[Ask, ...] = ()  # the asks that a swap will put here
+
+    heard: int = 0  # the last renewal of its lease
+    room: int = 0
+    listing: Listing | None = None
+
+    @property
+    def open(self) -> bool:
+        return self.schedulable and not self.lapsed
+
+    def matches(self, selector: dict[str, tuple[str, ...]]) -> bool:
+        return all(self.attributes.get(name) in values for name, values in selector.items())
+
+    def suits(self, ask: Ask) -> bool:
+        spec = ask.spec
+        if self.lapsed or not (self.schedulable if spec.required_node is None else spec.required_node == self.id):
+            return False
+        return not ask.size.short_in(self.capacity.packed) and (
+            not spec.node_selector or self.matches(spec.node_selector)
+        )
+
+    def __repr__(self) -> str:
+        return f"Node({self.id!r})"
+
+
+class App(msgspec.Struct, eq=False):
+    id: str
+    spec: AppSubmitted
+    queue: Queue
+    age: int
+    since: int  # when it entered its state
+    state: AppState = "NEW"
+    group: str | None = None  # the one that it is charged to
+    started: bool = False  # has had an allocation since it last had nothing at all
+    gang_complete: bool = False
+    gang_due: int | None = None
+    closing: bool = False
+    removed: bool = False
+    held: tuple[str | None, str | None, str | None] = (None, None, None)  # as in `AppHeld`
+    asks: dict[str, Ask] = {}  # waiting and allocated, in the order of arrival
+    allocated: int = 0
+    placeholders_allocated: int = 0
+    real_used: int = 0
+
+    key: AppKey = ()
+    priority: int | None = None  # the highest among its waiting asks
+    priorities: dict[int, int] = {}
+    strands: dict[Strand, None] = {}
+    reserved: dict[Ask, None] | None = None
+    charges: Charges | None = None
+
+    def limits(self) -> list[tuple[Queue, Limit]]:
+        """The limits on its user and on its group, from the leaf up."""
+        found = []
+        for queue in self.queue.lineage if self.queue.limited else ():
+            if limit := queue.limits.get(("user", self.spec.user)) or queue.limits.get(("user", "*")):
+                found.append((queue, limit))
+            if self.group is not None and (limit := queue.limits.get(("group", self.group))):
+                found.append((queue, limit))
+        return found
+
+    def __repr__(self) -> str:
+        return f"App({self.id!r})"
+
+
+class Ask(msgspec.Struct, eq=False):
+    """An ask and, once it has a node, an allocation. `size` is current; `spec.resource` is what was first asked."""
+
+    key: str
+    spec: AskAdded
+    app: App
+    size: Size
+    age: int
+    group_id: int
+    node: Node | None = None
+    allocated_at: int = 0
+    reserved: Node | None = None
+    reserved_at: int = 0
+    victims: dict[str, Ask] | None = None  # those still there, while its reservation is a claim
+    claimant: Ask | None = None  # of a victim: the ask in whose `victims` it is
+    rounds: int = 0
+    partner: Ask | None = None  # in a swap: the placeholder of a real ask, and the reverse
+    target: Node | None = None  # where a swap will put it
+    ending: ReleaseRequested | None = None
+    preemptor: tuple[str, str, str] | None = None  # its key, application and queue, which a victim may outlive
+    overdue: bool = False
+    told: int = 0  # of `NOTICE_BITS`
+
+    group: Group | None = None
+    strands: tuple[Strand, ...] = ()
+    solos: tuple[Solo, ...] = ()
+    ripens_at: int | None = None
+
+    def __repr__(self) -> str:
+        return f"Ask({self.key!r})"

@@ -1,0 +1,320 @@
+"""The fold of the journal. Only applying a fact changes it, and applying one decides nothing."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, get_args
+
+from evenhand.config.values import PartitionSettings
+from evenhand.engine import facts
+from evenhand.engine.entities import NOTICE_BITS, App, Ask, Node, Queue, age
+from evenhand.engine.facts import Fact
+from evenhand.engine.packing import Lanes
+from evenhand.model import limits
+from evenhand.model.quantities import NOTHING
+
+
+class Sequences(NamedTuple):
+    """The last `sequence` on each output topic."""
+
+    decisions: int = 0
+    events: int = 0
+    replies: int = 0
+
+
+def method_name(kind: type) -> str:
+    """`AskAdded` is handled by a method `ask_added`."""
+    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in kind.__name__)[1:]
+
+
+class State:
+    def __init__(self) -> None:
+        self.now = 0
+        self.sequences = Sequences()
+        self.last_number = 0  # applications, asks and groups draw on one series
+        self.config_text: str | None = None
+        self.settings = PartitionSettings()
+        self.lanes = Lanes()
+        self.capacity = 0  # of all nodes: root's maximum
+        self.waiting_count = 0
+        self.queues: dict[str, Queue] = {}
+        self.nodes: dict[str, Node] = {}
+        self.apps: dict[str, App] = {}
+        self.asks: dict[str, Ask] = {}
+        self.ended: OrderedDict[int, tuple[str, int]] = OrderedDict()  # by number: the ID, and when it ended
+        self.answers: OrderedDict[str, facts.Answered] = OrderedDict()
+        self._nodes_registered = 0
+        self.appliers: dict[type, Callable[[Any], None]] = {
+            kind: getattr(self, f"_{method_name(kind)}") for kind in get_args(Fact)
+        }
+
+    def fold(self, time: int, batch: Iterable[Fact], sequences: Sequences) -> None:
+        self.now, self.sequences = time, sequences
+        for fact in batch:
+            self.apply(fact)
+
+    def apply(self, fact: Fact) -> None:
+        if len(self.lanes.shifts) > limits.RESOURCE_TYPES_MAX:
+            self.lanes.keep_only(self.types_in_use())
+        self.appliers[type(fact)](fact)
+
+    def types_in_use(self) -> set[str]:
+        root = self.queues.get("root")
+        names = set(self.lanes.resource(self.capacity | (root.used | root.pending if root else 0)))
+        for node in self.nodes.values():
+            names.update(node.occupied.resource)
+        for own in (queue.settings for queue in self.queues.values()):
+            names.update(own.max, own.guaranteed, *(limit.max_resources for limit in own.limits))
+        return names
+
+    # Queues
+
+    def _configured(self, fact: facts.Configured) -> None:
+        self.config_text, self.settings = fact.text, fact.settings
+
+    def _queue_added(self, fact: facts.QueueAdded) -> None:
+        parent = self.queues.get(fact.path.rpartition(".")[0])
+        queue = self.queues[fact.path] = Queue(fact.path, parent, fact.settings, fact.dynamic, self.lanes)
+        self._note_idleness(queue)
+        if parent:
+            parent.children[fact.path] = queue
+            parent.idle_since = None
+
+    def _queue_changed(self, fact: facts.QueueChanged) -> None:
+        queue = self.queues[fact.path]
+        queue.configure(fact.settings, fact.dynamic, self.lanes)
+        queue.left_out = fact.left_out
+        self._note_idleness(queue)
+
+    def _queue_removed(self, fact: facts.QueueRemoved) -> None:
+        queue = self.queues.pop(fact.path)
+        queue.idle_since = queue.quota_due = None
+        if queue.parent:
+            del queue.parent.children[fact.path]
+            self._note_idleness(queue.parent)
+
+    def _note_idleness(self, queue: Queue) -> None:
+        if queue.apps or queue.children or not (queue.dynamic or queue.left_out):
+            queue.idle_since = None
+        elif queue.idle_since is None:
+            queue.idle_since = self.now
+
+    def _quota_timer_set(self, fact: facts.QuotaTimerSet) -> None:
+        self.queues[fact.path].quota_due = fact.due
+
+    def _quota_enforced(self, fact: facts.QuotaEnforced) -> None:
+        """Only history keeps it."""
+
+    # Nodes
+
+    def _node_registered(self, fact: facts.NodeRegistered) -> None:
+        self._nodes_registered += 1
+        capacity, occupied = self.lanes.size(fact.capacity), self.lanes.size(NOTHING)
+        self.nodes[fact.node_id] = Node(
+            fact.node_id, self._nodes_registered, capacity, occupied, fact.attributes, fact.schedulable, fact.lease
+        )
+        self.capacity += capacity.packed
+
+    def _node_changed(self, fact: facts.NodeChanged) -> None:
+        node, capacity = self.nodes[fact.node_id], self.lanes.size(fact.capacity)
+        self.capacity += capacity.packed - node.capacity.packed
+        node.capacity, node.occupied = capacity, self.lanes.size(fact.occupied)
+        node.attributes, node.schedulable, node.lapsed = fact.attributes, fact.schedulable, fact.lapsed
+
+    def _node_removed(self, fact: facts.NodeRemoved) -> None:
+        node = self.nodes.pop(fact.node_id)
+        node.schedulable, node.lease = False, None
+        self.capacity -= node.capacity.packed
+
+    # Applications
+
+    def _app_submitted(self, fact: facts.AppSubmitted) -> None:
+        queue = self.queues[fact.queue]
+        app = App(fact.application_id, fact, queue, age(self.now, fact.number), self.now)
+        self.apps[app.id] = queue.apps[app.id] = app
+        queue.idle_since = None
+        self.last_number = fact.number
+
+    def _app_rejected(self, fact: facts.AppRejected) -> None:
+        self.last_number = fact.number
+        self._remember_end(fact.application_id, fact.number)
+
+    def _remember_end(self, application_id: str, number: int) -> None:
+        self.ended[number] = application_id, self.now
+        if len(self.ended) > limits.ENDED_APPLICATIONS_REMEMBERED:
+            self.ended.popitem(last=False)
+
+    def _app_charged(self, fact: facts.AppCharged) -> None:
+        self.apps[fact.application_id].group = fact.group
+
+    def _app_state_changed(self, fact: facts.AppStateChanged) -> None:
+        app = self.apps[fact.application_id]
+        app.state, app.since, app.closing = fact.state, self.now, False
+        if fact.state in ("COMPLETED", "FAILED"):
+            self._drop(app)
+            self._remember_end(app.id, app.spec.number)
+
+    def _app_held(self, fact: facts.AppHeld) -> None:
+        self.apps[fact.application_id].held = fact.by_queue, fact.by_user_limit, fact.by_group_limit
+
+    def _app_closing(self, fact: facts.AppClosing) -> None:
+        self.apps[fact.application_id].closing = True
+
+    def _app_removal_requested(self, fact: facts.AppRemovalRequested) -> None:
+        app = self.apps[fact.application_id]
+        app.removed, app.gang_due = True, None
+
+    def _app_removed(self, fact: facts.AppRemoved) -> None:
+        app = self.apps[fact.application_id]
+        app.removed = True
+        self._drop(app)
+
+    def _drop(self, app: App) -> None:
+        del self.apps[app.id], app.queue.apps[app.id]
+        app.gang_due = None
+        self._note_idleness(app.queue)
+
+    def _app_expired(self, fact: facts.AppExpired) -> None:
+        self.ended.pop(fact.number, None)
+
+    def _gang_timer_set(self, fact: facts.GangTimerSet) -> None:
+        self.apps[fact.application_id].gang_due = fact.due
+
+    def _gang_completed(self, fact: facts.GangCompleted) -> None:
+        self.apps[fact.application_id].gang_complete = True
+
+    # Asks
+
+    def _ask_added(self, fact: facts.AskAdded) -> None:
+        key, app, size = fact.allocation_key, self.apps[fact.application_id], self.lanes.size(fact.resource)
+        arrival = age(fact.created, fact.allocation_id)
+        self.asks[key] = app.asks[key] = Ask(key, fact, app, size, arrival, fact.group_id)
+        if arrival < app.age:
+            app.age = arrival
+        self.last_number = fact.allocation_id
+        self.waiting_count += 1
+        for queue in app.queue.lineage:
+            queue.pending += size.packed
+
+    def _ask_resized(self, fact: facts.AskResized) -> None:
+        ask, size = self.asks[fact.allocation_key], self.lanes.size(fact.resource)
+        self._count(ask, size.packed - ask.size.packed)
+        ask.size, ask.group_id = size, fact.group_id
+        self.last_number = max(self.last_number, fact.group_id)
+
+    def _count(self, ask: Ask, change: int) -> None:
+        if ask.node is None:
+            for queue in ask.app.queue.lineage:
+                queue.pending += change
+            return
+        ask.node.used += change
+        if not ask.spec.placeholder:
+            ask.app.real_used += change
+        for queue in ask.app.queue.lineage:
+            queue.used += change
+
+    def _allocated(self, fact: facts.Allocated) -> None:
+        ask, node = self.asks[fact.allocation_key], self.nodes[fact.node_id]
+        app, packed = ask.app, ask.size.packed
+        ask.node, ask.allocated_at = node, self.now
+        node.allocations[ask.key] = ask
+        node.used += packed
+        app.started = True
+        app.allocated += 1
+        if ask.spec.placeholder:
+            app.placeholders_allocated += 1
+        else:
+            app.real_used += packed
+        self.waiting_count -= 1
+        for queue in app.queue.lineage:
+            queue.pending -= packed
+            queue.used += packed
+
+    def _reserved(self, fact: facts.Reserved) -> None:
+        ask, node = self.asks[fact.allocation_key], self.nodes[fact.node_id]
+        ask.reserved, ask.reserved_at = node, self.now
+        node.holders += (ask,)
+
+    def _unreserved(self, fact: facts.Unreserved) -> None:
+        ask = self.asks[fact.allocation_key]
+        if node := ask.reserved:
+            node.holders = tuple([holder for holder in node.holders if holder is not ask])
+        self._set_victims(ask, None)
+        ask.reserved, ask.reserved_at = None, 0
+
+    def _claimed(self, fact: facts.Claimed) -> None:
+        ask = self.asks[fact.allocation_key]
+        self._set_victims(ask, {key: self.asks[key] for key in fact.victims})
+        ask.rounds += bool(fact.victims)
+
+    def _set_victims(self, ask: Ask, victims: dict[str, Ask] | None) -> None:
+        for victim in ask.victims.values() if ask.victims else ():
+            victim.claimant = None
+        ask.victims = victims
+        for victim in victims.values() if victims else ():
+            victim.claimant = ask
+
+    def _swap_begun(self, fact: facts.SwapBegun) -> None:
+        ask, placeholder = self.asks[fact.allocation_key], self.asks[fact.placeholder_key]
+        self._count_leaving(placeholder, -1)
+        ask.partner, placeholder.partner = placeholder, ask
+        ask.target = node = self.nodes[fact.node_id]
+        node.incoming += (ask,)
+
+    def _swap_ended(self, fact: facts.SwapEnded) -> None:
+        ask = self.asks[fact.allocation_key]
+        if ask.partner and ask.target:
+            ask.target.incoming = tuple([other for other in ask.target.incoming if other is not ask])
+            ask.partner.partner = None
+            self._count_leaving(ask.partner, 1)
+        ask.partner = ask.target = None
+
+    def _count_leaving(self, ask: Ask, sign: int) -> None:
+        if ask.ending and ask.node and not ask.partner:
+            change = sign * ask.size.packed
+            places: tuple[Node | Queue, ...] = (ask.node, *ask.app.queue.lineage)
+            for place in places:
+                place.leaving += change
+                if ask.overdue:
+                    place.overdue += change
+
+    def _release_requested(self, fact: facts.ReleaseRequested) -> None:
+        ask = self.asks[fact.allocation_key]
+        ask.ending = fact
+        if by := ask.claimant:
+            ask.preemptor = by.key, by.app.id, by.app.queue.path
+        self._count_leaving(ask, 1)
+
+    def _release_overdue(self, fact: facts.ReleaseOverdue) -> None:
+        ask = self.asks[fact.allocation_key]
+        self._count_leaving(ask, -1)
+        ask.overdue = True
+        self._count_leaving(ask, 1)
+
+    def _ask_ended(self, fact: facts.AskEnded) -> None:
+        ask = self.asks.pop(fact.allocation_key)
+        app = ask.app
+        del app.asks[ask.key]
+        self._count(ask, -ask.size.packed)
+        if ask.node is None:
+            self.waiting_count -= 1
+        else:
+            del ask.node.allocations[ask.key]
+            app.allocated -= 1
+            app.placeholders_allocated -= ask.spec.placeholder
+            if ask.ending:
+                self._count_leaving(ask, -1)
+                if ask.claimant and ask.claimant.victims:
+                    del ask.claimant.victims[ask.key]
+        if not app.asks:
+            app.started = False
+
+    def _ask_noticed(self, fact: facts.AskNoticed) -> None:
+        self.asks[fact.allocation_key].told |= NOTICE_BITS[fact.notice]
+
+    def _group_waits(self, fact: facts.GroupWaits) -> None:
+        """Only history keeps it. A new leader says it again for every group."""
+
+    def _answered(self, fact: facts.Answered) -> None:
+        self.answers[fact.command_id] = fact
+        if len(self.answers) > limits.COMMAND_IDS_REMEMBERED:
+            self.answers.popitem(last=False)

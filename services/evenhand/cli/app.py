@@ -27,6 +27,7 @@ _PANELS: Final[dict[str, list[str]]] = {
     ],
     "Services": [
         # One module a line.
+        "scheduler",
     ],
 }
 

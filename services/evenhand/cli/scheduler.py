@@ -1,0 +1,83 @@
+"""`evenhand scheduler`."""
+
+import gc
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evenhand.cli import options
+
+_RECOVERY = "After a loss"
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(scheduler)
+
+
+def scheduler(
+    bus: options.BusOption = None,
+    partition: options.PartitionsOption = None,
+    queues: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="EVENHAND_QUEUES",
+            metavar="YAML",
+            help="The queues.yaml for a partition that has no configuration yet. Later changes are Configure commands.",
+        ),
+    ] = None,
+    create_topics: options.CreateTopicsOption = True,
+    write_version: Annotated[
+        int,
+        typer.Option(
+            envvar="EVENHAND_WRITE_VERSION",
+            help="The version of the formats to write. Raise it only when every reader is upgraded.",
+        ),
+    ] = 1,
+    skip_lost_commands: Annotated[
+        bool,
+        typer.Option(
+            "--skip-lost-commands",
+            help="Go on although commands expired or were deleted before they were read.",
+            rich_help_panel=_RECOVERY,
+        ),
+    ] = False,
+    allow_trimmed_journal: Annotated[
+        bool,
+        typer.Option(
+            "--allow-trimmed-journal",
+            help="Go on from a snapshot although the start of the journal is gone.",
+            rich_help_panel=_RECOVERY,
+        ),
+    ] = False,
+) -> None:
+    """Run the scheduler: read commands, decide, and publish.
+
+    Start as many as you like. For each partition one leads, and the others follow its journal, ready to take over.
+    SIGTERM hands over at once.
+    """
+    from evenhand import config
+    from evenhand.bus import open_bus
+    from evenhand.cli.service import run_service
+    from evenhand.scheduler import Scheduler, Settings
+    from evenhand.scheduler.snapshotter import take_in_child
+
+    url = options.bus_url(bus)
+    settings = Settings(
+        config_text=config.load_file(queues).text if queues else None,
+        create_topics=create_topics,
+        write_version=write_version,
+        skip_lost_commands=skip_lost_commands,
+        allow_trimmed_journal=allow_trimmed_journal,
+        take_snapshot=partial(take_in_child, url),
+    )
+
+    async def serve() -> None:
+        async with open_bus(url) as opened:
+            await Scheduler(opened, options.partitions(partition), settings).run()
+
+    gc.set_threshold(50_000, 5, 5)  # Nearly all that a batch leaves behind is live state.
+    sys.setswitchinterval(0.001)  # A commit needs the interpreter many times while the next batch is decided.
+    run_service(serve())

@@ -1,0 +1,66 @@
+"""What must be true of the log before a scheduler decides anything. Each failure gives the cause and the way on."""
+
+import asyncio
+import logging
+
+from evenhand.bus import BusError, Log, LostRecords, Stored
+from evenhand.engine import Sequences
+from evenhand.journal import JournalError
+from evenhand.journal.reader import RESTORE, find_last
+from evenhand.model.errors import Refused
+from evenhand.model.topics import COMMAND_TOPICS, DECISIONS, EVENTS, JOURNAL, REPLIES
+from evenhand.wire import avro
+
+logger = logging.getLogger(__name__)
+
+
+async def check_journal_start(log: Log) -> None:
+    """A snapshot would hide the loss, until the day when the snapshot is damaged or history is rebuilt."""
+    if start := (await log.spans([JOURNAL]))[JOURNAL].start:
+        raise JournalError(
+            f"The journal {log.name(JOURNAL)} was truncated: its records before offset {start} are gone. {RESTORE} "
+            "If a snapshot covers what is gone, --allow-trimmed-journal goes on from it."
+        )
+
+
+async def check_published(log: Log, sequences: Sequences) -> None:
+    """A journal that was deleted, or lost its end, looks whole. Only what consumers were told gives it away.
+
+    Call it after fencing and folding, since one commit reaches its topics at different moments.
+    """
+    journalled = {DECISIONS: sequences.decisions, EVENTS: sequences.events, REPLIES: sequences.replies}
+    published = await asyncio.gather(*(find_last(log, topic, _sequence_in) for topic in journalled))
+    for (topic, expected), found in zip(journalled.items(), published, strict=True):
+        if found is not None and found > expected:
+            raise JournalError(
+                f"The journal {log.name(JOURNAL)} was deleted or truncated: it accounts for {expected} messages "
+                f"on {log.name(topic)}, which has reached sequence {found}. {RESTORE}"
+            )
+
+
+def _sequence_in(stored: Stored) -> int | None:
+    try:
+        return avro.decode_message(stored.value or b"").sequence
+    except Refused:
+        return None
+
+
+async def command_offsets(log: Log, journalled: dict[str, int], skip_lost: bool) -> dict[str, int]:
+    """Where to go on reading."""
+    offsets = {}
+    for topic, span in (await log.spans(COMMAND_TOPICS)).items():
+        offset = offsets[topic] = journalled.get(topic, 0)
+        if not span.start <= offset <= span.end:
+            loss = LostRecords(topic, log.name(topic), offset, span.start, span.end)
+            if not skip_lost:
+                raise commands_lost(loss)
+            logger.warning("Skipping lost commands, as told. %s", loss)
+            offsets[topic] = span.start
+    return offsets
+
+
+def commands_lost(loss: LostRecords) -> BusError:
+    return BusError(
+        f"Commands were lost before they were read. {loss} Start once with --skip-lost-commands to go on from the "
+        "oldest that is left, and have producers repeat the commands that got no Reply."
+    )

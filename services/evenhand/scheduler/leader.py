@@ -1,0 +1,215 @@
+"""One term of a leader: read commands, decide, commit.
+
+The engine runs ahead of the journal, by the batch that is being committed and the one that is being decided. That is
+safe because nobody hears of a batch before its commit, and any doubt about a commit ends the term and drops the state.
+"""
+
+import asyncio
+import logging
+import uuid
+from dataclasses import dataclass
+from typing import Final, NoReturn
+
+from evenhand.bus import CommitFailed, Log, Reader, Stored, Writer
+from evenhand.engine import Engine, Outcome
+from evenhand.journal import Entry, Replica, encode_entry
+from evenhand.journal.replica import weight
+from evenhand.model import messages, topics
+from evenhand.model.commands import Delivery
+from evenhand.model.quantities import SECOND
+from evenhand.scheduler.clock import Clock
+from evenhand.scheduler.settings import Settings
+from evenhand.scheduler.snapshotter import Snapshotter
+from evenhand.scheduler.status import Status
+from evenhand.wire import avro
+
+logger = logging.getLogger(__name__)
+
+_TOPIC_OF: Final[dict[type, str]] = {
+    messages.Allocation: topics.DECISIONS,
+    messages.Release: topics.DECISIONS,
+    messages.NodeState: topics.DECISIONS,
+    messages.EventRecord: topics.EVENTS,
+    messages.Reply: topics.REPLIES,
+}
+_BACKLOG_COMMANDS: Final = 200  # After a batch of this size, the next is decided while that one commits.
+_CATCH_UP_SECONDS: Final = 0.02
+_OUTAGE_SECONDS: Final = 1.0  # A log that takes so long to answer may not have been taking heartbeats either.
+_LAST_COMMIT_SECONDS: Final = 2.0
+
+
+class WriterSpent(CommitFailed):
+    """The writer has sent as many records as it safely can."""
+
+
+@dataclass(frozen=True)
+class _Barrier:
+    """Timers due by `time` may fire once the commands up to `ends` are applied."""
+
+    time: int
+    ends: dict[str, int]
+
+
+@dataclass(frozen=True)
+class _Batch:
+    entry: Entry
+    outcome: Outcome
+    records: dict[str, list[bytes]]
+
+
+class Leader:
+    def __init__(
+        self,
+        *,
+        name: str,
+        partition: str,
+        log: Log,
+        replica: Replica,
+        commands: Reader,
+        writer: Writer,
+        snapshotter: Snapshotter,
+        settings: Settings,
+        status: Status,
+    ) -> None:
+        self._name = name
+        self._partition = partition
+        self._log = log
+        self._replica = replica
+        self._commands = commands
+        self._writer = writer
+        self._snapshotter = snapshotter
+        self._settings = settings
+        self._status = status
+        self._loop = asyncio.get_running_loop()
+        self._clock = Clock(settings.wall_clock, replica.state.now)
+        self._engine: Engine | None = None  # A new engine restarts every lease.
+        self._leaps_seen = 0
+        self._due: int | None = None
+        self._unfinished = True  # A new leader has a first step to take.
+        self._barrier: _Barrier | None = None
+        self._caught_up = 0
+        self._log_id = replica.position.log_id or str(uuid.uuid4())
+        self._number = replica.position.number
+        self._journalled_offsets = replica.offsets
+        self._journalled_at = -float("inf")  # So the first step is committed, and names the leader.
+        self._records_written = 0
+        self._uncounted_commands = 0
+
+    async def run(self) -> NoReturn:
+        """Raises what ends the term."""
+        commit: asyncio.Task[None] | None = None
+        try:
+            while True:
+                records = await self._read(waiting=commit is None)
+                started = self._loop.time()
+                batch = await self._decide(records)
+                if commit is not None:
+                    await asyncio.shield(commit)
+                    commit = None
+                if batch is not None:
+                    commit = asyncio.create_task(self._commit(batch, started))
+                    if len(records) < _BACKLOG_COMMANDS and not self._unfinished:
+                        await asyncio.shield(commit)  # What arrives meanwhile makes one batch, with one wait.
+                        commit = None
+        finally:
+            if commit is not None:
+                await _settle(commit)
+
+    async def _read(self, waiting: bool) -> list[Stored]:
+        """Also moves `_caught_up`: a timer fires only after the commands that were in the log when it fell due."""
+        now = self._clock.now()
+        if self._barrier is None and self._due is not None and self._due <= now:
+            self._barrier = await self._raise_barrier(now)
+        timeout = self._patience(now) if waiting and not self._unfinished and not self._barrier_reached() else 0
+        records = await self._commands.read(timeout, self._settings.commands_max)
+        if self._barrier is not None and self._barrier_reached():
+            self._caught_up, self._barrier = self._barrier.time, None
+        return records
+
+    async def _raise_barrier(self, now: int) -> _Barrier:
+        asked = self._loop.time()
+        ends = await self._log.ends(topics.COMMAND_TOPICS)
+        if self._loop.time() - asked > _OUTAGE_SECONDS:
+            self._engine = None
+        return _Barrier(now, ends)
+
+    def _barrier_reached(self) -> bool:
+        positions = self._commands.positions
+        return self._barrier is not None and all(positions[topic] >= end for topic, end in self._barrier.ends.items())
+
+    def _patience(self, now: int) -> float:
+        if self._barrier is not None:
+            return _CATCH_UP_SECONDS
+        until_pulse = max(self._pulse_at() - self._loop.time(), 0)
+        return until_pulse if self._due is None else min(until_pulse, (self._due - now) / SECOND)
+
+    def _pulse_at(self) -> float:
+        moved = self._commands.positions != self._journalled_offsets
+        return self._journalled_at + (self._settings.pulse_after_reading if moved else self._settings.pulse_when_idle)
+
+    async def _decide(self, records: list[Stored]) -> _Batch | None:
+        now = self._clock.now()
+        if self._clock.leaps != self._leaps_seen:  # No node could have sent a heartbeat in the time that was skipped.
+            self._leaps_seen, self._engine = self._clock.leaps, None
+        offsets = self._status.offsets = dict(self._commands.positions)
+        pulse = self._loop.time() >= self._pulse_at()
+        self._uncounted_commands += len(records)
+        async with self._replica.lock:
+            # In a thread, so that group heartbeats and the last commit go on however long the step takes.
+            batch = await asyncio.to_thread(self._step, now, records, offsets, pulse)
+        if batch is not None:
+            self._journalled_offsets, self._journalled_at = offsets, self._loop.time()
+        return batch
+
+    def _step(self, now: int, records: list[Stored], offsets: dict[str, int], pulse: bool) -> _Batch | None:
+        if self._engine is None:
+            self._engine = Engine(self._replica.state, self._partition, self._settings.config_text)
+        deliveries = [Delivery(avro.read_command(stored.value), stored.topic, stored.offset) for stored in records]
+        outcome = self._engine.step(now, deliveries, self._caught_up, self._settings.decisions_max)
+        self._due, self._unfinished = self._engine.next_due(), outcome.unfinished
+        if not (outcome.facts or outcome.messages or pulse):
+            return None
+        self._number += 1
+        entry = Entry(
+            log_id=self._log_id,
+            number=self._number,
+            leader=self._name,
+            time=outcome.time,
+            offsets=offsets,
+            sequences=outcome.sequences,
+            unfinished=outcome.unfinished,
+            facts=outcome.facts,
+        )
+        return _Batch(entry, outcome, encode_batch(entry, outcome, self._settings.write_version))
+
+    async def _commit(self, batch: _Batch, started: float) -> None:
+        commands, self._uncounted_commands = self._uncounted_commands, 0
+        await self._writer.commit(batch.records)
+        status = self._status
+        status.batches += 1
+        status.commands += commands
+        status.facts += len(batch.entry.facts)
+        for observe in status.observers:
+            observe(batch.outcome, self._loop.time() - started)
+        for warning in batch.outcome.warnings:
+            logger.warning("Partition %s: %s", self._partition, warning)
+        self._snapshotter.count(weight(batch.entry), self._replica.state)
+        self._records_written += sum(map(len, batch.records.values()))
+        if self._records_written >= self._settings.writer_records_max:
+            raise WriterSpent(f"The writer has sent {self._records_written:,} records and is due to be replaced.")
+
+
+def encode_batch(entry: Entry, outcome: Outcome, version: int) -> dict[str, list[bytes]]:
+    records: dict[str, list[bytes]] = {topics.DECISIONS: [], topics.EVENTS: [], topics.REPLIES: []}
+    for message in outcome.messages:
+        records[_TOPIC_OF[type(message)]].append(avro.encode(message))
+    return {topics.JOURNAL: encode_entry(entry, version)} | {topic: some for topic, some in records.items() if some}
+
+
+async def _settle(commit: asyncio.Task[None]) -> None:
+    """A transaction that is left open holds up every reader until the next leader comes, so it gets time to end."""
+    try:
+        await asyncio.wait([commit], timeout=_LAST_COMMIT_SECONDS)
+    finally:
+        commit.cancel()
+        await asyncio.gather(commit, return_exceptions=True)

@@ -1,0 +1,35 @@
+"""What a scheduler can be told. Times are seconds."""
+
+import os
+import socket
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from evenhand.journal import FORMAT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    config_text: str | None = None  # For a partition that has no configuration yet.
+    name: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
+    create_topics: bool = True
+    write_version: int = FORMAT
+    skip_lost_commands: bool = False
+    allow_trimmed_journal: bool = False
+
+    # A batch is bounded, so that timers, replies and commits go on under any backlog.
+    commands_max: int = 5_000
+    decisions_max: int = 5_000
+
+    # An entry without facts is written now and then. It records how far heartbeats were read before they expire
+    # from their topic, and keeps the transactional id from expiring.
+    pulse_after_reading: float = 60.0
+    pulse_when_idle: float = 900.0
+
+    # aiokafka's sequence numbers wrap wrongly at 2**31 records, so a leader takes over from itself before that.
+    writer_records_max: int = 2**30
+
+    snapshot_facts_min: int = 20_000
+    take_snapshot: Callable[[str], Awaitable[None]] | None = None  # Of a partition. By default, in this process.
+    wall_clock: Callable[[], int] = time.time_ns

@@ -23,6 +23,7 @@ _PANELS: Final[dict[str, list[str]]] = {
         # One module a line.
     ],
     "Operate": [
+        "migrate",
         # One module a line.
     ],
     "Services": [

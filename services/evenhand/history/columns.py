@@ -48,7 +48,12 @@ class Json(sa.TypeDecorator[Any]):
 
 
 def _resource(_: type, stored: dict[str, int]) -> Resource:
-    return Resource.of(stored)
+    return _shared_resource(tuple(sorted(stored.items())))
+
+
+_shared_resource: Final = lru_cache(maxsize=4096)(
+    Resource
+)  # `Resource.of` has the limits of one ask; sums may pass them.
 
 
 @lru_cache

@@ -18,6 +18,7 @@ class Row(msgspec.Struct, gc=False):
 class Position(Row):
     """How far a partition's history goes. Its key is the partition alone."""
 
+    rebuilds: int = 0
     log_id: str = ""
     entry: int = 0
     journal_offset: int = 0

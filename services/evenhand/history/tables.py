@@ -71,7 +71,15 @@ preemptions: Final = _table(
     "preemptions", rows.Preemption, start="from_ns", end="to_ns", victim="allocation_id", preemptor="preemptor_id"
 )
 
-# The one table that the log cannot give back, so `verify` and `rebuild` leave it alone.
+# The log cannot give back the next two, so `verify` and `rebuild` leave them alone.
+
+# The wall time at which an idle projector last found nothing more in the log. It tells idleness from an outage.
+watermarks: Final = sa.Table(
+    "watermarks",
+    metadata,
+    sa.Column("partition", TEXT, primary_key=True),
+    sa.Column("caught_up_ns", sa.BigInteger, nullable=False),
+)
 tokens: Final = sa.Table(
     "tokens",
     metadata,

@@ -1,0 +1,56 @@
+"""Writes many rows at once: by COPY on PostgreSQL, by one prepared statement on SQLite.
+
+Both use the driver's own connection, inside SQLAlchemy's transaction. SQLAlchemy's inserts cost five times as much.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec.structs import astuple
+
+from evenhand.history import rows
+from evenhand.history.book import Book
+from evenhand.history.columns import Json, json_text
+from evenhand.history.tables import TABLE_OF
+
+
+def write(connection: sa.Connection, book: Book) -> None:
+    """A changed row is replaced whole, which costs PostgreSQL what an update of an indexed column would."""
+    driver = connection.connection.driver_connection
+    put = _copy if connection.dialect.name == "postgresql" else _insert
+    for kind, table in TABLE_OF.items():
+        added, changed = book.added[kind], book.changed[kind].values()
+        if added or changed:
+            put(driver, table, added, changed)
+
+
+def _copy(driver: Any, table: sa.Table, added: list[rows.Row], changed: Collection[rows.Row]) -> None:
+    with driver.cursor() as cursor:
+        if changed:
+            keys = [astuple(row)[1] for row in changed]
+            delete = f"DELETE FROM {table.name} WHERE partition = %s AND {table.c[1].name} = ANY(%s::bigint[])"
+            cursor.execute(delete, [next(iter(changed)).partition, f"{{{','.join(map(str, keys))}}}"])
+        with cursor.copy(f"COPY {table.name} ({_names(table)}) FROM STDIN") as copy:
+            for values in _values(table, chain(changed, added)):
+                copy.write_row(values)
+
+
+def _insert(driver: Any, table: sa.Table, added: list[rows.Row], changed: Collection[rows.Row]) -> None:
+    into = f"INTO {table.name} ({_names(table)}) VALUES ({', '.join('?' * len(table.c))})"
+    driver.executemany(f"REPLACE {into}", _values(table, changed))
+    driver.executemany(f"INSERT {into}", _values(table, added))
+
+
+def _names(table: sa.Table) -> str:
+    return ", ".join(f'"{column.name}"' for column in table.c)
+
+
+def _values(table: sa.Table, some: Iterable[rows.Row]) -> Iterator[list[Any]]:
+    places = [place for place, column in enumerate(table.c) if isinstance(column.type, Json)]
+    for row in some:
+        values = list(astuple(row))
+        for place in places:
+            values[place] = json_text(values[place])
+        yield values

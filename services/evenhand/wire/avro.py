@@ -78,8 +78,8 @@ def encode_facts(facts: Sequence[Fact]) -> bytes:
 
 def decode_facts(data: bytes) -> list[Fact]:
     """Raises `Refused`, or `UnknownSchema`."""
-    named = _reader_for("journal", data, _FACTS)[0].read(data)["facts"]
-    return [_converted(fields, _FACT_KINDS[name]) for name, fields in named]
+    facts = _reader_for("journal", data, _FACTS)[0].read(data)["facts"]
+    return [_converted(fields, _FACT_KINDS[next(iter(fields))]) for fields in facts]
 
 
 class Codec(Generic[Stored]):

@@ -39,7 +39,7 @@ def cached_resource(_type: type, written: object) -> Resource:
     return _resources[encode(written)]
 
 
-_decode_command: Final = msgspec.json.Decoder(Command, dec_hook=cached_resource).decode
+decode_strictly: Final = msgspec.json.Decoder(Command, dec_hook=cached_resource).decode
 _decode_message: Final = msgspec.json.Decoder(Message, dec_hook=cached_resource).decode
 
 
@@ -62,7 +62,7 @@ def read_command(data: bytes) -> Command | Unreadable:
     try:
         check_size(data)
         try:
-            command: Command = _decode_command(data)
+            command: Command = decode_strictly(data)
         except STRICT_ERRORS:
             fields = parse_object(data)
             command = parse_command(fields)

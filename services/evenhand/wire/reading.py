@@ -12,7 +12,7 @@ from fastavro import schemaless_reader
 
 from evenhand.model.errors import Refused
 from evenhand.wire.memo import Memo
-from evenhand.wire.schemas import HEADER_BYTES, Schema, record_of
+from evenhand.wire.schemas import HEADER_BYTES, Field, Schema, record_of
 
 _IDENTIFYING: Final = frozenset(
     {"sequence", "commandID", "applicationID", "allocationKey", "allocationID", "nodeID", "objectID", "referenceID"}
@@ -27,11 +27,12 @@ class Reader:
         self._name = schema.name
         self._first = record_of(schema.fields[:1])
         self._head = record_of(head)
-        self._tail = record_of(schema.fields[len(head) :])
+        self._tail = record_of([_with_branch_names(field) for field in schema.fields[len(head) :]])
+        self._defaults = {field["name"]: field["default"] for field in schema.fields if "default" in field}
         self._tails = Memo(self._read_tail)
 
     def read(self, data: bytes) -> dict[str, Any]:
-        """The fields by their wire names."""
+        """The fields by their wire names. Those at their default may be left out, which spares checking them."""
         buffer = BytesIO(data[HEADER_BYTES:])
         try:
             fields: Any = schemaless_reader(buffer, self._head)
@@ -50,10 +51,22 @@ class Reader:
 
     def _read_tail(self, tail: bytes) -> Any:
         buffer = BytesIO(tail)
-        fields = schemaless_reader(buffer, self._tail, return_record_name=True, return_record_name_override=True)
+        fields: Any = schemaless_reader(buffer, self._tail)
         if extra := len(tail) - buffer.tell():
             raise Refused(f"is followed by {extra} more byte{'s' * (extra > 1)}")
-        return fields
+        return {name: value for name, value in fields.items() if value != self._defaults.get(name, ...)}
+
+
+def _with_branch_names(field: Field) -> Field:
+    """In an array of several kinds of record, each item's first key becomes its kind.
+
+    A null field takes no bytes, and costs far less than fastavro's `return_record_name`.
+    """
+    match field["type"]:
+        case {"items": list(branches)}:
+            named = [item | {"fields": [{"name": item["name"], "type": "null"}, *item["fields"]]} for item in branches]
+            return field | {"type": {"type": "array", "items": named}}
+    return field
 
 
 def _fault(error: Exception) -> str:

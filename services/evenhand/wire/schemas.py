@@ -53,7 +53,7 @@ def _self_contained(schema: Any, seen: Counter[str]) -> Any:
         return [_self_contained(item, seen) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    copy = {key: _self_contained(value, seen) for key, value in schema.items() if key not in ("doc", "default")}
+    copy = {key: value if key == "default" else _self_contained(value, seen) for key, value in schema.items()}
     if copy["type"] in ("record", "enum"):
         name = copy["name"].rpartition(".")[2]
         copy["name"] = name + "_" * seen[name]

@@ -4,7 +4,7 @@ import codecs
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from os import PathLike
 from typing import IO, Any, Final, Union, get_args
 
@@ -17,7 +17,16 @@ from evenhand.model.limits import RECORD_BYTES_MAX
 from evenhand.model.quantities import SECOND, nanos
 from evenhand.model.record import Record, Seconds
 from evenhand.wire.checking import check_size, check_value, unreadable
-from evenhand.wire.json import STRICT_ERRORS, cached_resource, find_command_id, parse_command, parse_object
+from evenhand.wire.json import (
+    STRICT_ERRORS,
+    cached_resource,
+    decode_strictly,
+    find_command_id,
+    parse_command,
+    parse_object,
+)
+
+_Timed = tuple[Command | Unreadable, float | None, float | None]  # with `at` and `runFor`, in seconds
 
 
 class ScriptLine(Record, frozen=True):
@@ -37,6 +46,7 @@ def _with_times(kind: type) -> type:
 
 _PLAIN_KINDS: Final = {_with_times(kind): kind for kind in get_args(Command)}
 _decode_timed: Final = msgspec.json.Decoder[Any](Union[*_PLAIN_KINDS], dec_hook=cached_resource).decode
+_nanos: Final = lru_cache(maxsize=4096)(nanos)
 
 
 def read_script(path: str | PathLike[str]) -> Iterator[ScriptLine]:
@@ -61,8 +71,12 @@ def read_lines(file: IO[bytes]) -> Iterator[ScriptLine]:
     seconds, now = 0.0, 0
     for number, line in enumerate(iter(next_line, b""), 1):
         try:
-            check_size(line)
-            timed = _decode_timed(line)
+            if len(line) > RECORD_BYTES_MAX:
+                check_size(line)
+            if b'"at"' in line or b'"runFor"' in line:
+                command, at, run_for = _read_timed(line)
+            else:
+                command, at, run_for = decode_strictly(line), None, None
         except STRICT_ERRORS:
             rest = line
             while len(rest) > RECORD_BYTES_MAX and not rest.endswith(b"\n"):
@@ -70,17 +84,23 @@ def read_lines(file: IO[bytes]) -> Iterator[ScriptLine]:
             if not line.removeprefix(codecs.BOM_UTF8).strip():
                 continue
             command, at, run_for = _read_leniently(line, f"line {number}: ")
-        else:
-            *own, command_id, actor, sender, at, run_for = astuple(timed)
-            command = _PLAIN_KINDS[type(timed)](*own, command_id=command_id, actor=actor, sender=sender)
         if at is not None and at != seconds:
             if at < seconds:
                 raise Refused(f"line {number}: at goes back from {now / SECOND} to {at}; it must never decrease")
             seconds, now = at, nanos(at)
-        yield ScriptLine(number, now, None if run_for is None else nanos(run_for), command)
+        yield ScriptLine(number, now, None if run_for is None else _nanos(run_for), command)
 
 
-def _read_leniently(line: bytes, place: str) -> tuple[Command | Unreadable, float | None, float | None]:
+def _read_timed(line: bytes) -> _Timed:
+    timed = _decode_timed(line)
+    kind, values = _PLAIN_KINDS[type(timed)], astuple(timed)
+    own, (command_id, actor, sender, at, run_for) = values[:-5], values[-5:]
+    if command_id is actor is sender is None:  # Keywords would double the call's cost.
+        return kind(*own), at, run_for
+    return kind(*own, command_id=command_id, actor=actor, sender=sender), at, run_for
+
+
+def _read_leniently(line: bytes, place: str) -> _Timed:
     try:
         check_size(line)
         fields = parse_object(line)

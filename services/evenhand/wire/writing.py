@@ -23,16 +23,20 @@ _SEQUENCES_AHEAD: Final = 256
 _ONE_LONG: Final = re.compile(rb"[\x80-\xff]*[\x00-\x7f]")
 _EMPTY: Final[dict[str, object]] = {"map": {}, "array": ()}
 
+_NULL, _PRESENT = b"\x00", b"\x02"  # The branches of ["null", type].
+
 _stored: Final = attrgetter("stored")
 _memos: Final[dict[str, Memo[Any, bytes]]] = {}
 
 
 def value_writer(schema: Any) -> Writer:
-    parsed = record_of([{"name": "value", "type": schema}])
+    """fastavro parses any schema but a record's anew on each call, which is cheap only for a primitive."""
+    primitive = isinstance(schema, str)
+    parsed = schema if primitive else record_of([{"name": "value", "type": schema}])
 
     def write(value: Any) -> bytes:
         buffer = BytesIO()
-        schemaless_writer(buffer, parsed, {"value": value})
+        schemaless_writer(buffer, parsed, value if primitive else {"value": value})
         return buffer.getvalue()
 
     return write
@@ -53,22 +57,30 @@ def _field_writer(field: Field, annotation: Any) -> Writer:
     if field["name"] == "sequence":
         return _sequences.__getitem__
     schema = field["type"]
-    write = value_writer(schema)
     optional = isinstance(schema, list)
     present = schema[1] if optional else schema
     if isinstance(present, str) or present["type"] == "enum":
-        return _memos.setdefault(repr(schema), Memo(write)).__getitem__
+        write = _remembering(repr(present), value_writer(present))
+        if optional:
+            return _remembering(repr(schema), lambda value: _NULL if value is None else _PRESENT + write(value))
+        return write
+    write = value_writer(schema)
 
     def write_nested(value: Any) -> bytes:
         return write(msgspec.to_builtins(value, enc_hook=_stored))
 
     if annotation is Resource:
-        return _memos.setdefault("Resource", Memo(write_nested)).__getitem__
+        return _remembering("Resource", write_nested)
     if not optional and present["type"] == "record":
         return write_nested
     empty = None if optional else _EMPTY[present["type"]]
     encoded_empty = write(empty)
     return lambda value: encoded_empty if value == empty else write_nested(value)
+
+
+def _remembering(type_name: str, write: Writer) -> Writer:
+    """All fields of one type share a memo: a key is encoded once for its facts, decisions and events."""
+    return _memos.setdefault(type_name, Memo(write)).__getitem__
 
 
 def _write_sequence(sequence: int) -> bytes:

@@ -18,15 +18,21 @@ _PANELS: Final[dict[str, list[str]]] = {
     ],
     "Send work and watch it": [
         # One module a line.
+        "ask",
+        "send",
+        "play",
+        "tail",
     ],
     "Audit": [
         # One module a line.
     ],
     "Operate": [
+        "node",
         "migrate",
         # One module a line.
     ],
     "Services": [
+        "projector",
         # One module a line.
         "scheduler",
     ],

@@ -1,0 +1,239 @@
+"""The async client. It only turns arguments into commands; the other modules do the work."""
+
+import getpass
+import os
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias, get_args
+
+from evenhand.client.asks import AskHandle, Tracker
+from evenhand.client.connecting import open_transport
+from evenhand.client.connection import Connection, check, command_of
+from evenhand.client.gangs import Gang, Gathering
+from evenhand.client.preemptions import Consumer, Handler
+from evenhand.client.runner import Runner
+from evenhand.client.tasks import Crew
+from evenhand.client.transport import Batch
+from evenhand.client.worker import Worker
+from evenhand.model import commands
+from evenhand.model.commands import GangStyle, TerminationType
+from evenhand.model.errors import Refused
+from evenhand.model.messages import Message, Reply
+from evenhand.wire import json
+
+Amounts: TypeAlias = Mapping[str, int | float | str]
+Topic: TypeAlias = Literal["decisions", "events", "replies"]
+
+
+class Client:
+    """A connection to one partition, for any number of tasks. Use it as `async with Client() as client`.
+
+    What is not given comes from `EVENHAND_*` variables, or else from the local `evenhand dev`. `timeout` is how
+    many seconds a command waits for its Reply, retries included. `actor` is kept with each command, for audit.
+    """
+
+    def __init__(
+        self,
+        bus: str | None = None,
+        *,
+        partition: str | None = None,
+        timeout: float | None = 30.0,
+        actor: str | None = None,
+    ) -> None:
+        self._connection = Connection(open_transport(bus, partition), timeout, actor)
+        self._crew = Crew()
+        self._tracker = Tracker(self._connection, self._crew)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Asks and allocations live on."""
+        await self._crew.close()
+        await self._connection.transport.close()
+
+    async def submit(
+        self,
+        application_id: str,
+        *,
+        queue: str = "",
+        user: str | None = None,
+        groups: Sequence[str] = (),
+        tags: Mapping[str, str] | None = None,
+        completing_timeout: float | None = None,
+        exist_ok: bool = False,
+    ) -> None:
+        """Submits an application, by default as the user who runs this program. Raises `Refused` with the reason."""
+        application = _application(application_id, queue, user, groups, tags, completing_timeout=completing_timeout)
+        [reply] = await self._connection.send([application])
+        check(reply, *(["conflict"] if exist_ok else []))
+
+    async def remove(self, application_id: str, *, graceful: bool = False, message: str | None = None) -> None:
+        """Ends an application with all of its asks. `graceful` lets its work stop first."""
+        removal = command_of(
+            commands.RemoveApplication, application_id=application_id, graceful=graceful, message=message
+        )
+        await self._connection.require(removal)
+
+    async def ask(
+        self,
+        application_id: str,
+        allocation_key: str,
+        resource: Amounts,
+        *,
+        priority: int = 0,
+        node_selector: Mapping[str, Sequence[str]] | None = None,
+        tags: Mapping[str, str] | None = None,
+        originator: bool = False,
+        allow_preempt_self: bool = True,
+        allow_preempt_other: bool = True,
+        required_node: str | None = None,
+        resume: bool = False,
+    ) -> AskHandle:
+        """Asks for resources, such as `{"vcore": 0.5, "memory": "4Gi"}`. Raises `Refused` with the reason.
+
+        An ask for a live key only changes its size, and its Allocation is not sent again. If an earlier process
+        may have made it, pass `resume`, which looks for that Allocation in all that `decisions` still holds.
+        """
+        ask = command_of(
+            commands.Ask,
+            application_id=application_id,
+            allocation_key=allocation_key,
+            resource=resource,
+            priority=priority,
+            node_selector=node_selector,
+            tags=tags,
+            originator=originator,
+            allow_preempt_self=allow_preempt_self,
+            allow_preempt_other=allow_preempt_other,
+            required_node=required_node,
+        )
+        [(handle, _)] = await self._tracker.ask([ask], resume=resume)
+        return handle
+
+    async def gang(
+        self,
+        application_id: str,
+        members: Mapping[str, Amounts],
+        *,
+        queue: str = "",
+        user: str | None = None,
+        groups: Sequence[str] = (),
+        priority: int = 0,
+        node_selector: Mapping[str, Sequence[str]] | None = None,
+        tags: Mapping[str, str] | None = None,
+        style: GangStyle = "Hard",
+        placeholder_timeout: float | None = None,
+        release_together: bool = False,
+        timeout: float | None = None,
+    ) -> Gang:
+        """Submits an application of `members` (resources by allocation key), and returns once all are allocated.
+
+        If it holds only part of its room for `placeholder_timeout`, a `Hard` gang raises `Ended`, and the members
+        of a `Soft` one go on one by one. On any failure the application is removed. With `release_together`, the
+        loss of one member to preemption or with its node asks the others to stop, as long as this client is open.
+        """
+        application = _application(
+            application_id, queue, user, groups, tags, gang_style=style, placeholder_timeout=placeholder_timeout
+        )
+        common = {"application_id": application_id, "priority": priority, "node_selector": node_selector, "tags": tags}
+        asks = [command_of(commands.Ask, allocation_key=key, resource=size, **common) for key, size in members.items()]
+        gathering = Gathering(self._connection, self._tracker, application, asks)
+        gang = await gathering.gather(timeout)
+        if release_together:
+            self._crew.start(gathering.release_together(gang))
+        return gang
+
+    async def on_preemption(
+        self,
+        handler: Handler,
+        *,
+        node_id: str | None = None,
+        application_id: str | None = None,
+        termination_types: Sequence[TerminationType] = ("PREEMPTED_BY_SCHEDULER",),
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Calls `handler` with each requested Release, and confirms it when that returns. Runs until cancelled.
+
+        Handlers run at the same time, plain functions in threads. If one raises, so does this call, and that
+        release stays unconfirmed. It starts with the requests that are still unconfirmed. With a `checkpoint` file
+        it goes on where it stopped instead, and so also hears of those that a deadline has ended since.
+        """
+        if isinstance(termination_types, str) or not set(termination_types) <= set(get_args(TerminationType)):
+            raise Refused(f"termination_types must be a list of {', '.join(get_args(TerminationType))}")
+        file = None if checkpoint is None else Path(checkpoint)
+        await Consumer(self._connection, handler, node_id, application_id, termination_types, file).run()
+
+    async def work(
+        self,
+        node_id: str,
+        capacity: Amounts,
+        runner: Runner,
+        *,
+        attributes: Mapping[str, str] | None = None,
+        lease: float = 60.0,
+        detach: bool = False,
+    ) -> None:
+        """Registers this machine, keeps its lease, and has `runner` run what is allocated on it, until cancelled.
+
+        When cancelled it stops the work, or with `detach` leaves it running. Either way the allocations stay for
+        two leases, for the next worker. A node keeps the lease that it was registered with, so pass the same.
+        """
+        node = command_of(commands.RegisterNode, node_id=node_id, capacity=capacity, attributes=attributes, lease=lease)
+        if not node.lease:
+            raise Refused("a worker's lease must be above 0 seconds")
+        await Worker(self._connection, runner, node, detach).run()
+
+    async def send(self, *commands: Mapping[str, object]) -> list[Reply]:
+        """Sends any commands, in their JSON form, and returns their Replies. They take effect in this order.
+
+        A rejection is a Reply, not an error. A malformed command raises `Refused` before any is sent.
+        """
+        return await self._connection.send([json.parse_command(command) for command in commands])
+
+    async def position(self, topic: Topic) -> int:
+        """Where the topic ends now."""
+        return await self._connection.end(_topic(topic))
+
+    async def follow(
+        self, topic: Topic, position: int, *, until: int | None = None
+    ) -> AsyncGenerator[tuple[int, Message], None]:
+        """The committed messages from a position, each with the position after it. 0 is the oldest that is kept.
+
+        It rides out outages and goes on for ever, or up to the position `until`. Raises `Gap` if any are lost.
+        """
+        async with aclosing(self._batches(topic, position, until)) as batches:
+            async for batch in batches:
+                for item in batch:
+                    yield item
+
+    async def _batches(self, topic: Topic, position: int, until: int | None) -> AsyncGenerator[Batch, None]:
+        await self.position(topic)  # A wrong address is an error, where a later outage is not.
+        async with aclosing(self._connection.read(topic, position, until)) as batches:
+            async for batch in batches:
+                yield batch if until is None else [item for item in batch if item[0] <= until]
+
+
+def _application(
+    application_id: str, queue: str, user: str | None, groups: object, tags: object, **more: Any
+) -> commands.SubmitApplication:
+    user = user or getpass.getuser()
+    return command_of(
+        commands.SubmitApplication,
+        application_id=application_id,
+        queue=queue,
+        user=user,
+        groups=groups,
+        tags=tags,
+        **more,
+    )
+
+
+def _topic(topic: str) -> str:
+    if topic not in get_args(Topic):
+        raise Refused(f"{topic!r} cannot be followed; choose one of {', '.join(get_args(Topic))}")
+    return topic

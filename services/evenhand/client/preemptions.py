@@ -1,0 +1,133 @@
+"""A consumer of requested releases: it calls a handler for each, and then confirms.
+
+A request is *open* from the moment it is read until its confirmation has been answered. A checkpoint holds the
+position and the open requests together, so that after a crash each request is handled at least once.
+"""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import aclosing
+from pathlib import Path
+from typing import Final, TypeAlias
+
+import msgspec
+
+from evenhand.client.asks import release_of, send_releases
+from evenhand.client.connection import Connection
+from evenhand.client.errors import Gap
+from evenhand.client.tasks import Crew, call
+from evenhand.client.transport import OLDEST, Batch
+from evenhand.model.errors import EvenhandError
+from evenhand.model.messages import Release
+from evenhand.model.topics import DECISIONS
+from evenhand.wire import json
+
+Handler: TypeAlias = Callable[[Release], Awaitable[object] | object]
+
+_SAVE_SECONDS: Final = 0.2
+
+
+class _Checkpoint(msgspec.Struct, forbid_unknown_fields=True):
+    position: int
+    sequence: int | None = None
+    open: dict[int, Release] = {}
+
+
+class Consumer:
+    def __init__(
+        self,
+        connection: Connection,
+        handler: Handler,
+        node_id: str | None,
+        application_id: str | None,
+        termination_types: Collection[str],
+        file: Path | None,
+    ) -> None:
+        self._connection = connection
+        self._handler = handler
+        self._node_id = node_id
+        self._application_id = application_id
+        self._termination_types = termination_types
+        self._file = file
+        self._state = _Checkpoint(OLDEST)
+        self._saved = b""
+        self._crew = Crew()
+
+    async def run(self) -> None:
+        if self._file and self._file.exists():
+            self._state = _load(self._file)
+        else:
+            await self._find_unconfirmed()
+        self._save()
+        try:
+            for release in self._state.open.values():
+                self._crew.start(self._handle(release))
+            self._crew.start(self._keep_saving())
+            await self._crew.result(self._crew.start(self._follow()))
+        finally:
+            await self._crew.close()
+            self._save()
+
+    async def _find_unconfirmed(self) -> None:
+        """Without a checkpoint, what is over already is none of this consumer's business."""
+        until = await self._connection.end(DECISIONS)
+        async with aclosing(self._connection.read(DECISIONS, OLDEST, until)) as batches:
+            async for batch in batches:
+                for release in self._advance(batch):
+                    if release.phase == "REQUESTED":
+                        self._state.open[release.allocation_id] = release
+                    else:
+                        self._state.open.pop(release.allocation_id, None)
+
+    async def _follow(self) -> None:
+        state = self._state
+        try:
+            async with aclosing(self._connection.read(DECISIONS, state.position, None, state.sequence)) as batches:
+                async for batch in batches:
+                    for release in self._advance(batch):
+                        if release.phase == "REQUESTED":
+                            state.open[release.allocation_id] = release
+                            self._crew.start(self._handle(release))
+        except Gap as gap:
+            way_on = f" Remove {self._file} to go on from the oldest that is left." if self._file else ""
+            raise Gap(f"{gap} Preemptions may have been missed.{way_on}") from None
+
+    def _advance(self, batch: Batch) -> list[Release]:
+        self._state.position, self._state.sequence = batch[-1][0], batch[-1][1].sequence
+        return [
+            release
+            for _, release in batch
+            if isinstance(release, Release)
+            and release.termination_type in self._termination_types
+            and self._node_id in (None, release.node_id)
+            and self._application_id in (None, release.application_id)
+        ]
+
+    async def _handle(self, release: Release) -> None:
+        await call(self._handler, release)
+        # With its node named, the confirmation goes on the topic that nodes may write to.
+        await send_releases(self._connection, [release_of(release, node_id=self._node_id)], patient=True)
+        del self._state.open[release.allocation_id]
+
+    async def _keep_saving(self) -> None:
+        while self._file:
+            await asyncio.sleep(_SAVE_SECONDS)
+            self._save()
+
+    def _save(self) -> None:
+        if self._file and (text := json.encode(self._state)) != self._saved:
+            draft = self._file.with_name(f"{self._file.name}.new")
+            with draft.open("wb") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._file)
+            self._saved = text
+
+
+def _load(file: Path) -> _Checkpoint:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=_Checkpoint, dec_hook=json.cached_resource)
+    except json.STRICT_ERRORS as error:
+        raise EvenhandError(f"{file} is not a checkpoint of Evenhand's: {error}") from None

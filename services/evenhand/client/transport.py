@@ -1,0 +1,37 @@
+"""How commands reach the scheduler and messages come back: on the bus itself, or through a gateway.
+
+A transport makes one attempt. Retries, timeouts and the check for gaps are `Connection`'s.
+"""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import Final, Protocol, TypeAlias
+
+from evenhand.model.commands import Command
+from evenhand.model.messages import Message, Reply
+
+OLDEST: Final = 0  # The position of the oldest message that a topic still holds.
+COMMANDS_PER_SEND_MAX: Final = 10_000  # Far below the commandIDs that are remembered, so that a retry is safe.
+
+Batch: TypeAlias = list[tuple[int, Message]]  # Each message follows the position from which to read on after it.
+
+
+class Transport(Protocol):
+    """Serves one partition, for many tasks at once. Any call may be cancelled.
+
+    Each raises `evenhand.bus.Unavailable` if another attempt may succeed, and another `EvenhandError` if not.
+    Its `str` says where it leads, without any secret.
+    """
+
+    async def send(self, commands: Sequence[Command]) -> list[Reply]:
+        """Publishes commands of one topic in order, each with a `commandID`, and returns their Replies in order."""
+
+    async def end(self, topic: str) -> int:
+        """The position after all that is committed now."""
+
+    def read(self, topic: str, position: int, until: int | None) -> AsyncGenerator[Batch, None]:
+        """The committed messages from `position` on: for ever, or at least up to `until`, a result of `end`.
+
+        Raises `Gap` if the topic does not hold that position, which cannot happen with `OLDEST`.
+        """
+
+    async def close(self) -> None: ...

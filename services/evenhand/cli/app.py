@@ -1,5 +1,6 @@
 """Puts the commands together, and turns each failure that is not our own bug into one line."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ _PANELS: Final[dict[str, list[str]]] = {
         # One module a line.
     ],
     "Operate": [
+        "config",
         "node",
         "migrate",
         # One module a line.
@@ -80,6 +82,8 @@ def build(command: str | None = None) -> typer.Typer:
 
 
 def run(arguments: Sequence[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal's encoding.
     try:
         status = build(arguments[0] if arguments else None)(list(arguments), "evenhand", standalone_mode=False)
         sys.stdout.flush()  # A full disk or a closed pipe may show only now.

@@ -44,6 +44,13 @@ def line(text: str = "", *, color: str | None = None, bold: bool = False) -> Non
     typer.secho(harmless(text), fg=color, bold=bold or None)
 
 
+def document(text: str) -> None:
+    """A file's text: exactly as it is, unless it goes to a terminal."""
+    if sys.stdout.isatty():
+        text = "".join(f"{harmless(part.expandtabs())}\n" for part in text.splitlines())
+    sys.stdout.write(text)
+
+
 def note(text: str) -> None:
     """A remark that is no part of the result."""
     typer.echo(harmless(text), err=True)

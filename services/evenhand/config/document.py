@@ -11,7 +11,7 @@ from typing import Any, Final, TypeAlias
 
 import yaml
 
-from evenhand.config.bounds import EXPANDED_LENGTH_MAX, NESTING_MAX, VALUES_MAX
+from evenhand.config.bounds import CONFIG_DIRECTIVES_MAX, CONFIG_LENGTH_MAX, CONFIG_NESTING_MAX, CONFIG_VALUES_MAX
 from evenhand.config.remarks import Remark, quoted
 from evenhand.model.limits import RECORD_BYTES_MAX
 
@@ -62,6 +62,8 @@ def documents(text: str) -> Iterator[Node]:
     """Each document is parsed only when it is asked for."""
     if len(text) > RECORD_BYTES_MAX or len(text.encode(errors="replace")) > RECORD_BYTES_MAX:
         raise Remark(1, f"the file is larger than the limit of {RECORD_BYTES_MAX:,} bytes", code="limit")
+    if text.count("%TAG") > CONFIG_DIRECTIVES_MAX:
+        raise Remark(1, f"the file has more than {CONFIG_DIRECTIVES_MAX} %TAG directives", code="limit")
     if found := _UNSTORABLE.search(text):
         raise Remark(text.count("\n", 0, found.start()) + 1, f"the character {found[0]!r} is not allowed")
     try:
@@ -132,12 +134,12 @@ class _Builder:
     def _grow(self, event: Any, count: int, length: int, height: int) -> None:
         self._count += count
         self._length += length
-        if self._count > VALUES_MAX:
-            cause = f"with its aliases written out, the file has more than {VALUES_MAX:,} values"
-        elif self._length > EXPANDED_LENGTH_MAX:
-            cause = f"with its aliases written out, the file has more than {EXPANDED_LENGTH_MAX:,} characters"
-        elif len(self._open) - 1 + height > NESTING_MAX:
-            cause = f"lists and mappings are nested more than {NESTING_MAX} deep"
+        if self._count > CONFIG_VALUES_MAX:
+            cause = f"with its aliases written out, the file has more than {CONFIG_VALUES_MAX:,} values"
+        elif self._length > CONFIG_LENGTH_MAX:
+            cause = f"with its aliases written out, the file has more than {CONFIG_LENGTH_MAX:,} characters"
+        elif len(self._open) - 1 + height > CONFIG_NESTING_MAX:
+            cause = f"lists and mappings are nested more than {CONFIG_NESTING_MAX} deep"
         else:
             return
         raise Remark(event.start_mark.line + 1, cause, code="limit")

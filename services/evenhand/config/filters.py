@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Final
 
-from evenhand.config.bounds import EXPRESSION_BYTES_MAX, RULES_MAX
+from evenhand.config.bounds import EXPRESSION_BYTES_MAX, EXPRESSIONS_MAX
 from evenhand.config.values import Acl, Filter
 from evenhand.model.errors import Refused
 
@@ -27,7 +27,7 @@ def is_expression(entries: Sequence[str]) -> bool:
     return len(entries) == 1 and _SPECIAL.search(entries[0]) is not None
 
 
-@lru_cache(maxsize=2 * RULES_MAX)
+@lru_cache(maxsize=4 * EXPRESSIONS_MAX)
 def searcher(expression: str) -> Callable[[str], object]:
     """Compiles with RE2, which takes time in proportion to the text: no expression can stall the scheduler."""
     import re2

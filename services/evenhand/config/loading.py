@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from evenhand.config import wrappers
-from evenhand.config.bounds import WARNINGS_MAX
+from evenhand.config.bounds import CONFIG_WARNINGS_MAX
 from evenhand.config.document import Mapping, Node, Scalar, documents
 from evenhand.config.partitions import read_partitions
 from evenhand.config.reader import Reader
@@ -31,9 +31,9 @@ def load(text: str) -> Config:
         partitions = read_partitions(reader, document)
     except Remark as mistake:
         raise Refused(mistake.worded(locate), mistake.code) from None
-    warnings = [warning.worded(locate) for warning in reader.warnings[:WARNINGS_MAX]]
-    if len(reader.warnings) > WARNINGS_MAX:
-        warnings.append(f"and {len(reader.warnings) - WARNINGS_MAX:,} more")
+    warnings = [warning.worded(locate) for warning in reader.warnings[:CONFIG_WARNINGS_MAX]]
+    if len(reader.warnings) > CONFIG_WARNINGS_MAX:
+        warnings.append(f"and {len(reader.warnings) - CONFIG_WARNINGS_MAX:,} more")
     return Config(text, partitions, tuple(warnings))
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from fractions import Fraction
+from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 from evenhand.config.document import Node
@@ -20,11 +20,15 @@ _DURATION_LENGTH_MAX: Final = 64
 _OFFSET: Final = re.compile(r"[+-]?[0-9]{1,64}")
 
 
+@lru_cache(maxsize=1024)  # Aliases can repeat one text very often.
 def _duration(text: str) -> int | None:
     """Nanoseconds, from Go's form. More than the longest duration means "never", and gives the longest."""
     if len(text) > _DURATION_LENGTH_MAX or not _DURATION.fullmatch(text):
         return None
-    total = int(sum(Fraction(number) * _UNITS[unit] for number, unit in _DURATION_PART.findall(text)))
+    total = 0
+    for number, unit in _DURATION_PART.findall(text):
+        whole, _, fraction = number.partition(".")
+        total += int(whole + fraction) * _UNITS[unit] // 10 ** len(fraction)
     return min(total, DURATION_SECONDS_MAX * SECOND) if 0 < total < 2**63 else None
 
 

@@ -3,7 +3,7 @@
 from itertools import takewhile
 from typing import Final, Literal
 
-from evenhand.config.bounds import EXPRESSIONS_LENGTH_MAX, RULES_MAX
+from evenhand.config.bounds import EXPRESSIONS_LENGTH_MAX, EXPRESSIONS_MAX, RULES_MAX
 from evenhand.config.document import Node
 from evenhand.config.filters import is_expression, searcher
 from evenhand.config.names import NAME_OF, QUEUE_NAME, QUEUE_NAME_ADVICE
@@ -68,6 +68,7 @@ def _listed(reader: Reader, node: Node | None, subject: str) -> tuple[str, ...]:
     items = reader.items(node, f"{subject}s")
     entries = tuple(reader.text(item, f"a {subject} name") for item in items)
     if is_expression(entries):
+        reader.spend(items[0], "filter expressions", 1, EXPRESSIONS_MAX)
         reader.spend(items[0], "characters of filter expressions", len(entries[0]), EXPRESSIONS_LENGTH_MAX)
         try:
             searcher(entries[0])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
 
-from evenhand.config.bounds import EXPANDED_LENGTH_MAX
+from evenhand.config.bounds import CONFIG_LENGTH_MAX
 from evenhand.config.ceilings import Ceiling, check_within, lowered
 from evenhand.config.document import Node
 from evenhand.config.names import NAME_OF
@@ -69,7 +69,7 @@ def _read_entry(reader: Reader, entry: Node) -> Iterator[WrittenLimit]:
         raise reader.mistake(entry, "a limit needs maxresources, or maxapplications above zero")
     # Each name gets a copy of the resources in the journal.
     length = len(named) * sum(len(name) + 8 for name in resources)
-    reader.spend(entry, "characters of limits, written out for each user and group", length, EXPANDED_LENGTH_MAX)
+    reader.spend(entry, "characters of limits, written out for each user and group", length, CONFIG_LENGTH_MAX)
     for subject, node in named:
         name = reader.text(node, f"a {subject} name", NAME_LENGTH_MAX)
         if name != "*" and not NAME_OF[subject].fullmatch(name):
@@ -83,7 +83,7 @@ def check_limits(
     reader: Reader, path: str, limits: list[WrittenLimit], own_max: Ceiling, own_count: int, above: UpperLimits
 ) -> UpperLimits:
     """Holds a queue's limits against its own maxima and the limits above. Returns what holds for its children."""
-    here = {}
+    here: dict[tuple[str, str], _Upper] = {}
     for written in limits:
         limit, node = written.limit, written.node
         whose = f"the limit of {limit.subject} {limit.name!r}"

@@ -1,0 +1,158 @@
+"""`evenhand config`: checks, shows and applies a queues.yaml."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Final
+
+import typer
+
+from evenhand.cli import output
+from evenhand.cli.connecting import DEFAULT_TIMEOUT, Target, TimeoutOption
+from evenhand.cli.options import DEFAULT_PARTITION, BusOption, DbOption, PartitionOption, db_url
+from evenhand.local.env import find_dev
+from evenhand.model.commands import Configure
+from evenhand.model.errors import EvenhandError
+
+if TYPE_CHECKING:
+    from evenhand.audit.answers import ConfigurationRow
+    from evenhand.config.difference import Change
+    from evenhand.config.values import Config
+
+FileArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE",
+        help="A queues.yaml, bare or inside a Kubernetes ConfigMap or Helm values; - for standard input.",
+    ),
+]
+
+_MARKS: Final = {"added": ("+", "green"), "changed": ("~", "yellow"), "removed": ("-", "red")}
+_HISTORY_WAIT_SECONDS: Final = 3.0
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(help="Check, show and apply the configuration of queues.", no_args_is_help=True)
+    for command in (check, show, apply):
+        group.command()(command)
+    app.add_typer(group, name="config")
+
+
+def check(file: FileArgument) -> None:
+    """Check a queues.yaml, without any service.
+
+    The exit status is 1 if it would be refused, and the message gives the line and the cause. What loads but is
+    probably a mistake gives a warning.
+    """
+    for partition in _load(file).partitions:
+        queues = _counted(len(partition.queues), "queue")
+        rules = _counted(len(partition.settings.rules), "placement rule")
+        output.line(f"Valid: partition {partition.name} has {queues} and {rules}.")
+
+
+def show(
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Show the one in force then: ISO 8601, a date, or `2h ago`.")
+    ] = None,
+    as_json: output.Json = False,
+    db: DbOption = None,
+    partition: PartitionOption = DEFAULT_PARTITION,
+) -> None:
+    """Print the live configuration, as it was written."""
+    live = _live(db, partition, at)
+    if as_json:
+        output.json_lines([live])
+    else:
+        output.document(live.text)
+
+
+def apply(
+    file: FileArgument,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
+    as_json: output.Json = False,
+    bus: BusOption = None,
+    db: DbOption = None,
+    partition: PartitionOption = DEFAULT_PARTITION,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+) -> None:
+    """Show how a queues.yaml differs from the live configuration, and put it in force.
+
+    The exit status is 1 if the file is invalid or the scheduler rejects it; nothing has changed then.
+    """
+    from evenhand.config import load, partition_of
+    from evenhand.config.difference import difference
+
+    config = _load(file)
+    new = partition_of(config, partition)
+    changes = None
+    try:
+        if db is None and bus not in (None, find_dev().get("EVENHAND_BUS")):
+            raise EvenhandError("Give --db or EVENHAND_DB as well.")  # The local `dev` has another log's history.
+        changes = difference(partition_of(load(_live(db, partition).text), partition), new)
+    except EvenhandError as error:  # Scheduling never waits for the database, so nor does its operator.
+        if dry_run:
+            raise EvenhandError(f"The live configuration cannot be read. {error}") from error
+        output.warning(f"No difference is shown, as the live configuration cannot be read. {error}")
+    else:
+        _print_changes(changes, as_json)
+    if dry_run:
+        return
+    command = Configure(config=config.text)
+    (reply,) = Target(bus, partition, timeout).run(lambda connection: connection.send([command]), by_hand=True)
+    if as_json:
+        output.json_lines([reply])
+    if not reply.accepted:
+        raise EvenhandError(f"The scheduler rejected it, and nothing has changed: {reply.reason}")
+    if changes is not None:
+        _await_history(db, partition, config.text)
+    if not as_json:
+        output.line(f"Applied to partition {new.name}.")
+
+
+def _load(file: str) -> "Config":
+    from evenhand.config import load_file
+
+    config = load_file(Path("/dev/stdin" if file == "-" else file))
+    for warning in config.warnings:
+        output.warning(warning)
+    return config
+
+
+def _live(db: str | None, partition: str, at: str | None = None) -> "ConfigurationRow":
+    from evenhand.audit import Audit, questions
+
+    with Audit(db_url(db), partition) as audit:
+        rows = audit.answer(questions.Configurations(at=at, limit=1)).rows
+    if not rows:
+        raise EvenhandError(f"History has no configuration of partition {partition}{' at that time' if at else ''}.")
+    return rows[0]
+
+
+def _await_history(db: str | None, partition: str, text: str) -> None:
+    """So that the next `show` or `apply` sees this one. The change is in force whatever happens here."""
+    deadline = time.monotonic() + _HISTORY_WAIT_SECONDS
+    try:
+        while _live(db, partition).text != text:
+            if time.monotonic() > deadline:
+                raise EvenhandError("Is the projector running?")
+            time.sleep(0.05)
+    except EvenhandError as error:
+        output.warning(f"History does not show the change yet. {error}")
+
+
+def _print_changes(changes: list["Change"], as_json: bool) -> None:
+    if as_json:
+        output.json_lines(changes, flush=True)
+        return
+    for change in changes:
+        mark, color = _MARKS[change.change]
+        note = " (takes no new applications, and goes once it is empty)" if change.change == "removed" else ""
+        output.line(f"{mark} {change.queue or 'partition'}{note}", color=color)
+        for setting in change.settings:
+            before = "" if change.change == "added" else f"{setting.before or '(not set)'} -> "
+            output.line(f"    {setting.name}: {before}{setting.after or '(not set)'}")
+    if not changes:
+        output.line("No setting differs from the live configuration.")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from evenhand.local.env import find_dev
+from evenhand.bus.discovery import find_dev
 from evenhand.model.errors import EvenhandError
 
 _PANEL = "Connection"

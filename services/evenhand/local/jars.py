@@ -3,10 +3,10 @@
 import fcntl
 import hashlib
 import logging
+import os
 import shutil
 from pathlib import Path
 
-from evenhand.local.env import cache_directory
 from evenhand.local.process import require, run
 
 KAFKA_VERSION = "4.4.0"
@@ -20,7 +20,8 @@ def kafka_jars() -> Path:
 
 def resolve(*artifacts: str) -> Path:
     """A directory with each `group:artifact:version` and all that it needs at run time."""
-    home = cache_directory() / "jars" / hashlib.sha256(" ".join(artifacts).encode()).hexdigest()[:12]
+    cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "evenhand"
+    home = cache / "jars" / hashlib.sha256(" ".join(artifacts).encode()).hexdigest()[:12]
     home.mkdir(parents=True, exist_ok=True)
     with (home / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -1,0 +1,95 @@
+"""Creating a partition's topics, and checking that their settings keep what Evenhand promises to keep."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
+
+from evenhand.bus import plan
+from evenhand.bus.errors import BusError, Denied
+from evenhand.bus.kafka.cluster import LATEST, Cluster, check, missing
+from evenhand.model.topics import ALL_TOPICS, JOURNAL
+
+_TOPIC_RESOURCE = 2
+
+
+async def prepare(cluster: Cluster, partition: str, create: bool) -> list[str]:
+    names = {topic: cluster.settings.topic_name(partition, topic) for topic in ALL_TOPICS}
+    found = await _describe(cluster, names)
+    if absent := {topic: name for topic, name in names.items() if topic not in found}:
+        if JOURNAL in absent:
+            await _refuse_deleted_journal(cluster, names, found)
+        if not create:
+            raise missing(", ".join(absent.values()), cluster.settings)
+        try:
+            await cluster.retry("create topics", partial(_create, cluster, absent))
+        except Denied:
+            advice = "Ask for what `evenhand topics plan` lists, and use --no-create-topics."
+            raise Denied(f"This user may not create topic {next(iter(absent.values()))}. {advice}") from None
+        await cluster.offsets(names.values(), LATEST)
+    problems = await cluster.retry("check the topics", partial(_problems, cluster, names))
+    if fatal := [text for stops, text in problems if stops]:
+        raise BusError(" ".join(fatal))
+    return [text for _, text in problems]
+
+
+async def _describe(cluster: Cluster, names: Mapping[str, str]) -> set[str]:
+    found = await cluster.retry("list the topics", partial(cluster.describe, names.values()))
+    return {topic for topic, name in names.items() if name in found}
+
+
+async def _refuse_deleted_journal(cluster: Cluster, names: Mapping[str, str], found: set[str]) -> None:
+    """An empty journal would start the cluster afresh, under work that is still running."""
+    ends = await cluster.offsets([names[topic] for topic in plan.COMMITTED_TOPICS if topic in found], LATEST)
+    if any(ends.values()) and JOURNAL not in await _describe(cluster, names):  # Another may have just created it.
+        raise BusError(
+            f"Topic {names[JOURNAL]} was deleted, but the partition's other topics hold its decisions. "
+            "Restore it, or delete the other topics and the history to start afresh."
+        )
+
+
+async def _create(cluster: Cluster, names: Mapping[str, str]) -> None:
+    replicas = cluster.settings.replicas or min(3, cluster.broker_count)
+    topics: list[Any] = [
+        (name, 1, replicas, [], list(plan.topic_settings(topic, replicas).items())) for topic, name in names.items()
+    ]
+    response = await cluster.send_any(CreateTopicsRequest(topics, int(1000 * cluster.settings.timeout), False))
+    for _, code, message in response.topic_errors:
+        if code != errors.TopicAlreadyExistsError.errno:
+            check(code, message)
+    if len(await cluster.describe(names.values())) < len(names):
+        raise errors.LeaderNotAvailableError("the new topics have not appeared")
+
+
+async def _problems(cluster: Cluster, names: Mapping[str, str]) -> list[tuple[bool, str]]:
+    layouts = await cluster.describe(names.values())
+    request = DescribeConfigsRequest([(_TOPIC_RESOURCE, name, None) for name in names.values()], False)
+    settings, denied = {}, []
+    for code, message, _, name, entries in (await cluster.send_any(request)).resources:
+        if code == errors.TopicAuthorizationFailedError.errno:
+            denied.append(name)
+        else:
+            check(code, message)
+        if name not in layouts:
+            raise errors.UnknownTopicOrPartitionError(name)
+        settings[name] = {key: value for key, value, *_ in entries if value is not None}
+    problems = [
+        (stops, f"Topic {name} has {fault}.")
+        for topic, name in names.items()
+        for stops, fault in _faults(topic, layouts[name], settings[name], cluster.broker_count)
+    ]
+    if denied:
+        advice = "Compare them with `evenhand topics plan`."
+        problems.append((False, f"This user may not see the settings of {', '.join(sorted(denied))}. {advice}"))
+    return problems
+
+
+def _faults(topic: str, partitions: list[Any], settings: Mapping[str, str], brokers: int) -> Iterator[tuple[bool, str]]:
+    replicas = len(partitions[0][3])
+    if len(partitions) != 1:
+        yield True, f"{len(partitions)} partitions, but needs exactly one to keep its order"
+    if topic in plan.KEPT_FOR_EVER and replicas < min(3, brokers):
+        yield False, f"a replication factor of {replicas}; {min(3, brokers)} would better survive a lost broker"
+    yield from plan.faults(topic, settings, replicas)

@@ -1,0 +1,90 @@
+"""The Kafka adapter's side of the interface."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+
+from aiokafka.protocol.admin import DeleteRecordsRequest
+
+from evenhand.bus.interface import Bus, Log, Membership, Reader, Span, Writer
+from evenhand.bus.kafka import admin
+from evenhand.bus.kafka.cluster import EARLIEST, LATEST, Cluster, check
+from evenhand.bus.kafka.membership import KafkaMembership
+from evenhand.bus.kafka.reader import KafkaReader
+from evenhand.bus.kafka.writer import KafkaAppender, KafkaWriter
+from evenhand.bus.parts import Opened
+from evenhand.bus.plan import COMMITTED_TOPICS
+from evenhand.bus.settings import KafkaSettings, check_partition
+
+
+class KafkaBus(Bus):
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.settings = settings
+        self.cluster = Cluster(settings)
+        self.opened = Opened()
+        self.appenders: dict[str, KafkaAppender] = {}
+
+    def __str__(self) -> str:
+        return str(self.settings)
+
+    def log(self, partition: str) -> Log:
+        return KafkaLog(self, check_partition(partition))
+
+    async def join(self, partitions: Collection[str]) -> Membership:
+        return self.opened.add(KafkaMembership(self.settings, [check_partition(name) for name in partitions]))
+
+    async def close(self) -> None:
+        await asyncio.gather(self.opened.close(), *(appender.stop() for appender in self.appenders.values()))
+        self.cluster.close()
+
+
+class KafkaLog(Log):
+    def __init__(self, bus: KafkaBus, partition: str) -> None:
+        self._bus = bus
+        self._cluster = bus.cluster
+        self._partition = partition
+
+    def name(self, topic: str) -> str:
+        return self._bus.settings.topic_name(self._partition, topic)
+
+    async def prepare(self, create: bool = True) -> list[str]:
+        return await admin.prepare(self._cluster, self._partition, create)
+
+    async def spans(self, topics: Collection[str]) -> dict[str, Span]:
+        starts, ends = await self._offsets(topics, EARLIEST), await self._offsets(topics, LATEST)
+        return {topic: Span(starts[topic], ends[topic]) for topic in topics}
+
+    async def ends(self, topics: Collection[str]) -> dict[str, int]:
+        return await self._offsets(topics, LATEST)
+
+    async def append(self, topic: str, values: Sequence[bytes]) -> int:
+        if not values:
+            return (await self.ends([topic]))[topic]
+        name = self.name(topic)
+        if name not in self._bus.appenders:
+            self._bus.appenders[name] = KafkaAppender(self._cluster, name)
+        return await self._bus.appenders[name].append(values)
+
+    async def trim(self, topic: str, before: int) -> None:
+        name = self.name(topic)
+        request = DeleteRecordsRequest([(name, [(0, before)])], int(1000 * self._bus.settings.timeout))
+
+        async def attempt() -> None:
+            response = await self._cluster.send(await self._cluster.leader(name), request)
+            [(_, [(_, _, code, *_)], *_)] = response.topics
+            check(code)
+
+        await self._cluster.retry(f"delete old records of topic {name}", attempt)
+
+    async def reader(self, positions: Mapping[str, int]) -> Reader:
+        await self.ends(positions)
+        return self._bus.opened.add(KafkaReader(self._bus.settings, self._partition, positions))
+
+    async def writer(self) -> Writer:
+        await self.ends(COMMITTED_TOPICS)  # The producer would wait for a missing topic, or create it.
+        writer = self._bus.opened.add(KafkaWriter(self._bus.settings, self._partition))
+        await writer.start([self.name(topic) for topic in COMMITTED_TOPICS])
+        return writer
+
+    async def _offsets(self, topics: Collection[str], which: int) -> dict[str, int]:
+        found = await self._cluster.offsets([self.name(topic) for topic in topics], which)
+        return {topic: found[self.name(topic)] for topic in topics}

@@ -1,0 +1,94 @@
+"""What Evenhand needs of a Kafka cluster: topics with their settings, and the ACLs of each role."""
+
+from collections.abc import Iterator, Mapping
+from typing import Final, Literal
+
+import msgspec
+
+from evenhand.bus.settings import KafkaSettings
+from evenhand.model import limits
+from evenhand.model.topics import (
+    ALL_TOPICS,
+    COMMAND_TOPICS,
+    DECISIONS,
+    EVENTS,
+    JOURNAL,
+    NODES,
+    REPLIES,
+    SNAPSHOTS,
+    WORKLOAD,
+)
+
+KEPT_FOR_EVER: Final = (JOURNAL, EVENTS)
+COMMITTED_TOPICS: Final = (JOURNAL, DECISIONS, EVENTS, REPLIES)
+_BATCH_BYTES_MIN: Final = limits.RECORD_BYTES_MAX + 1000
+
+_ANSWERS = (DECISIONS, REPLIES)
+_TOPIC_ACCESS: Final[Mapping[str, Mapping[str, tuple[str, ...]]]] = {
+    "scheduler": {
+        "Read": (*COMMAND_TOPICS, JOURNAL, SNAPSHOTS),
+        "Write": (*COMMITTED_TOPICS, SNAPSHOTS),
+        "Delete": (SNAPSHOTS,),
+        "DescribeConfigs": ALL_TOPICS,
+    },
+    "projector": {"Read": (JOURNAL, EVENTS)},
+    "gateway": {"Read": (*COMMITTED_TOPICS, SNAPSHOTS), "Write": COMMAND_TOPICS},
+    "operator": {"Read": (*COMMITTED_TOPICS, SNAPSHOTS), "Write": COMMAND_TOPICS},
+    "producer": {"Read": _ANSWERS, "Write": (WORKLOAD,)},
+    "node": {"Read": _ANSWERS, "Write": (NODES,)},
+    "reader": {"Read": (DECISIONS, EVENTS)},
+}
+ROLES: Final = tuple(_TOPIC_ACCESS)
+
+
+class Acl(msgspec.Struct, frozen=True):
+    role: str
+    operation: str
+    resource: Literal["topic", "group", "transactional-id"]
+    name: str
+
+
+def acls(settings: KafkaSettings, partition: str) -> Iterator[Acl]:
+    for role, access in _TOPIC_ACCESS.items():
+        for operation, topics in access.items():
+            for topic in topics:
+                yield Acl(role, operation, "topic", settings.topic_name(partition, topic))
+    yield Acl("scheduler", "Read", "group", settings.group)
+    yield Acl("scheduler", "Write", "transactional-id", settings.writer_id(partition))
+
+
+def topic_settings(topic: str, replicas: int) -> dict[str, str]:
+    settings = {
+        "cleanup.policy": "delete",
+        "max.message.bytes": "1048588",
+        "message.timestamp.type": "LogAppendTime",  # Or a sender's wrong clock could expire records at once.
+        "min.insync.replicas": "2" if replicas >= 3 else "1",
+        "unclean.leader.election.enable": "false",
+    }
+    if topic in (*KEPT_FOR_EVER, SNAPSHOTS):
+        settings |= {"retention.ms": "-1", "retention.bytes": "-1"}
+    if topic in COMMAND_TOPICS:
+        settings["compression.type"] = "uncompressed"  # The broker then limits the size that a reader unpacks.
+    if topic == SNAPSHOTS:
+        # Trimmed records leave the disk a whole segment at a time.
+        settings |= {"compression.type": "zstd", "segment.bytes": str(64 << 20)}
+    return settings
+
+
+def faults(topic: str, actual: Mapping[str, str], replicas: int) -> Iterator[tuple[bool, str]]:
+    """For each setting that does harm: whether it must stop the scheduler, and what is wrong."""
+    wanted, kept = topic_settings(topic, replicas), topic in KEPT_FOR_EVER
+    harms = {
+        "cleanup.policy": (True, "loses or refuses records"),
+        "compression.type": (False, "lets a small record unpack to any size") if topic in COMMAND_TOPICS else None,
+        "retention.ms": (True, "deletes records that are needed for ever") if kept else None,
+        "retention.bytes": (True, "deletes records that are needed for ever") if kept else None,
+        "unclean.leader.election.enable": (kept, "can take back committed records") if replicas > 1 else None,
+    }
+    if int(actual.get("max.message.bytes", _BATCH_BYTES_MIN)) < _BATCH_BYTES_MIN:
+        harms["max.message.bytes"] = (topic in COMMITTED_TOPICS, "refuses the largest records")
+    if actual.get("min.insync.replicas") == "1":
+        harms["min.insync.replicas"] = (False, "can lose committed records with one broker")
+    for name, harm in harms.items():
+        if harm and actual.get(name, wanted[name]) != wanted[name]:
+            yield harm[0], f"{name}={actual[name]}, which {harm[1]}; set it to {wanted[name]}"

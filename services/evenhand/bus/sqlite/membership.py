@@ -1,0 +1,51 @@
+"""The leader of a partition holds a file lock, which the system frees when its process dies."""
+
+import asyncio
+import fcntl
+from contextlib import suppress
+from pathlib import Path
+
+from evenhand.bus.errors import BusError
+from evenhand.bus.interface import Membership, Term
+from evenhand.bus.sqlite.store import explained, side_directory
+
+_TRY_SECONDS = 0.1
+
+
+class _Term(Term):
+    def __init__(self, lock: Path) -> None:
+        super().__init__()
+        self._file = lock.open("a")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            self._file.close()
+            raise
+
+    def resign(self) -> None:
+        self._file.close()
+        self.lost.set()
+
+
+class SqliteMembership(Membership):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._terms: dict[str, Term] = {}
+        self._closed = False
+
+    async def lead(self, partition: str) -> Term:
+        directory = side_directory(self._path)
+        while not self._closed:
+            if partition in self._terms and not self._terms[partition].lost.is_set():
+                return self._terms[partition]
+            with explained(self._path), suppress(BlockingIOError):
+                directory.mkdir(exist_ok=True)
+                self._terms[partition] = _Term(directory / f"{partition}.lock")
+                continue
+            await asyncio.sleep(_TRY_SECONDS)
+        raise BusError("The membership was closed.")
+
+    async def close(self) -> None:
+        self._closed = True
+        for term in self._terms.values():
+            term.resign()

@@ -116,7 +116,7 @@ def _create_tables() -> None:
         sa.Column("maximum", JSON, nullable=False),
         sa.Column("settings", JSON, nullable=False),
     )
-    op.create_index("queues_by_end", "queues", ["to_ns"])
+    op.create_index("queues_by_end", "queues", ["to_ns", "partition"])
     op.create_index("queues_by_path", "queues", ["path", "partition", "from_ns"])
     op.create_table(
         "queue_usage",
@@ -133,7 +133,7 @@ def _create_tables() -> None:
         sa.Column("waiting_asks", BIGINT, nullable=False),
         sa.Column("applications", BIGINT, nullable=False),
     )
-    op.create_index("queue_usage_by_end", "queue_usage", ["to_ns"])
+    op.create_index("queue_usage_by_end", "queue_usage", ["to_ns", "partition"])
     op.create_index("queue_usage_by_path", "queue_usage", ["path", "partition", "from_ns"])
     op.create_table(
         "capacities",
@@ -144,7 +144,7 @@ def _create_tables() -> None:
         sa.Column("capacity", JSON, nullable=False),
         sa.Column("nodes", BIGINT, nullable=False),
     )
-    op.create_index("capacities_by_end", "capacities", ["to_ns"])
+    op.create_index("capacities_by_end", "capacities", ["to_ns", "partition"])
     op.create_table(
         "nodes",
         sa.Column("partition", TEXT, primary_key=True),
@@ -165,7 +165,7 @@ def _create_tables() -> None:
         sa.Column("end_message", TEXT),
         sa.Column("end_actor", TEXT),
     )
-    op.create_index("nodes_by_end", "nodes", ["to_ns"])
+    op.create_index("nodes_by_end", "nodes", ["to_ns", "partition"])
     op.create_index("nodes_by_id", "nodes", ["node_id", "partition", "from_ns"])
     op.create_table(
         "applications",
@@ -195,7 +195,7 @@ def _create_tables() -> None:
         sa.Column("end_ordinal", BIGINT),
         sa.Column("end_actor", TEXT),
     )
-    op.create_index("applications_by_end", "applications", ["to_ns"])
+    op.create_index("applications_by_end", "applications", ["to_ns", "partition"])
     op.create_index("applications_by_id", "applications", ["application_id", "partition"])
     op.create_table(
         "application_states",
@@ -208,7 +208,7 @@ def _create_tables() -> None:
         sa.Column("state", TEXT, nullable=False),
     )
     op.create_index("application_states_by_application", "application_states", ["application_number"])
-    op.create_index("application_states_by_end", "application_states", ["to_ns"])
+    op.create_index("application_states_by_end", "application_states", ["to_ns", "partition"])
     op.create_table(
         "holds",
         sa.Column("partition", TEXT, primary_key=True),
@@ -222,7 +222,7 @@ def _create_tables() -> None:
         sa.Column("by_group_limit", TEXT),
     )
     op.create_index("holds_by_application", "holds", ["application_number"])
-    op.create_index("holds_by_end", "holds", ["to_ns"])
+    op.create_index("holds_by_end", "holds", ["to_ns", "partition"])
     op.create_table(
         "asks",
         sa.Column("partition", TEXT, primary_key=True),
@@ -268,7 +268,7 @@ def _create_tables() -> None:
         sa.Column("exit_code", BIGINT),
     )
     op.create_index("asks_by_application", "asks", ["application_id", "partition", "allocation_id"])
-    op.create_index("asks_by_end", "asks", ["to_ns"])
+    op.create_index("asks_by_end", "asks", ["to_ns", "partition"])
     op.create_index("asks_by_key", "asks", ["allocation_key", "partition", "allocation_id"])
     _sparse_index("asks_by_node", "asks", ["node_id", "to_ns"])
     op.create_table(
@@ -283,7 +283,7 @@ def _create_tables() -> None:
         sa.Column("actor", TEXT),
     )
     op.create_index("ask_sizes_by_ask", "ask_sizes", ["allocation_id"])
-    op.create_index("ask_sizes_by_end", "ask_sizes", ["to_ns"])
+    op.create_index("ask_sizes_by_end", "ask_sizes", ["to_ns", "partition"])
     op.create_table(
         "reservations",
         sa.Column("partition", TEXT, primary_key=True),
@@ -298,7 +298,7 @@ def _create_tables() -> None:
         sa.Column("placeholder_key", TEXT),
     )
     op.create_index("reservations_by_ask", "reservations", ["allocation_id"])
-    op.create_index("reservations_by_end", "reservations", ["to_ns"])
+    op.create_index("reservations_by_end", "reservations", ["to_ns", "partition"])
     op.create_table(
         "group_waits",
         sa.Column("partition", TEXT, primary_key=True),
@@ -310,7 +310,7 @@ def _create_tables() -> None:
         sa.Column("subject", TEXT, nullable=False),
         sa.Column("no_preemption", TEXT, nullable=False),
     )
-    op.create_index("group_waits_by_end", "group_waits", ["to_ns"])
+    op.create_index("group_waits_by_end", "group_waits", ["to_ns", "partition"])
     op.create_index("group_waits_by_group", "group_waits", ["group_id", "from_ns"])
     op.create_table(
         "preemptions",
@@ -343,7 +343,7 @@ def _create_tables() -> None:
         sa.Column("victim_guaranteed", JSON, nullable=False),
         sa.Column("victim_maximum", JSON, nullable=False),
     )
-    op.create_index("preemptions_by_end", "preemptions", ["to_ns"])
+    op.create_index("preemptions_by_end", "preemptions", ["to_ns", "partition"])
     _sparse_index("preemptions_by_preemptor", "preemptions", ["preemptor_id"])
     op.create_index("preemptions_by_start", "preemptions", ["from_ns"])
     op.create_index("preemptions_by_victim", "preemptions", ["allocation_id"])

@@ -31,6 +31,7 @@ _PANELS: Final[dict[str, list[str]]] = {
         "config",
         "node",
         "migrate",
+        "verify",
         # One module a line.
     ],
     "Services": [

@@ -80,15 +80,16 @@ class Ledger:
 
     def _register_node(self, fact: facts.NodeRegistered) -> None:
         state = (fact.capacity, NOTHING, fact.attributes, fact.schedulable, False)
-        self._open_node(rows.Node(*self.book.span(), fact.node_id, self.book.now, *state, fact.lease, fact.actor))
+        values = (*self.book.span(), fact.node_id, self.book.now, *state, fact.lease, fact.actor)
+        self._open_node(rows.Node(*values))
 
     def _change_node(self, fact: facts.NodeChanged) -> None:
         old = self._nodes[fact.node_id]
         state = (fact.capacity, fact.occupied, fact.attributes, fact.schedulable, fact.lapsed)
         if state != (old.capacity, old.occupied, old.attributes, old.schedulable, old.lapsed):
             self._close_node(fact.node_id)
-            span = self.book.span()
-            self._open_node(rows.Node(*span, fact.node_id, old.registered_ns, *state, old.lease_ns, fact.actor))
+            values = (*self.book.span(), fact.node_id, old.registered_ns, *state, old.lease_ns, fact.actor)
+            self._open_node(rows.Node(*values))
 
     def _remove_node(self, fact: facts.NodeRemoved) -> None:
         node = self._close_node(fact.node_id)
@@ -258,9 +259,11 @@ class Ledger:
 
     def _preempt(self, ask: rows.Ask, why: facts.Preemption, deadline: int) -> None:
         by = None if why.preemptor_key is None else self._asks.live[why.preemptor_key]
-        preemptor = (by.allocation_id, by.allocation_key, by.application_id, by.user_name) if by else (None,) * 4
+        preemptor: tuple[int | None, str | None, str | None, str | None] = (None, None, None, None)
+        if by is not None:
+            preemptor = (by.allocation_id, by.allocation_key, by.application_id, by.user_name)
         claimant, victim = why.claimant, why.victim
-        row = rows.Preemption(
+        values = (
             *self.book.span(),
             *(why.rule, deadline, ask.allocation_id, ask.allocation_key, ask.application_id, ask.queue, ask.user_name),
             *(ask.node_id, ask.resource, ask.allocated_ns),
@@ -268,7 +271,7 @@ class Ledger:
             *(claimant.queue, claimant.used, claimant.leaving, claimant.guaranteed, claimant.max),
             *(victim.queue, victim.used, victim.leaving, victim.guaranteed, victim.max),
         )
-        self._preemptions[ask.allocation_id] = self.book.add(row)
+        self._preemptions[ask.allocation_id] = self.book.add(rows.Preemption(*values))
 
     def _fall_overdue(self, fact: facts.ReleaseOverdue) -> None:
         ask = self._asks.live[fact.allocation_key]

@@ -41,18 +41,24 @@ def read_position(connection: sa.Connection, partition: str) -> rows.Position:
     return rows.Position(partition) if found is None else rows.Position(*found)
 
 
-def select_rows(connection: sa.Connection, kind: type[AnyRow], *conditions: sa.ColumnElement[bool]) -> Iterator[AnyRow]:
-    query = sa.select(TABLE_OF[kind]).where(*conditions).execution_options(yield_per=_ROWS_PER_FETCH)
-    return (kind(*row) for row in connection.execute(query))
+def select_rows(
+    connection: sa.Connection,
+    kind: type[AnyRow],
+    *where: sa.ColumnElement[bool],
+    order: Sequence[sa.ColumnElement[int]] = (),
+) -> Iterator[AnyRow]:
+    query = sa.select(TABLE_OF[kind]).where(*where).order_by(*order).execution_options(yield_per=_ROWS_PER_FETCH)
+    with connection.execute(query) as result:
+        yield from (kind(*row) for row in result)
 
 
 class Recorder:
     """It remembers the open rows, so after any failure, of the caller's commit too, make a new one."""
 
     def __init__(self, connection: sa.Connection, partition: str) -> None:
-        def open_rows(kind: type[AnyRow]) -> Iterator[AnyRow]:
+        def open_rows(kind: type[AnyRow]) -> list[AnyRow]:
             table = TABLE_OF[kind]
-            return select_rows(connection, kind, table.c.partition == partition, table.c.to_ns.is_(None))
+            return list(select_rows(connection, kind, table.c.partition == partition, table.c.to_ns.is_(None)))
 
         self.position = read_position(connection, partition)
         self._ledger = Ledger(self.position, open_rows)

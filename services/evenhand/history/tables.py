@@ -47,28 +47,33 @@ events: Final = _table(
     detail="change_detail partition sequence",
 )
 configurations: Final = _table("configurations", rows.Configuration)
-queues: Final = _table("queues", rows.Queue, end="to_ns", path="path partition from_ns")
-queue_usage: Final = _table("queue_usage", rows.QueueUsage, end="to_ns", path="path partition from_ns")
-capacities: Final = _table("capacities", rows.Capacity, end="to_ns")
-nodes: Final = _table("nodes", rows.Node, end="to_ns", id="node_id partition from_ns")
-applications: Final = _table("applications", rows.Application, end="to_ns", id="application_id partition")
+queues: Final = _table("queues", rows.Queue, end="to_ns partition", path="path partition from_ns")
+queue_usage: Final = _table("queue_usage", rows.QueueUsage, end="to_ns partition", path="path partition from_ns")
+capacities: Final = _table("capacities", rows.Capacity, end="to_ns partition")
+nodes: Final = _table("nodes", rows.Node, end="to_ns partition", id="node_id partition from_ns")
+applications: Final = _table("applications", rows.Application, end="to_ns partition", id="application_id partition")
 application_states: Final = _table(
-    "application_states", rows.ApplicationState, end="to_ns", application="application_number"
+    "application_states", rows.ApplicationState, end="to_ns partition", application="application_number"
 )
-holds: Final = _table("holds", rows.Hold, end="to_ns", application="application_number")
+holds: Final = _table("holds", rows.Hold, end="to_ns partition", application="application_number")
 asks: Final = _table(
     "asks",
     rows.Ask,
-    end="to_ns",
+    end="to_ns partition",
     key="allocation_key partition allocation_id",
     application="application_id partition allocation_id",
     node="node_id to_ns",
 )
-ask_sizes: Final = _table("ask_sizes", rows.AskSize, end="to_ns", ask="allocation_id")
-reservations: Final = _table("reservations", rows.Reservation, end="to_ns", ask="allocation_id")
-group_waits: Final = _table("group_waits", rows.GroupWait, end="to_ns", group="group_id from_ns")
+ask_sizes: Final = _table("ask_sizes", rows.AskSize, end="to_ns partition", ask="allocation_id")
+reservations: Final = _table("reservations", rows.Reservation, end="to_ns partition", ask="allocation_id")
+group_waits: Final = _table("group_waits", rows.GroupWait, end="to_ns partition", group="group_id from_ns")
 preemptions: Final = _table(
-    "preemptions", rows.Preemption, start="from_ns", end="to_ns", victim="allocation_id", preemptor="preemptor_id"
+    "preemptions",
+    rows.Preemption,
+    start="from_ns",
+    end="to_ns partition",
+    victim="allocation_id",
+    preemptor="preemptor_id",
 )
 
 # The log cannot give back the next two, so `verify` and `rebuild` leave them alone.

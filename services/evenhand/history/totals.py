@@ -66,10 +66,10 @@ class Totals:
     def _changes(self) -> dict[str, _Change]:
         changes: defaultdict[str, _Change] = defaultdict(_Change)
         for queue, count in self._applications.items():
-            for path in _lineage(queue):
+            for path in lineage(queue):
                 changes[path].applications += count
         for (queue, place, amounts), count in self._asks.items():
-            for path in _lineage(queue) if count else ():
+            for path in lineage(queue) if count else ():
                 change = changes[path]
                 change.counts[place] += count
                 _add(change.sums[place], amounts, count)
@@ -90,7 +90,8 @@ class Totals:
         )
         if current is None or after != before:
             self._book.close(current)
-            self._usage[path] = self._book.add(rows.QueueUsage(*self._book.span(), path, *after))
+            values = (*self._book.span(), path, *after)
+            self._usage[path] = self._book.add(rows.QueueUsage(*values))
 
     def _settle_capacity(self) -> None:
         change: defaultdict[str, int] = defaultdict(int)
@@ -103,7 +104,8 @@ class Totals:
             self._capacity = self._book.add(rows.Capacity(*self._book.span(), *after))
 
 
-def _lineage(path: str) -> Iterator[str]:
+def lineage(path: str) -> Iterator[str]:
+    """The queue, then its ancestors."""
     while path:
         yield path
         path = path.rpartition(".")[0]

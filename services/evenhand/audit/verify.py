@@ -1,0 +1,108 @@
+"""Compares the tables with what the log gives."""
+
+from collections.abc import Callable, Iterator
+from contextlib import aclosing
+from itertools import zip_longest
+from typing import Any, Final
+
+import msgspec
+import sqlalchemy as sa
+
+from evenhand.bus import Log
+from evenhand.history import Database, rows
+from evenhand.history.columns import Json
+from evenhand.history.feed import replay
+from evenhand.history.recorder import Recorder, read_position
+from evenhand.history.scratch import scratch_history
+from evenhand.history.tables import TABLE_OF, positions
+from evenhand.journal import last_entry
+from evenhand.model.errors import EvenhandError
+from evenhand.model.record import Record
+
+_ROWS_PER_FETCH: Final = 5_000
+_SHOWN_LENGTH_MAX: Final = 200
+
+
+class Verdict(Record, frozen=True):
+    """`difference` is the first one found, or None. Entries that history has yet to take in are no difference."""
+
+    entries: int
+    entries_behind: int
+    rows: int
+    difference: str | None
+
+
+async def verify(log: Log, database: Database, partition: str, advance: Callable[[int], None] | None = None) -> Verdict:
+    """Folds the log into temporary tables, as far as history has got. It only reads the database. It blocks."""
+    with database.read() as stored, scratch_history() as folded:
+        position = read_position(stored, partition)
+        newest = await last_entry(log)
+        entries = newest.number if newest else 0
+        if position.entry > entries or (newest and position.entry and position.log_id != newest.log_id):
+            ours = f"entry {position.entry:,} of log {position.log_id}"
+            theirs = f"entry {entries:,} of log {newest.log_id}" if newest else "nothing"
+            return Verdict(0, 0, 0, f"positions: history goes to {ours}, but the journal holds up to {theirs}")
+        if position.entry > 0:
+            await _fold(log, folded, position, advance)
+        count, difference = _compare(stored, folded, partition)
+        if difference is None and entries and not position.entry:
+            raise EvenhandError(f"partition {partition} has no history to verify; is a projector running?")
+        return Verdict(position.entry, entries - position.entry, count, difference)
+
+
+async def _fold(log: Log, into: sa.Connection, to: rows.Position, advance: Callable[[int], None] | None) -> None:
+    recorder = Recorder(into, to.partition)
+    async with aclosing(replay(log, to.partition)) as chunks:
+        async for chunk in chunks:
+            batches = [batch for batch in chunk if batch.entry <= to.entry]
+            recorder.record(into, batches)
+            if advance is not None:
+                advance(len(batches))
+            if recorder.position.entry == to.entry:
+                break
+    into.execute(sa.update(positions).values(rebuilds=to.rebuilds))
+
+
+def _compare(stored: sa.Connection, folded: sa.Connection, partition: str) -> tuple[int, str | None]:
+    count = 0
+    for table in TABLE_OF.values():
+        for found, wanted in zip_longest(_rows(stored, table, partition), _rows(folded, table, partition)):
+            if found != wanted:
+                return count, f"{table.name}: {_describe(table, found, wanted)}"
+            count += 1
+    return count, None
+
+
+def _rows(connection: sa.Connection, table: sa.Table, partition: str) -> Iterator[list[Any]]:
+    """JSON is compared as plain values: it may have been changed into anything."""
+    places = [place for place, column in enumerate(table.c) if isinstance(column.type, Json)]
+    columns = [sa.cast(column, sa.Text) if place in places else column for place, column in enumerate(table.c)]
+    query = sa.select(*columns).where(table.c.partition == partition).order_by(*table.primary_key)
+    with connection.execute(query.execution_options(yield_per=_ROWS_PER_FETCH)) as result:
+        for row in result:
+            values = list(row)
+            for place in places:
+                values[place] = _parsed(values[place])
+            yield values
+
+
+def _parsed(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, TypeError):  # SQLite takes any value.
+        return text
+
+
+def _describe(table: sa.Table, found: list[Any] | None, wanted: list[Any] | None) -> str:
+    place = len(table.primary_key) - 1
+    key = table.c[place].name
+    if wanted and (not found or (isinstance(found[place], type(wanted[place])) and found[place] > wanted[place])):
+        return f"the row with {key} {wanted[place]} is missing"
+    if not found or not wanted or found[place] != wanted[place]:
+        return f"the row with {key} {found and found[place]} is not in the log"
+    column, has, should = next(cell for cell in zip(table.c, found, wanted, strict=True) if cell[1] != cell[2])
+    return f"the row with {key} {found[place]} has {column.name} {_shown(has)}, but the log gives {_shown(should)}"
+
+
+def _shown(value: object) -> str:
+    return msgspec.json.encode(value).decode()[:_SHOWN_LENGTH_MAX]

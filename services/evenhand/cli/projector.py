@@ -1,0 +1,33 @@
+"""`evenhand projector`"""
+
+import sys
+
+import typer
+
+from evenhand.cli import options
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(projector)
+
+
+def projector(
+    bus: options.BusOption = None, db: options.DbOption = None, partition: options.PartitionsOption = None
+) -> None:
+    """Run the projector: keep the history of the log in SQL.
+
+    It takes in each batch exactly once, and goes on where it stopped. A second projector does no harm, and takes over
+    if the first one stops. Run `evenhand migrate` first.
+    """
+    from evenhand.bus import open_bus
+    from evenhand.cli.service import run_service
+    from evenhand.projector import serve
+
+    bus_url, db_url = options.bus_url(bus), options.db_url(db)
+
+    async def run() -> None:
+        async with open_bus(bus_url) as opened:
+            await serve(opened, db_url, options.partitions(partition))
+
+    sys.setswitchinterval(0.001)  # A write needs the interpreter many times while the next batches are decoded.
+    run_service(run())

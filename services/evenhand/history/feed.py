@@ -1,0 +1,130 @@
+"""Reads whole batches: each journal entry with the events up to its `sequence`."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Final
+
+from evenhand.bus import Log, LostRecords, Reader, Stored, Unavailable
+from evenhand.history import rows
+from evenhand.history.recorder import Batch
+from evenhand.journal import Entry, JournalError, JournalReader, Position
+from evenhand.model.errors import Refused
+from evenhand.model.messages import EventRecord
+from evenhand.model.topics import EVENTS, JOURNAL
+from evenhand.wire import avro
+
+_WEIGHT_MAX: Final = 20_000  # Entries, facts and events in one read, unless a single batch has more.
+_EVENTS_PATIENCE_SECONDS: Final = 10.0  # The topics of one commit become visible one by one.
+
+
+class Feed:
+    """Get one from `open_feed`. After an error, open another."""
+
+    def __init__(self, log: Log, journal: JournalReader, events: Reader, position: rows.Position) -> None:
+        self._log = log
+        self._journal = journal
+        self._events = events
+        self._entries: deque[tuple[Entry, Position]] = deque()
+        self._stored: deque[Stored] = deque()
+        self._sequence = position.event_sequence
+        self._offset = position.events_offset
+        self._ahead: asyncio.Task[list[Batch]] | None = None
+
+    async def read(self, timeout: float) -> list[Batch]:
+        """The next batches, or none. While the caller stores them, those after them are read."""
+        ahead, self._ahead = self._ahead, None
+        batches = (ahead and await ahead) or await self._read(timeout)
+        if batches:
+            self._ahead = asyncio.create_task(self._read(0))
+        return batches
+
+    def has_passed(self, end: int) -> bool:
+        """Whether `read` has returned all that stands before an offset of the journal."""
+        return self._ahead is None and not self._entries and self._journal.offset >= end
+
+    async def stop_reading_ahead(self) -> None:
+        if self._ahead is not None:
+            self._ahead.cancel()
+            await asyncio.gather(self._ahead, return_exceptions=True)
+
+    async def _read(self, timeout: float) -> list[Batch]:
+        entries: list[tuple[Entry, Position]] = []
+        weight = count = 0
+        while weight + count < _WEIGHT_MAX:
+            if not self._entries:
+                self._entries += await self._journal.read(0 if entries else timeout)
+            if not self._entries:
+                break
+            entries.append(self._entries.popleft())
+            weight += 1 + len(entries[-1][0].facts)
+            count = entries[-1][0].sequences.events - self._sequence
+        if not entries:
+            return []
+        await self._await_events(count)
+        return await asyncio.to_thread(lambda: [self._batch(entry, position) for entry, position in entries])
+
+    async def _await_events(self, count: int) -> None:
+        try:
+            while len(self._stored) < count:
+                found = await self._events.read(_EVENTS_PATIENCE_SECONDS)
+                if not found:
+                    missing = self._sequence + len(self._stored) + 1
+                    raise Unavailable(f"{self._log.name(EVENTS)} does not yield event {missing}, which the journal has")
+                self._stored += found
+        except LostRecords as error:
+            raise JournalError(f"History needs every event. {error} Restore the topic from a backup.") from None
+
+    def _batch(self, entry: Entry, position: Position) -> Batch:
+        events = [self._next_event() for _ in range(entry.sequences.events - self._sequence)]
+        return Batch(entry.log_id, entry.number, entry.time, entry.facts, events, position.offset, self._offset)
+
+    def _next_event(self) -> EventRecord:
+        stored = self._stored.popleft()
+        self._sequence += 1
+        self._offset = stored.offset + 1
+        try:
+            event = avro.decode_message(stored.value or b"")
+        except Refused as error:
+            raise self._misplaced(stored, f"something unreadable ({error})") from None
+        if type(event) is not EventRecord or event.sequence != self._sequence:
+            raise self._misplaced(stored, f"{type(event).__name__} {event.sequence}")
+        return event
+
+    def _misplaced(self, stored: Stored, found: str) -> JournalError:
+        return JournalError(
+            f"Offset {stored.offset} of {self._log.name(EVENTS)} holds {found}, where event {self._sequence} belongs."
+            " Only the scheduler may write that topic, and none of it may be deleted. Restore it from a backup."
+        )
+
+
+@asynccontextmanager
+async def open_feed(log: Log, position: rows.Position) -> AsyncIterator[Feed]:
+    """Raises `JournalError` if the position is of another log, or is no longer in this one."""
+    async with AsyncExitStack() as stack:
+        try:
+            start = Position(position.journal_offset, position.entry, position.log_id)
+            journal = await stack.enter_async_context(await JournalReader.open(log, start))
+        except JournalError as error:
+            raise JournalError(
+                f"The database's history of partition {position.partition} does not fit this log. {error}"
+                " To replace the history with what this log holds, run `evenhand rebuild`."
+            ) from None
+        events = await stack.enter_async_context(await log.reader({EVENTS: position.events_offset}))
+        feed = Feed(log, journal, events, position)
+        stack.push_async_callback(feed.stop_reading_ahead)
+        yield feed
+
+
+async def replay(log: Log, partition: str) -> AsyncGenerator[list[Batch], None]:
+    """All that the log holds, from its start. Newer batches may come along. Close it with `aclosing`."""
+    end = (await log.ends([JOURNAL]))[JOURNAL]
+    async with open_feed(log, rows.Position(partition)) as feed:
+        while not feed.has_passed(end):
+            if batches := await feed.read(0.1):
+                yield batches
+                if batches[-1].journal_offset >= end:
+                    return
+            else:
+                await log.ends([JOURNAL])  # A reader would wait out an outage; this raises.

@@ -1,0 +1,49 @@
+"""Turns a simulated run into a history, or into a log."""
+
+from itertools import islice
+
+from evenhand.history.recorder import Batch, Recorder
+from evenhand.journal import Entry, encode_entry, last_entry
+from evenhand.model.messages import EventRecord, Reply
+from evenhand.model.topics import DECISIONS, EVENTS, JOURNAL, REPLIES
+from evenhand.wire import avro
+
+LOG_ID = "simulated"
+
+
+def events_of(outcome):
+    return [message for message in outcome.messages if type(message) is EventRecord]
+
+
+def fill(database, outcomes, partition="default", batches_per_write=500):
+    """Adds the outcomes to a migrated `Database`. It may be called again with those that follow."""
+    outcomes = iter(outcomes)
+    with database.write() as connection:
+        recorder = Recorder(connection, partition)
+        while some := list(islice(outcomes, batches_per_write)):
+            batches = [
+                Batch(LOG_ID, number, outcome.time, outcome.facts, events_of(outcome), 0, 0)
+                for number, outcome in enumerate(some, recorder.position.entry + 1)
+            ]
+            recorder.record(connection, batches)
+
+
+async def publish(bus, outcomes, partition="default", log_id=LOG_ID):
+    """Adds the outcomes to a log as a scheduler would, though in one commit. Returns the last entry's number."""
+    log = bus.log(partition)
+    await log.prepare()
+    newest = await last_entry(log)
+    number = newest.number if newest else 0
+    records = {JOURNAL: [], EVENTS: [], DECISIONS: [], REPLIES: []}
+    for outcome in outcomes:
+        number += 1
+        entry = Entry(log_id, number, "test", outcome.time, {}, outcome.sequences, outcome.unfinished, outcome.facts)
+        records[JOURNAL] += encode_entry(entry)
+        for message in outcome.messages:
+            records[{EventRecord: EVENTS, Reply: REPLIES}.get(type(message), DECISIONS)].append(avro.encode(message))
+    async with await log.writer() as writer:
+        ends = await writer.commit({topic: values for topic, values in records.items() if values})
+    async with await log.reader(dict.fromkeys(ends, 0)) as reader:  # A commit is visible a moment after it returns.
+        async for _ in reader.read_until(ends):
+            pass
+    return number

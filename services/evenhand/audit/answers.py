@@ -17,6 +17,8 @@ Row = TypeVar("Row")
 AskState: TypeAlias = Literal["WAITING", "RUNNING", "RELEASING", "ENDED"]
 AppStatus: TypeAlias = Literal[AppState, "REJECTED", "REMOVED"]
 Rule: TypeAlias = Literal["GUARANTEE", "REQUIRED_NODE", "QUOTA"]
+Outcome: TypeAlias = Literal["PENDING", "OVERDUE", "CONFIRMED", "FORCED", "GONE"]  # GONE: with its node or application
+NodeStatus: TypeAlias = Literal["READY", "UNSCHEDULABLE", "LAPSED", "REMOVED"]
 Reason: TypeAlias = Literal[
     WaitCode,
     "QUEUE_APPLICATIONS",  # subject, for this and the next two: the queue whose count is full
@@ -35,7 +37,7 @@ NoPreemption: TypeAlias = Literal[
 class Freshness(Record, frozen=True):
     """History runs from `first_nano` and is known to be complete up to `as_of_nano`.
 
-    `lag` is how many seconds ago that was: 0 if the projector is keeping up.
+    `lag` is how many seconds ago that was. It stays near one while the projector keeps up.
     """
 
     partition: str
@@ -80,7 +82,7 @@ class QueueRow(Record, frozen=True):
 
 class NodeRow(Record, frozen=True):
     node_id: str
-    state: Literal["READY", "UNSCHEDULABLE", "LAPSED", "REMOVED"]
+    state: NodeStatus
     capacity: Resource
     allocated: Resource
     occupied: Resource
@@ -147,7 +149,7 @@ class PreemptionRow(Record, frozen=True):
     claimant: Standing
     deadline_nano: int
     ended_nano: int | None
-    outcome: Literal["PENDING", "OVERDUE", "CONFIRMED", "FORCED", "GONE"]  # GONE: with its node or application
+    outcome: Outcome
     run_time_lost: float  # from its allocation to its end, or to now
     preemptor_ran: bool | None
     preemptor_allocated_nano: int | None
@@ -214,7 +216,7 @@ class Holder(Record, frozen=True):
 
 
 class Waiting(Record, frozen=True):
-    """What was in an ask's way at `measured_nano`: the start of the stretch, or the moment asked about if it goes on."""
+    """What was in an ask's way at `measured_nano`: the stretch's start, or the moment asked about if it goes on."""
 
     measured_nano: int
     subject: str | None

@@ -14,7 +14,7 @@ from evenhand.audit import answers
 from evenhand.audit.answers import Page, Row
 from evenhand.audit.times import checked_moment, format_time
 from evenhand.model.errors import Refused
-from evenhand.model.messages import ChangeDetail, ChangeType, EventRecord, EventType
+from evenhand.model.messages import ChangeDetail, EventRecord
 from evenhand.model.record import Record, Text
 
 PAGE_ROWS_MAX: Final = 10_000
@@ -84,8 +84,6 @@ class Search(Listing[Row], frozen=True, kw_only=True):
 class Events(Search[EventRecord], frozen=True, kw_only=True):
     """EventRecords that pass every filter. A name also finds the events of the asks concerned."""
 
-    type: EventType | None = None
-    change: ChangeType | None = None
     detail: ChangeDetail | None = None
     after: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0  # a `sequence`
 
@@ -210,6 +208,7 @@ def to_parameters(question: Question[Any]) -> dict[str, str]:
 def from_parameters(kind: type[Asked], parameters: Mapping[str, object]) -> Asked:
     """The question with these fields, checked. They have their JSON names, and may all be texts."""
     try:
-        return msgspec.convert(dict(parameters), kind, strict=False)
+        question: Asked = msgspec.convert(dict(parameters), kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise Refused(f"bad {ROUTES[kind]} query: {error}".replace("`$.", "`")) from None
+    return question

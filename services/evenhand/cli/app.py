@@ -15,6 +15,7 @@ from evenhand.model.errors import EvenhandError
 # The modules of this package that have a `register(app)`, under their heading in `--help`.
 _PANELS: Final[dict[str, list[str]]] = {
     "Try it": [
+        "dev",
         # One module a line.
     ],
     "Send work and watch it": [
@@ -26,11 +27,19 @@ _PANELS: Final[dict[str, list[str]]] = {
     ],
     "Audit": [
         # One module a line.
+        "get",
+        "describe",
+        "why",
+        "events",
+        "preemptions",
+        "history",
+        "usage",
     ],
     "Operate": [
         "config",
         "node",
         "migrate",
+        "topics",
         "verify",
         # One module a line.
     ],

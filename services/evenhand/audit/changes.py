@@ -1,0 +1,122 @@
+"""How a queue, and the configuration, changed over time."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from typing import Final
+
+import sqlalchemy as sa
+
+from evenhand.audit.answers import ConfigurationRow, Page, Sample
+from evenhand.audit.questions import Configurations, QueueHistory
+from evenhand.audit.scope import Scope, SqlRow
+from evenhand.audit.spans import holding
+from evenhand.audit.tree import latest_usage
+from evenhand.audit.words import by_whom
+from evenhand.history import rows, tables
+from evenhand.model.quantities import NOTHING
+
+_USAGE: Final = tables.queue_usage
+_NAMED_ONLY: Final = {
+    "limits": "limits", "submit_acl": "submitacl", "admin_acl": "adminacl", "template": "childtemplate",
+}  # fmt: skip
+
+
+def configurations(scope: Scope, question: Configurations) -> Page[ConfigurationRow]:
+    table, after = tables.configurations, scope.after(int)
+    where = [scope.begun(table), sa.true() if after is None else table.c.ordinal < after]
+    found = scope.load(rows.Configuration, *where, order=[table.c.ordinal.desc()], limit=question.limit + 1)
+    listed = [ConfigurationRow(row.from_ns, row.actor, row.text) for row in found]
+    return scope.page(question, listed, lambda index: found[index].ordinal)
+
+
+def history(scope: Scope, question: QueueHistory) -> Page[Sample]:
+    path, after = question.queue, scope.after(int)
+    versions = scope.load(rows.Queue, scope.begun(tables.queues), tables.queues.c.path == path)
+    if not versions:
+        return scope.page(question, [], str)
+    capacities = scope.load(rows.Capacity, scope.overlaps(tables.capacities)) if path == "root" else []
+    start = max(scope.start, versions[0].from_ns)
+    first = start if after is None else after + 1
+    changes = _changes(scope, versions)
+    moments, usage = _steps(scope, question, start, first, capacities)
+    moments = sorted(each for each in {start, *moments, *changes} if first <= each <= scope.until)[: question.limit + 1]
+    victims = _victims(scope, path, first, moments)
+    samples = []
+    for moment in moments:
+        queue, capacity = holding(versions, moment), holding(capacities, moment)
+        used = holding(usage, moment) or _usage_at(scope.at(moment), path)
+        maximum = capacity.capacity if capacity else queue.maximum if queue else NOTHING
+        amounts = (used.allocated, used.pending, queue.guaranteed if queue else NOTHING, maximum)
+        samples.append(
+            Sample(moment, *amounts, used.allocations, used.waiting_asks, victims[moment], changes.get(moment))
+        )
+    return scope.page(question, samples, lambda index: moments[index])
+
+
+def _steps(
+    scope: Scope, question: QueueHistory, start: int, first: int, capacities: list[rows.Capacity]
+) -> tuple[list[int], list[rows.QueueUsage]]:
+    """The moments to show, and the usage at them if it came with them."""
+
+    def usage_from(moment: int, limit: int) -> list[rows.QueueUsage]:
+        lasted = sa.or_(_USAGE.c.to_ns.is_(None), _USAGE.c.to_ns > _USAGE.c.from_ns)
+        where = (scope.begun(_USAGE), _USAGE.c.path == question.queue, _USAGE.c.from_ns >= moment, lasted)
+        return scope.load(rows.QueueUsage, *where, order=[_USAGE.c.from_ns], limit=limit)
+
+    if (points := question.points) and len(usage_from(start, points + 1)) + len(capacities) > points:
+        return [start + (scope.until - start) * step // (points - 1) for step in range(points)], []
+    usage = usage_from(min(first, scope.until + 1), question.limit + 1)
+    return [row.from_ns for row in (*usage, *capacities)], usage
+
+
+def _usage_at(scope: Scope, path: str) -> rows.QueueUsage:
+    found: SqlRow = scope.connection.execute(latest_usage(scope, path, _USAGE)).one()
+    return rows.QueueUsage(*found)
+
+
+def _victims(scope: Scope, path: str, first: int, moments: list[int]) -> Counter[int]:
+    """Each victim counts toward the first moment that is not before its preemption."""
+    table, found = tables.preemptions, Counter[int]()
+    if moments:
+        where = (scope.own(table), table.c.from_ns.between(first, moments[-1]), tables.in_subtree(table.c.queue, path))
+        for moment, count in scope.stream(
+            sa.select(table.c.from_ns, sa.func.count()).where(*where).group_by("from_ns")
+        ):
+            found[moments[bisect_right(moments, moment - 1)]] += count
+    return found
+
+
+def _changes(scope: Scope, versions: list[rows.Queue]) -> dict[int, str]:
+    table = tables.configurations
+    applied = sa.select(table.c.from_ns, table.c.actor).where(scope.begun(table), table.c.from_ns >= scope.start)
+    actors = {row.from_ns: row.actor for row in scope.connection.execute(applied.order_by(table.c.ordinal))}
+    found = {}
+    for moment in {end for version in versions for end in (version.from_ns, version.to_ns) if end is not None}:
+        if text := "; ".join(_differences(holding(versions, moment - 1), holding(versions, moment))):
+            found[moment] = f"{text} (configured{by_whom(actor)})" if (actor := actors.get(moment)) else text
+    return found
+
+
+def _differences(old: rows.Queue | None, new: rows.Queue | None) -> Iterator[str]:
+    if old is None or new is None:
+        if old is not new:
+            yield "created" if new else "removed"
+        return
+    before, after = _settings(old), _settings(new)
+    for name in before | after:
+        if before.get(name) != after.get(name):
+            yield f"{name}: {before.get(name) or 'none'} -> {after.get(name) or 'none'}"
+    for field, name in _NAMED_ONLY.items():
+        if getattr(old.settings, field) != getattr(new.settings, field):
+            yield f"{name} changed"
+
+
+def _settings(queue: rows.Queue) -> dict[str, object]:
+    return queue.settings.properties.written | {
+        "guaranteed": queue.guaranteed,
+        "max": queue.maximum,
+        "maxapplications": queue.settings.max_applications,
+        "kind": "leaf" if queue.leaf else "parent",
+        "status": "draining" if queue.left_out else "dynamic" if queue.dynamic else "configured",
+    }

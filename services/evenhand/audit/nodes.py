@@ -1,0 +1,83 @@
+"""Nodes as they were at a moment."""
+
+from collections import defaultdict
+from typing import Final
+
+import sqlalchemy as sa
+
+from evenhand.audit import asks, events
+from evenhand.audit.answers import NodeDetail, NodeRow, NodeStatus, Page, Reservation
+from evenhand.audit.names import not_yet
+from evenhand.audit.questions import DescribeNode, Nodes
+from evenhand.audit.scope import Scope
+from evenhand.history import rows, tables
+from evenhand.model.quantities import SECOND
+
+_NODES: Final = tables.nodes
+_ALLOCATIONS_SHOWN: Final = 1_000
+
+
+def listing(scope: Scope, question: Nodes) -> Page[NodeRow]:
+    later = _NODES.c.node_id > (scope.after(str) or "")
+    versions = scope.load(rows.Node, scope.held(_NODES), later, order=[_NODES.c.node_id], limit=question.limit + 1)
+    return scope.page(question, _rows(scope, versions), lambda index: versions[index].node_id)
+
+
+def describe(scope: Scope, question: DescribeNode) -> NodeDetail:
+    newest = [_NODES.c.from_ns.desc(), _NODES.c.ordinal.desc()]
+    versions = scope.load(rows.Node, scope.begun(_NODES), _NODES.c.node_id == question.node, order=newest, limit=1)
+    if not versions:
+        raise not_yet("node", question.node)
+    there = (scope.held(tables.asks), tables.asks.c.node_id == question.node, asks.allocated(scope))
+    return NodeDetail(
+        *scope.header,
+        node=_rows(scope, versions)[0],
+        allocations=tuple(asks.find(scope, *there, limit=_ALLOCATIONS_SHOWN)),
+        reservations=tuple(reservations(scope)[question.node]),
+        events=events.latest(scope, node=question.node),
+    )
+
+
+def reservations(scope: Scope) -> dict[str, list[Reservation]]:
+    """By node. The room that is held for a swap is no reservation."""
+    kept, ask = tables.reservations, tables.asks
+    query = sa.select(kept.c.node_id, ask.c.allocation_key, ask.c.application_id, asks.size(scope), kept.c.from_ns)
+    query = query.add_columns(kept.c.kind == "CLAIM").join_from(kept, ask, ask.c.allocation_id == kept.c.allocation_id)
+    query = query.where(scope.held(kept), scope.own(ask), kept.c.kind != "SWAP").order_by(kept.c.ordinal + 0)
+    found = defaultdict(list)
+    for node_id, *fields in scope.connection.execute(query):
+        found[node_id].append(Reservation(*fields))
+    return found
+
+
+def count(scope: Scope) -> tuple[int, int]:
+    """How many nodes are registered, and how many of them take no new work."""
+    unavailable = sa.func.count().filter(_NODES.c.lapsed | ~_NODES.c.schedulable)
+    found = scope.connection.execute(sa.select(sa.func.count(), unavailable).where(scope.held(_NODES))).one()
+    return found[0], found[1]
+
+
+def _rows(scope: Scope, versions: list[rows.Node]) -> list[NodeRow]:
+    node_id = tables.asks.c.node_id
+    allocated = asks.totals(scope, node_id, node_id.in_([node.node_id for node in versions]), asks.allocated(scope))
+    reserved = reservations(scope)
+    return [
+        NodeRow(
+            node_id=node.node_id,
+            state=_state(scope, node),
+            capacity=node.capacity,
+            allocated=allocated[node.node_id].resource(),
+            occupied=node.occupied,
+            allocations=allocated[node.node_id].count,
+            reserved_for=tuple(reservation.allocation_key for reservation in reserved[node.node_id]),
+            attributes=node.attributes,
+            lease=node.lease_ns / SECOND if node.lease_ns else None,
+        )
+        for node in versions
+    ]
+
+
+def _state(scope: Scope, node: rows.Node) -> NodeStatus:
+    if scope.known(node.to_ns) is not None:
+        return "REMOVED"
+    return "LAPSED" if node.lapsed else "READY" if node.schedulable else "UNSCHEDULABLE"

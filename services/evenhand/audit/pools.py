@@ -1,0 +1,57 @@
+"""Which part of the usage was within a guarantee, as time goes by.
+
+A leaf's usage of a type draws on the nearest guarantee on its path that names the type: a *pool*. A pool's size is
+its guarantee less the pools beneath it, so nothing is promised twice. While more is drawn than the pool holds, all
+who draw share it in proportion, so no allocation is arbitrarily "the borrowed one".
+
+Each pool keeps the integral over time of the fraction that it covers. An allocation's covered time is then the
+difference of two readings, whatever happened between them.
+"""
+
+from collections import defaultdict
+
+from evenhand.audit.tree import lineage
+from evenhand.model.quantities import NOTHING, Resource
+
+
+class Pool:
+    __slots__ = ("covered", "drawn", "size", "time")
+
+    def __init__(self) -> None:
+        self.size = self.drawn = self.time = 0
+        self.covered = 0.0
+
+    def draw(self, moment: int, amount: int) -> float:
+        """Takes `amount` from now on, or gives it back if negative. Returns the covered nanoseconds so far."""
+        if self.drawn:
+            self.covered += (moment - self.time) * min(self.size / self.drawn, 1)
+        self.time = moment
+        self.drawn += amount
+        return self.covered
+
+
+class Pools:
+    def __init__(self) -> None:
+        self._guarantees: dict[str, Resource] = {}
+        self._children: dict[str, set[str]] = defaultdict(set)
+        self._pools: dict[tuple[str, str], Pool] = defaultdict(Pool)
+
+    def guarantee(self, path: str) -> Resource:
+        return self._guarantees.get(path, NOTHING)
+
+    def of(self, leaf: str, name: str) -> Pool | None:
+        return next((self._pools[path, name] for path in lineage(leaf) if name in self.guarantee(path).stored), None)
+
+    def promise(self, moment: int, path: str, guaranteed: Resource) -> None:
+        """Whatever runs beneath the queue must have given back what it drew, and draw again afterwards."""
+        self._guarantees[path] = guaranteed
+        for each in lineage(path):
+            self._children[each.rpartition(".")[0]].add(each)
+            for name, amount in self.guarantee(each).items_stored:
+                pool = self._pools[each, name]
+                pool.draw(moment, 0)
+                pool.size = max(amount - self._promised_beneath(each, name), 0)
+
+    def _promised_beneath(self, path: str, name: str) -> int:
+        promised = ((child, self.guarantee(child).stored.get(name)) for child in self._children[path])
+        return sum(self._promised_beneath(child, name) if own is None else own for child, own in promised)

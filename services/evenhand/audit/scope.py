@@ -1,0 +1,175 @@
+"""The part of history that one question is about: a partition, a moment or window, and a place in a listing."""
+
+import base64
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final, TypeAlias, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+
+from evenhand.audit.answers import Freshness, Page, Row
+from evenhand.audit.questions import Listing, Moment, Question, to_parameters
+from evenhand.audit.times import MOMENT_MAX, checked_moment, format_time, parse_time
+from evenhand.history import rows, tables
+from evenhand.model.errors import Refused
+from evenhand.model.quantities import SECOND
+from evenhand.model.record import Int64, Text
+
+Condition = sa.ColumnElement[bool]
+SqlRow: TypeAlias = Any  # `sqlalchemy.Row` takes other type arguments in 2.0 than in 2.1.
+Stored = TypeVar("Stored", bound=rows.Row)
+Found = TypeVar("Found")
+
+_STREAMED_ROWS: Final = 5_000
+
+
+class Cursor(msgspec.Struct, frozen=True, array_like=True):
+    """Pins the window, so that `2h ago` and "now" mean the same on every page. `after` is the last row's place."""
+
+    filters: int
+    since: Int64 | None
+    until: Int64
+    after: Int64 | Text
+
+
+@dataclass(frozen=True)
+class Scope:
+    connection: sa.Connection
+    freshness: Freshness
+    newest: int  # the time of the last batch in history
+    since: int | None
+    until: int
+    cursor: Cursor | None = None
+
+    @property
+    def start(self) -> int:
+        """Where the window begins, within history."""
+        return self.freshness.first_nano if self.since is None else max(self.since, self.freshness.first_nano)
+
+    @property
+    def past(self) -> bool:
+        return self.until < self.newest
+
+    @property
+    def header(self) -> tuple[Freshness, int | None, int]:
+        """The first fields of any `Answer`."""
+        return self.freshness, self.since, self.until
+
+    def at(self, moment: int) -> "Scope":
+        return replace(self, since=None, until=moment, cursor=None)
+
+    def between(self, since: int, until: int) -> "Scope":
+        return replace(self, since=since, until=until, cursor=None)
+
+    def known(self, moment: int | None) -> int | None:
+        """`moment`, unless it is still to come."""
+        return moment if moment is not None and moment <= self.until else None
+
+    def own(self, table: sa.FromClause) -> Condition:
+        """Whether a row is of this partition. Unless told that most are, SQLite prefers the primary key."""
+        same = table.c.partition == self.freshness.partition
+        return sa.func.likely(same) if self.connection.dialect.name == "sqlite" else same
+
+    def held(self, table: sa.FromClause) -> Condition:
+        return sa.and_(self.own(table), tables.held_at(table, self.until if self.past else None))
+
+    def begun(self, table: sa.FromClause) -> Condition:
+        return sa.and_(self.own(table), table.c.from_ns <= self.until)
+
+    def overlaps(self, table: sa.FromClause) -> Condition:
+        """Whether a row held at some time in the window."""
+        if self.since is None:
+            return self.begun(table)
+        return sa.and_(self.begun(table), sa.or_(table.c.to_ns.is_(None), table.c.to_ns > self.since))
+
+    def touches(self, table: sa.FromClause) -> Condition:
+        """Like `overlaps`, for a look-up by another column: the planner is not tempted by the index on `to_ns`."""
+        return sa.and_(self.begun(table), sa.func.coalesce(table.c.to_ns, MOMENT_MAX + 1) > self.start)
+
+    def load(self, kind: type[Stored], *where: Condition, order: Sequence[Any] = (), limit: int = 0) -> list[Stored]:
+        """Whole rows, by default in the order in which they came about."""
+        table = tables.TABLE_OF[kind]
+        query = sa.select(table).where(*where).order_by(*order or [table.c.ordinal]).limit(limit or None)
+        return [kind(*row) for row in self.connection.execute(query)]
+
+    def stream(self, query: sa.Executable) -> Iterator[SqlRow]:
+        with self.connection.execute(query.execution_options(yield_per=_STREAMED_ROWS)) as result:
+            yield from result
+
+    def after(self, kind: type[Found]) -> Found | None:
+        """The place of the last row of the page before."""
+        if self.cursor is None:
+            return None
+        if not isinstance(self.cursor.after, kind):
+            raise _bad_cursor()
+        return self.cursor.after
+
+    def page(self, listing: Listing[Row], found: Sequence[Row], place: Callable[[int], int | str]) -> Page[Row]:
+        """`found` has a row more than the limit if the listing goes on. `place` gives the place of one by its index."""
+        following = None
+        if len(found) > listing.limit:
+            cursor = Cursor(_filters(listing), self.since, self.until, place(listing.limit - 1))
+            following = base64.urlsafe_b64encode(msgspec.msgpack.encode(cursor)).decode().rstrip("=")
+        return Page(*self.header, tuple(found[: listing.limit]), following)
+
+    def page_of_all(self, listing: Listing[Row], everything: Sequence[Row]) -> Page[Row]:
+        """For a listing that must be worked out whole."""
+        first = max(self.after(int) or 0, 0)
+        return self.page(listing, everything[first : first + listing.limit + 1], lambda index: first + index + 1)
+
+
+def open_scope(connection: sa.Connection, partition: str, question: Question[Any]) -> Scope:
+    now = time.time_ns()
+    freshness, newest = _reach(connection, partition, now)
+    if isinstance(question, Listing) and question.cursor is not None:
+        cursor = _read_cursor(question)
+        return Scope(connection, freshness, newest, cursor.since, min(cursor.until, freshness.as_of_nano), cursor)
+    at, since, until = (_moment(getattr(question, name, None), now) for name in ("at", "since", "until"))
+    if at is not None and at < freshness.first_nano:
+        raise Refused(f"history begins at {format_time(freshness.first_nano)}, which is after {format_time(at)}")
+    if since is not None and until is not None and since > until:
+        raise Refused(f"the window ends at {format_time(until)}, before it begins at {format_time(since)}")
+    end = min(moment for moment in (at, until, freshness.as_of_nano) if moment is not None)
+    return Scope(connection, freshness, newest, since, end)
+
+
+def _reach(connection: sa.Connection, partition: str, now: int) -> tuple[Freshness, int]:
+    positions, watermarks = tables.positions, tables.watermarks
+    query = sa.select(positions.c.partition, positions.c.first_ns, positions.c.time_ns, watermarks.c.caught_up_ns)
+    query = query.outerjoin(watermarks, watermarks.c.partition == positions.c.partition)
+    found = {row.partition: row for row in connection.execute(query.where(positions.c.first_ns.is_not(None)))}
+    row = found.get(partition.lower())
+    if row is None:
+        hint = f"it has {', '.join(sorted(found)[:10])}" if found else "are the scheduler and the projector running?"
+        raise Refused(f"history has nothing of the partition {partition[:80]!r} yet; {hint}", "unknown")
+    as_of = max(row.time_ns, row.caught_up_ns or 0)
+    return Freshness(row.partition, row.first_ns, as_of, round(max(now - as_of, 0) / SECOND, 3)), row.time_ns
+
+
+def _moment(given: Moment, now: int) -> int | None:
+    if given is None:
+        return None
+    return parse_time(given, now) if isinstance(given, str) else checked_moment(given)
+
+
+def _filters(listing: Listing[Any]) -> int:
+    unpinned = to_parameters(listing).items()
+    kept = sorted(item for item in unpinned if item[0] not in ("limit", "cursor", "at", "since", "until"))
+    return zlib.crc32(msgspec.json.encode([type(listing).__name__, kept]))
+
+
+def _read_cursor(listing: Listing[Any]) -> Cursor:
+    try:
+        cursor = msgspec.msgpack.decode(base64.urlsafe_b64decode(f"{listing.cursor}=="), type=Cursor)
+    except (ValueError, msgspec.MsgspecError):
+        raise _bad_cursor() from None
+    if cursor.filters != _filters(listing):
+        raise _bad_cursor()
+    return cursor
+
+
+def _bad_cursor() -> Refused:
+    return Refused("the cursor is not one that this listing gave; keep the filters as they were, or start again")

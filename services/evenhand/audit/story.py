@@ -1,0 +1,102 @@
+"""`why`: the story of each life of an allocation key."""
+
+from collections.abc import Iterator
+from typing import Final
+
+import sqlalchemy as sa
+
+from evenhand.audit import asks, endings, preemptions, restraints
+from evenhand.audit.answers import Life, Step, Story, Waiting
+from evenhand.audit.names import not_yet
+from evenhand.audit.obstacles import Scene
+from evenhand.audit.questions import Why
+from evenhand.audit.scope import Scope
+from evenhand.audit.stretches import Stretch, Wait
+from evenhand.audit.times import spoken_duration
+from evenhand.audit.words import by_whom
+from evenhand.history import rows, tables
+
+_ASKS: Final = tables.asks
+
+
+def tell(scope: Scope, question: Why) -> Story:
+    named = (scope.begun(_ASKS), _ASKS.c.allocation_key == question.key)
+    lives = scope.load(rows.Ask, *named, order=[(_ASKS.c.allocation_id + 0).desc()], limit=question.limit)
+    if not lives:
+        raise not_yet("ask", question.key)
+    count = scope.connection.execute(sa.select(sa.func.count()).where(*named)).scalar_one()
+    told = tuple(_life(scope, ask, question.limit) for ask in reversed(lives))
+    return Story(*scope.header, question.key, told, count - len(lives))
+
+
+def _life(scope: Scope, ask: rows.Ask, limit: int) -> Life:
+    wait, table = Wait(scope, ask), tables.preemptions
+    stretches = wait.stretches()
+    shown = stretches[-limit:]
+    preempted = next(iter(preemptions.find(scope, table.c.allocation_id == ask.allocation_id).values()), None)
+    # Sorting keeps this order within an instant.
+    steps = [
+        *_arrival(wait),
+        *_reservations(wait, shown[0].since if len(shown) < len(stretches) else ask.from_ns),
+        *_waiting(wait, shown),
+        *_running(scope, wait),
+        *endings.steps(scope, ask, preempted),
+    ]
+    return Life(
+        ask=asks.find(scope, scope.own(_ASKS), _ASKS.c.allocation_id == ask.allocation_id)[0],
+        steps=tuple(sorted(steps, key=lambda step: step.since_nano)),
+        stretches_omitted=len(stretches) - len(shown),
+        preempted=preempted,
+        victims=tuple(preemptions.find(scope, table.c.preemptor_id == ask.allocation_id).values()),
+    )
+
+
+def _arrival(wait: Wait) -> Iterator[Step]:
+    ask = wait.ask
+    first = wait.sizes[0].resource if wait.sizes else ask.resource
+    what = f"A placeholder of {first}" if ask.placeholder else f"An ask for {first}"
+    text = f"{what} was sent{by_whom(ask.actor)} for {ask.application_id}, of the user {ask.user_name} in {ask.queue}."
+    yield Step(ask.from_ns, ask.from_ns, "ASKED", text)
+    for size in wait.sizes[1:]:
+        yield Step(size.from_ns, size.from_ns, "RESIZED", f"It was resized to {size.resource}{by_whom(size.actor)}.")
+
+
+def _reservations(wait: Wait, since: int) -> Iterator[Step]:
+    for kept in wait.kept:
+        if kept.kind == "RESERVATION" and since <= kept.from_ns != kept.to_ns:
+            yield Step(
+                kept.from_ns, kept.from_ns, "RESERVED", f"It reserved {kept.node_id}, to get the room freed there."
+            )
+
+
+def _waiting(wait: Wait, stretches: list[Stretch]) -> Iterator[Step]:
+    if not stretches:
+        return
+    scope, apps = wait.scope, tables.applications
+    (app,) = scope.load(rows.Application, scope.own(apps), apps.c.application_number == wait.ask.application_number)
+    versions = scope.load(rows.Node, scope.between(stretches[0].since, scope.until).overlaps(tables.nodes))
+    for stretch in stretches:
+        obstacle, moment = stretch.obstacle, scope.until if stretch.until is None else stretch.since
+        scene = Scene(wait, app, versions, obstacle, moment)
+        text = scene.explain()
+        waiting = Waiting(
+            measured_nano=moment,
+            subject=obstacle.subject,
+            never_fits=scene.hopeless is not None,
+            nodes_ruled_out=dict(scene.ruled_out),
+            holders=scene.holders,
+            no_preemption=obstacle.no_preemption,
+            no_preemption_text=restraints.explain(scene),
+        )
+        yield Step(stretch.since, stretch.until, obstacle.reason, text, waiting)
+
+
+def _running(scope: Scope, wait: Wait) -> Iterator[Step]:
+    ask = wait.ask
+    if (since := scope.known(ask.allocated_ns)) is None:
+        return
+    waited = f"after waiting {spoken_duration(since - ask.from_ns)}" if since > ask.from_ns else "at once"
+    text = f"It was allocated on {ask.node_id} {waited}."
+    if ask.adopted:
+        text = f"It already ran on {ask.node_id}, and was adopted."
+    yield Step(since, scope.known(ask.to_ns if ask.requested_ns is None else ask.requested_ns), "RUNNING", text)

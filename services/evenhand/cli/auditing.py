@@ -1,0 +1,168 @@
+"""What the audit commands share: their flags, the connection, and how an answer is printed."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import wraps
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
+
+import typer
+from msgspec.structs import replace
+
+from evenhand.cli import output
+from evenhand.cli.options import DEFAULT_PARTITION, DbOption, PartitionOption, db_url
+
+if TYPE_CHECKING:
+    from evenhand.audit import Auditor
+    from evenhand.audit.answers import Answer, Page
+    from evenhand.audit.questions import Listing, Question
+
+Row = TypeVar("Row")
+Answered = TypeVar("Answered", bound="Answer")
+
+_TIMES = "ISO 8601 (local time unless it names a zone), a date, or `2h ago`."
+At = Annotated[str | None, typer.Option("--at", metavar="TIME", help=f"As it was then: {_TIMES}")]
+Since = Annotated[str | None, typer.Option("--since", metavar="TIME", help=f"From then on: {_TIMES}")]
+Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Up to then.")]
+App = Annotated[str | None, typer.Option("--app", metavar="ID", help="Only of this application.")]
+Key = Annotated[str | None, typer.Option("--key", metavar="KEY", help="Only of this allocation key.")]
+Queue = Annotated[str | None, typer.Option("--queue", metavar="PATH", help="Only in this queue or beneath it.")]
+Node = Annotated[str | None, typer.Option("--node", metavar="ID", help="Only on this node.")]
+User = Annotated[str | None, typer.Option("--user", metavar="NAME", help="Only of this user.")]
+NewestFirst = Annotated[bool, typer.Option("--newest-first", "-r", help="Begin with the newest.")]
+Limit = Annotated[int, typer.Option("--limit", "-n", min=0, metavar="N", help="At most this many rows; 0 for all.")]
+Cursor = Annotated[str | None, typer.Option("--cursor", metavar="CURSOR", help="Go on where a listing stopped.")]
+
+_CONNECTION = {"db": (DbOption, None), "partition": (PartitionOption, DEFAULT_PARTITION)}
+
+
+def connect(db: str | None, partition: str) -> Auditor:
+    """It takes the flags of `_CONNECTION`."""
+    from evenhand.audit import Audit
+
+    return Audit(db_url(db), partition)
+
+
+@dataclass(frozen=True)
+class Session:
+    """One audit command's connection and output flags."""
+
+    auditor: Auditor
+    as_json: bool
+    as_csv: bool = False
+    limit: int = 0
+    cursor: str | None = None
+
+    @property
+    def format(self) -> output.Format:
+        return output.chosen_format(self.as_json, self.as_csv)
+
+    def show(self, question: Question[Answered], draw: Callable[[Answered], None]) -> None:
+        answer = self.auditor.answer(question)
+        if self.as_json:
+            output.json_lines([answer])
+        else:
+            output.line(_coverage(answer, windowed=False), color="bright_black")
+            draw(answer)
+
+    def list(self, listing: Listing[Row], header: Sequence[str], cells: Callable[[Row], Sequence[object]]) -> None:
+        """Streams the rows. `header` and `cells` make the table for people; JSON and CSV have every field."""
+        pages = self.auditor.pages(replace(listing, cursor=self.cursor), self.limit)
+        first = last = next(pages)
+
+        def rows() -> Iterator[Row]:
+            nonlocal last
+            for last in chain([first], pages):
+                yield from last.rows
+
+        coverage = _coverage(first, windowed=hasattr(listing, "since"))
+        if self.format != "table":
+            self.export(listing, rows())
+            output.note(coverage)
+        else:
+            output.line(coverage, color="bright_black")
+            if first.rows:
+                output.table(header, map(cells, rows()))
+            else:
+                output.line("Nothing matches.")
+        if last.next:
+            output.note(f"There are more. Add --limit 0 for all, or go on with --cursor {last.next}")
+
+    def export(self, listing: Listing[Any], rows: Iterable[Any]) -> None:
+        from evenhand.audit import flat, questions
+
+        if self.as_json:
+            output.json_lines(rows)
+        else:
+            page: type[Page[Any]] = questions.answer_type(type(listing))
+            output.csv_rows(flat.columns(get_args(page)[0]), (flat.cells(row, None) for row in rows))
+
+
+def audit_command(command: Callable[..., None], limit: int | None = None) -> Callable[..., None]:
+    """Replaces the command's first parameter, a `Session`, with the flags that make one. A listing has a `limit`."""
+    shown: dict[str, tuple[Any, object]] = {"as_json": (output.Json, False)}
+    if limit is not None:
+        shown |= {"as_csv": (output.Csv, False), "limit": (Limit, limit), "cursor": (Cursor, None)}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        flags = {name: given.pop(name) for name in shown}
+        output.chosen_format(flags["as_json"], flags.get("as_csv", False))
+        with connect(**{name: given.pop(name) for name in _CONNECTION}) as auditor:
+            command(Session(auditor, **flags), **given)
+
+    parameters = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
+    for name, (kind, default) in (shown | _CONNECTION).items():
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind))
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def moment(text: str | None) -> int | None:
+    """Read here, so that a time without a zone is in the user's, wherever the question is answered."""
+    from evenhand.audit.times import parse_time
+
+    return None if text is None else parse_time(text, time.time_ns(), None)
+
+
+def choice(text: str | None, choices: Any, flag: str) -> Any:
+    """The one of a `Literal`'s values that was typed, in any case."""
+    names = get_args(choices)
+    if text is None or text.upper() in names:
+        return text and text.upper()
+    near = get_close_matches(text.upper(), names, 4, 0.5) or names
+    raise typer.BadParameter(f"{text!r} is not known; did you mean one of {', '.join(near)}?", param_hint=flag)
+
+
+def clock(moment: int | None, zoned: bool = False) -> str | None:
+    """Local time. A table leaves the zone to its first line."""
+    from evenhand.audit.times import as_datetime
+
+    if moment is None:
+        return None
+    local = as_datetime(moment, None)
+    return local.isoformat(" ", "milliseconds")[:23] + (f" {local.tzname()}" if zoned else "")
+
+
+def lasted(since: int | None, until: int) -> str | None:
+    from evenhand.audit.times import spoken_duration
+
+    return None if since is None else spoken_duration(until - since)
+
+
+def seconds(duration: float) -> str | None:
+    return lasted(0, round(duration * 10**9))
+
+
+def _coverage(answer: Answer, windowed: bool) -> str:
+    freshness = answer.freshness
+    since = freshness.first_nano if answer.since_nano is None else answer.since_nano
+    until = clock(answer.until_nano, zoned=True)
+    window = f"From {clock(since, zoned=True)} to {until}" if windowed else f"At {until}"
+    return f"{window}. History lags the log by at most {seconds(freshness.lag)}."

@@ -10,7 +10,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Final, NoReturn
 
-from evenhand.bus import CommitFailed, Log, Reader, Stored, Writer
+from evenhand.bus import Log, Reader, Stored, Writer
 from evenhand.engine import Engine, Outcome
 from evenhand.journal import Entry, Replica, encode_entry
 from evenhand.journal.replica import weight
@@ -32,14 +32,9 @@ _TOPIC_OF: Final[dict[type, str]] = {
     messages.EventRecord: topics.EVENTS,
     messages.Reply: topics.REPLIES,
 }
-_BACKLOG_COMMANDS: Final = 200  # After a batch of this size, the next is decided while that one commits.
 _CATCH_UP_SECONDS: Final = 0.02
 _OUTAGE_SECONDS: Final = 1.0  # A log that takes so long to answer may not have been taking heartbeats either.
 _LAST_COMMIT_SECONDS: Final = 2.0
-
-
-class WriterSpent(CommitFailed):
-    """The writer has sent as many records as it safely can."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +87,6 @@ class Leader:
         self._number = replica.position.number
         self._journalled_offsets = replica.offsets
         self._journalled_at = -float("inf")  # So the first step is committed, and names the leader.
-        self._records_written = 0
         self._uncounted_commands = 0
 
     async def run(self) -> NoReturn:
@@ -108,7 +102,7 @@ class Leader:
                     commit = None
                 if batch is not None:
                     commit = asyncio.create_task(self._commit(batch, started))
-                    if len(records) < _BACKLOG_COMMANDS and not self._unfinished:
+                    if len(records) < self._settings.overlap_from and not self._unfinished:
                         await asyncio.shield(commit)  # What arrives meanwhile makes one batch, with one wait.
                         commit = None
         finally:
@@ -194,9 +188,6 @@ class Leader:
         for warning in batch.outcome.warnings:
             logger.warning("Partition %s: %s", self._partition, warning)
         self._snapshotter.count(weight(batch.entry), self._replica.state)
-        self._records_written += sum(map(len, batch.records.values()))
-        if self._records_written >= self._settings.writer_records_max:
-            raise WriterSpent(f"The writer has sent {self._records_written:,} records and is due to be replaced.")
 
 
 def encode_batch(entry: Entry, outcome: Outcome, version: int) -> dict[str, list[bytes]]:

@@ -19,7 +19,7 @@ from evenhand.journal import FORMAT, Replica, encode_mark, take_snapshot
 from evenhand.model.errors import EvenhandError
 from evenhand.model.topics import JOURNAL
 from evenhand.scheduler import checks
-from evenhand.scheduler.leader import Leader, WriterSpent
+from evenhand.scheduler.leader import Leader
 from evenhand.scheduler.settings import Settings
 from evenhand.scheduler.snapshotter import Snapshotter
 from evenhand.scheduler.status import Status
@@ -131,8 +131,6 @@ class _Partition:
             term = await membership.lead(self.name)
             try:
                 await _first_of(self._await_loss(term), self._take_over(name, replica, folded))
-            except WriterSpent as spent:
-                logger.info("Partition %s: %s", self.name, spent)
             except LostRecords as loss:
                 raise checks.commands_lost(loss) from None
             finally:

@@ -21,14 +21,12 @@ class Settings:
     # A batch is bounded, so that timers, replies and commits go on under any backlog.
     commands_max: int = 5_000
     decisions_max: int = 5_000
+    overlap_from: int = 200  # While a batch of so many commands commits, the next is decided.
 
     # An entry without facts is written now and then. It records how far heartbeats were read before they expire
     # from their topic, and keeps the transactional id from expiring.
     pulse_after_reading: float = 60.0
     pulse_when_idle: float = 900.0
-
-    # aiokafka's sequence numbers wrap wrongly at 2**31 records, so a leader takes over from itself before that.
-    writer_records_max: int = 2**30
 
     snapshot_facts_min: int = 20_000
     take_snapshot: Callable[[str], Awaitable[None]] | None = None  # Of a partition. By default, in this process.

@@ -21,6 +21,11 @@ _LIVE_PER_FACT: Final = 4  # So folding what follows a snapshot costs less than 
 _REST_SECONDS_MAX: Final = 60.0
 
 
+def is_due(uncovered: int, state: State, facts_min: int) -> bool:
+    live = len(state.asks) + len(state.nodes) + len(state.apps)
+    return uncovered >= max(facts_min, live // _LIVE_PER_FACT)
+
+
 class Snapshotter:
     """Counts what a restart would have to fold, and takes a snapshot when that is large beside the live state."""
 
@@ -33,8 +38,7 @@ class Snapshotter:
 
     def count(self, facts: int, state: State) -> None:
         self._uncovered += facts
-        live = len(state.asks) + len(state.nodes) + len(state.apps)
-        if self._uncovered >= max(self._facts_min, live // _LIVE_PER_FACT):
+        if is_due(self._uncovered, state, self._facts_min):
             self._due.set()
 
     async def run(self) -> NoReturn:

@@ -2,7 +2,8 @@
 
 from itertools import islice
 
-from evenhand.history.recorder import Batch, Recorder
+from evenhand.history.recorder import Batch, Recorder, read_position, select_rows
+from evenhand.history.tables import TABLE_OF
 from evenhand.journal import Entry, encode_entry, last_entry
 from evenhand.model.messages import EventRecord, Reply
 from evenhand.model.topics import DECISIONS, EVENTS, JOURNAL, REPLIES
@@ -47,3 +48,23 @@ async def publish(bus, outcomes, partition="default", log_id=LOG_ID):
         async for _ in reader.read_until(ends):
             pass
     return number
+
+
+def position_of(database, partition="default"):
+    with database.read() as connection:
+        return read_position(connection, partition)
+
+
+def contents(database, partition="default"):
+    """Every row that is derived from the log, by table."""
+    with database.read() as connection:
+        return {
+            table.name: list(select_rows(connection, kind, table.c.partition == partition, order=[table.c[1]]))
+            for kind, table in TABLE_OF.items()
+        }
+
+
+def execute(database, sql):
+    with database.write() as connection:
+        result = connection.exec_driver_sql(sql)
+        return [tuple(row) for row in result] if result.returns_rows else result.rowcount

@@ -15,6 +15,7 @@ from evenhand.model.errors import EvenhandError
 # The modules of this package that have a `register(app)`, under their heading in `--help`.
 _PANELS: Final[dict[str, list[str]]] = {
     "Try it": [
+        "demo",
         "dev",
         # One module a line.
     ],

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
 
+from evenhand.bus.discovery import find_dev
 from evenhand.cli import output
 from evenhand.cli.connecting import DEFAULT_TIMEOUT, Target, TimeoutOption
 from evenhand.cli.options import DEFAULT_PARTITION, BusOption, DbOption, PartitionOption, db_url
-from evenhand.local.env import find_dev
 from evenhand.model.commands import Configure
 from evenhand.model.errors import EvenhandError
 

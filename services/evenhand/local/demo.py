@@ -1,0 +1,138 @@
+"""A short story, told through the real services: idle GPUs are borrowed, and their owner takes them back."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Final, Protocol
+
+from evenhand.audit import Audit, answers, questions
+from evenhand.client import AskHandle, Client, Refused, Release
+from evenhand.client.tasks import Crew, within
+from evenhand.model.quantities import SECOND
+
+QUEUES: Final = """
+partitions:
+  - name: default
+    queues:
+      - name: root
+        submitacl: "*"
+        properties: {preemption.delay: 1s, preemption.grace: 30s}
+        queues:
+          - {name: speech, resources: {guaranteed: {gpu: 4}}}
+          - {name: vision, resources: {guaranteed: {gpu: 4}}}
+"""
+
+_NODES: Final = ("gpu-1", "gpu-2")
+_CHECKPOINT_SECONDS: Final = 0.5
+_STORY_SECONDS_MAX: Final = 60.0
+_POLL_SECONDS: Final = 0.05
+
+
+class Narrator(Protocol):
+    def heading(self, text: str) -> None: ...
+
+    def say(self, text: str) -> None: ...
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None: ...
+
+
+class Story:
+    """Needs a new stack that is configured with `QUEUES`."""
+
+    def __init__(self, client: Client, audit: Audit, narrator: Narrator) -> None:
+        self._client = client
+        self._audit = audit
+        self._narrator = narrator
+        self._holders: dict[str, tuple[str, int]] = {}  # The node and the GPUs of each running key.
+
+    async def tell(self) -> None:
+        crew = Crew()
+        try:
+            async with within(_STORY_SECONDS_MAX, lambda: "The demo is stuck. Is this machine overloaded?"):
+                await self._set_the_scene()
+                await self._borrow()
+                crew.start(self._client.on_preemption(self._checkpoint, application_id="transcribe"))
+                owner = await crew.result(crew.start(self._take_back()))
+                await self._show_the_audit(owner)
+        finally:
+            await crew.close()
+
+    async def _set_the_scene(self) -> None:
+        await self._client.send(*({"kind": "RegisterNode", "nodeID": node, "capacity": {"gpu": 4}} for node in _NODES))
+        self._narrator.heading("1. Two teams share two nodes of 4 GPUs")
+        self._narrator.say("The queues root.speech and root.vision are each guaranteed 4 GPUs. Vision is away.")
+
+    async def _borrow(self) -> None:
+        self._narrator.heading("2. Speech borrows the idle GPUs")
+        self._narrator.say("Sam asks for 4 shards of 2 GPUs, twice what his team is guaranteed.")
+        await self._client.submit("transcribe", queue="root.speech", user="sam")
+        asks = [await self._client.ask("transcribe", f"shard-{number}", {"gpu": 2}) for number in range(1, 5)]
+        for ask in asks:
+            await self._run(ask)
+        self._show_nodes()
+
+    async def _take_back(self) -> AskHandle:
+        self._narrator.heading("3. Vision comes back")
+        self._narrator.say("Vera asks for 4 GPUs. None is free, but her queue is below its guarantee.")
+        await self._client.submit("detect", queue="root.vision", user="vera")
+        ask = await self._client.ask("detect", "trainer", {"gpu": 4})
+        await self._run(ask)
+        self._narrator.say("The GPUs were handed over only after both had confirmed.")
+        self._show_nodes()
+        return ask
+
+    async def _checkpoint(self, release: Release) -> None:
+        """Speech's handler for preemptions. The client confirms when it returns."""
+        assert release.preemptor and release.deadline_nano
+        seconds = (release.deadline_nano - release.timestamp_nano) / SECOND
+        key, preemptor = release.allocation_key, release.preemptor.allocation_key
+        self._narrator.say(f"Sam's consumer is told: {key} is preempted by {preemptor}, and has {seconds:g} s to stop.")
+        await asyncio.sleep(_CHECKPOINT_SECONDS)
+        del self._holders[key]
+        self._narrator.say(f"{key} has stopped, and the consumer confirms.")
+
+    async def _run(self, ask: AskHandle) -> None:
+        allocation = await ask.allocated()
+        self._holders[ask.allocation_key] = allocation.node_id, allocation.resource.stored["gpu"]
+
+    def _show_nodes(self) -> None:
+        rows = []
+        for node in _NODES:
+            held = [f"{key} ({gpus} GPUs)" for key, (place, gpus) in sorted(self._holders.items()) if place == node]
+            rows.append([node, held])
+        self._narrator.table(["NODE", "RUNS"], rows)
+
+    async def _show_the_audit(self, owner: AskHandle) -> None:
+        while not (rows := await asyncio.to_thread(self._settled_preemptions)):
+            await asyncio.sleep(_POLL_SECONDS)  # History follows the log at a small distance.
+        self._narrator.heading("4. The audit: who displaced whom?")
+        self._narrator.say("From SQL history, as `evenhand preemptions` has it:")
+        self._narrator.table(
+            ["VICTIM", "USER", "QUEUE", "NODE", "DISPLACED BY", "QUEUE HELD", "GUARANTEE", "OUTCOME"],
+            [
+                [
+                    row.allocation_key,
+                    row.user,
+                    row.queue,
+                    row.node_id,
+                    row.preemptor and f"{row.preemptor.allocation_key} in {row.preemptor.queue}",
+                    row.victim.used,
+                    row.victim.guaranteed,
+                    row.outcome,
+                ]
+                for row in rows
+            ],
+        )
+        story = await asyncio.to_thread(self._audit.answer, questions.Why(owner.allocation_key))
+        steps = story.lives[-1].steps
+        self._narrator.say(f"And `evenhand why {owner.allocation_key}`:")
+        self._narrator.table(
+            ["AFTER", "WHAT"],
+            [[f"{(step.since_nano - steps[0].since_nano) / SECOND:.1f} s", step.text] for step in steps],
+        )
+
+    def _settled_preemptions(self) -> Sequence[answers.PreemptionRow]:
+        try:
+            rows = self._audit.answer(questions.Preemptions()).rows
+        except Refused:  # There is no history at all yet.
+            return ()
+        return rows if all(row.preemptor_ran for row in rows) else ()

@@ -11,7 +11,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from evenhand.engine.facts import AppExpired, Fact
 from evenhand.history import bulk, rows
 from evenhand.history.book import AnyRow
-from evenhand.history.ledger import Ledger
+from evenhand.history.projection import Projection
 from evenhand.history.tables import TABLE_OF, applications, positions, watermarks
 from evenhand.model.errors import EvenhandError
 from evenhand.model.messages import EventRecord
@@ -61,15 +61,15 @@ class Recorder:
             return list(select_rows(connection, kind, table.c.partition == partition, table.c.to_ns.is_(None)))
 
         self.position = read_position(connection, partition)
-        self._ledger = Ledger(self.position, open_rows)
+        self._projection = Projection(self.position, open_rows)
 
     def record(self, connection: sa.Connection, batches: Sequence[Batch]) -> None:
         """Adds the batches that follow `position`, within the caller's transaction."""
-        ledger = self._ledger
+        projection = self._projection
         self._recall_expiring(connection, batches)
         for batch in batches:
             try:
-                ledger.enter(batch.time, batch.facts, batch.events)
+                projection.enter(batch.time, batch.facts, batch.events)
             except LookupError as error:
                 raise EvenhandError(
                     f"the history of partition {self.position.partition} lacks a row that entry {batch.entry} of the"
@@ -77,16 +77,16 @@ class Recorder:
                 ) from error
         # The position goes first: its lock makes a rival wait, and then find it moved.
         self._move(connection, self._position_after(batches))
-        bulk.write(connection, ledger.book)
-        ledger.book.mark_written()
-        ledger.ended.clear()
+        bulk.write(connection, projection.book)
+        projection.book.mark_written()
+        projection.ended.clear()
 
     def _recall_expiring(self, connection: sa.Connection, batches: Sequence[Batch]) -> None:
         numbers = (fact.number for batch in batches for fact in batch.facts if type(fact) is AppExpired)
         ours = applications.c.partition == self.position.partition
         while some := list(islice(numbers, _ROWS_PER_FETCH)):
             found = select_rows(connection, rows.Application, ours, applications.c.application_number.in_(some))
-            self._ledger.ended.update((row.application_number, row) for row in found)
+            self._projection.ended.update((row.application_number, row) for row in found)
 
     def _position_after(self, batches: Sequence[Batch]) -> rows.Position:
         old, last = self.position, batches[-1]
@@ -98,7 +98,7 @@ class Recorder:
             journal_offset=last.journal_offset,
             events_offset=last.events_offset,
             event_sequence=old.event_sequence + sum(len(batch.events) for batch in batches),
-            ordinal=self._ledger.book.ordinal,
+            ordinal=self._projection.book.ordinal,
             first_ns=first if old.first_ns is None else old.first_ns,
             time_ns=last.time,
         )

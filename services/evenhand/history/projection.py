@@ -21,7 +21,7 @@ class OpenRows(Protocol):
     def __call__(self, kind: type[AnyRow], /) -> Iterable[AnyRow]: ...
 
 
-class Ledger:
+class Projection:
     def __init__(self, position: rows.Position, open_rows: OpenRows) -> None:
         self.book = book = Book(position)
         self.ended: dict[int, rows.Application] = {}  # By number. The caller adds older ones before they expire.
@@ -336,39 +336,39 @@ class Ledger:
         """Timers and remembered Replies are the engine's own business, and notices are kept as events."""
 
 
-_HANDLERS: Final[dict[type, Callable[[Ledger, Any], None]]] = {
-    facts.Configured: Ledger._configure,
-    facts.QueueAdded: Ledger._set_queue,
-    facts.QueueChanged: Ledger._set_queue,
-    facts.QueueRemoved: Ledger._remove_queue,
-    facts.NodeRegistered: Ledger._register_node,
-    facts.NodeChanged: Ledger._change_node,
-    facts.NodeRemoved: Ledger._remove_node,
-    facts.AppSubmitted: Ledger._submit,
-    facts.AppRejected: Ledger._reject,
-    facts.AppCharged: Ledger._charge,
-    facts.AppStateChanged: Ledger._change_state,
-    facts.AppHeld: Ledger._hold,
-    facts.AppRemovalRequested: Ledger._request_removal,
-    facts.AppRemoved: Ledger._remove_application,
-    facts.AppExpired: Ledger._expire,
-    facts.GangCompleted: Ledger._complete_gang,
-    facts.AskAdded: Ledger._add_ask,
-    facts.AskResized: Ledger._resize,
-    facts.Allocated: Ledger._allocate,
-    facts.Reserved: Ledger._reserve,
-    facts.Unreserved: Ledger._free_node,
-    facts.Claimed: Ledger._claim,
-    facts.SwapBegun: Ledger._begin_swap,
-    facts.SwapEnded: Ledger._free_node,
-    facts.ReleaseRequested: Ledger._request_release,
-    facts.ReleaseOverdue: Ledger._fall_overdue,
-    facts.AskEnded: Ledger._end_ask,
-    facts.GroupWaits: Ledger._set_reason,
-    facts.QuotaTimerSet: Ledger._pass_over,
-    facts.QuotaEnforced: Ledger._pass_over,
-    facts.GangTimerSet: Ledger._pass_over,
-    facts.AppClosing: Ledger._pass_over,
-    facts.AskNoticed: Ledger._pass_over,
-    facts.Answered: Ledger._pass_over,
+_HANDLERS: Final[dict[type, Callable[[Projection, Any], None]]] = {
+    facts.Configured: Projection._configure,
+    facts.QueueAdded: Projection._set_queue,
+    facts.QueueChanged: Projection._set_queue,
+    facts.QueueRemoved: Projection._remove_queue,
+    facts.NodeRegistered: Projection._register_node,
+    facts.NodeChanged: Projection._change_node,
+    facts.NodeRemoved: Projection._remove_node,
+    facts.AppSubmitted: Projection._submit,
+    facts.AppRejected: Projection._reject,
+    facts.AppCharged: Projection._charge,
+    facts.AppStateChanged: Projection._change_state,
+    facts.AppHeld: Projection._hold,
+    facts.AppRemovalRequested: Projection._request_removal,
+    facts.AppRemoved: Projection._remove_application,
+    facts.AppExpired: Projection._expire,
+    facts.GangCompleted: Projection._complete_gang,
+    facts.AskAdded: Projection._add_ask,
+    facts.AskResized: Projection._resize,
+    facts.Allocated: Projection._allocate,
+    facts.Reserved: Projection._reserve,
+    facts.Unreserved: Projection._free_node,
+    facts.Claimed: Projection._claim,
+    facts.SwapBegun: Projection._begin_swap,
+    facts.SwapEnded: Projection._free_node,
+    facts.ReleaseRequested: Projection._request_release,
+    facts.ReleaseOverdue: Projection._fall_overdue,
+    facts.AskEnded: Projection._end_ask,
+    facts.GroupWaits: Projection._set_reason,
+    facts.QuotaTimerSet: Projection._pass_over,
+    facts.QuotaEnforced: Projection._pass_over,
+    facts.GangTimerSet: Projection._pass_over,
+    facts.AppClosing: Projection._pass_over,
+    facts.AskNoticed: Projection._pass_over,
+    facts.Answered: Projection._pass_over,
 }

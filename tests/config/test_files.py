@@ -100,6 +100,8 @@ def test_mistake_in_a_quoted_text_has_both_lines():
         ("kind: ConfigMap\nmetadata:\n  name: {{ .Release.Name }}", "render it first"),
         ("partitions:\n\t- name: a", "line 2: not valid YAML: indent with spaces"),
         ("partitions:\n  - name: \x07", "line 2: not valid YAML: control characters"),
+        ("partitions:\n  - name:\xa0a\n    queues: []", "line 2: not valid YAML: there is a no-break space"),
+        ("```yaml\npartitions: []\n```", "line 1: not valid YAML: remove the Markdown fence"),
         ("partitions: *nowhere", "the alias 'nowhere' has no finished anchor"),
         ("partitions: [{<<: 3}]", "<< takes a mapping"),
     ],

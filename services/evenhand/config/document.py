@@ -17,6 +17,14 @@ from evenhand.model.limits import RECORD_BYTES_MAX
 
 _NULLS: Final = frozenset(("", "~", "null", "Null", "NULL"))
 _UNSTORABLE: Final = re.compile("[\x00\ud800-\udfff]")  # PostgreSQL refuses the one, UTF-8 the others.
+# What usually lies behind a syntax error, which libyaml may notice only some lines later.
+_LINES_SUSPECTED: Final = 5
+_SLIPS: Final = (
+    (re.compile(r"^ *\t"), "indent with spaces, not with tabs"),
+    (re.compile(r"^[^#\xa0]*\xa0"), "there is a no-break space (U+00A0) here; type an ordinary one"),
+    (re.compile(r"^```"), "remove the Markdown fence ```"),
+    (re.compile(r"\{\{"), "if this is a template with {{ }}, render it first"),
+)
 
 
 @dataclass(slots=True)
@@ -172,13 +180,12 @@ def _merge(mapping: Mapping, key: Scalar, merged: Node) -> None:
 def _syntax_mistake(text: str, error: yaml.MarkedYAMLError) -> Remark:
     lines = text.split("\n")
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
-    cause = f"not valid YAML: {error.problem}"
-    if error.context and error.context_mark:
-        cause += f" ({error.context} that begins on line {{line}})"
     if error.context == "while scanning an alias":
-        cause = 'not valid YAML: a bare * begins an alias; to mean everyone, write "*" in quotes'
-    elif "\t" in lines[line - 1][: len(lines[line - 1]) - len(lines[line - 1].lstrip())]:
-        cause = "not valid YAML: indent with spaces, not with tabs"
-    elif "{{" in lines[line - 1]:
-        cause += "; if this is a template with {{ }}, render it first"
-    return Remark(line, cause, other_line=error.context_mark.line + 1 if error.context_mark else None)
+        return Remark(line, 'not valid YAML: a bare * begins an alias; to mean everyone, write "*" in quotes')
+    begins = min(error.context_mark.line + 1, line) if error.context_mark else line
+    for suspect in range(line, max(min(begins, line - 1), line - _LINES_SUSPECTED, 1) - 1, -1):
+        for pattern, cause in _SLIPS:
+            if pattern.search(lines[suspect - 1]):
+                return Remark(suspect, f"not valid YAML: {cause}")
+    context = f" ({error.context} that begins on line {{line}})" if error.context and begins < line else ""
+    return Remark(line, f"not valid YAML: {error.problem}{context}", other_line=begins)

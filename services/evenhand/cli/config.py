@@ -8,8 +8,9 @@ import typer
 
 from evenhand.bus.discovery import find_dev
 from evenhand.cli import output
+from evenhand.cli.auditing import At, connect, moment
 from evenhand.cli.connecting import DEFAULT_TIMEOUT, Target, TimeoutOption
-from evenhand.cli.options import DEFAULT_PARTITION, BusOption, DbOption, PartitionOption, db_url
+from evenhand.cli.options import DEFAULT_PARTITION, BusOption, DbOption, PartitionOption
 from evenhand.model.commands import Configure
 from evenhand.model.errors import EvenhandError
 
@@ -50,9 +51,7 @@ def check(file: FileArgument) -> None:
 
 
 def show(
-    at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Show the one in force then: ISO 8601, a date, or `2h ago`.")
-    ] = None,
+    at: At = None,
     as_json: output.Json = False,
     db: DbOption = None,
     partition: PartitionOption = DEFAULT_PARTITION,
@@ -118,10 +117,10 @@ def _load(file: str) -> "Config":
 
 
 def _live(db: str | None, partition: str, at: str | None = None) -> "ConfigurationRow":
-    from evenhand.audit import Audit, questions
+    from evenhand.audit import questions
 
-    with Audit(db_url(db), partition) as audit:
-        rows = audit.answer(questions.Configurations(at=at, limit=1)).rows
+    with connect(db, partition) as audit:
+        rows = audit.answer(questions.Configurations(at=moment(at), limit=1)).rows
     if not rows:
         raise EvenhandError(f"History has no configuration of partition {partition}{' at that time' if at else ''}.")
     return rows[0]

@@ -1,0 +1,141 @@
+"""Random trees, commands and times. `Follower` and `Referee` judge every step; see those for what must hold."""
+
+from collections import Counter
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+
+from evenhand.engine import Engine, snapshot
+from tests.engine import worlds
+from tests.engine.cluster import Cluster, ask, on_node, release, remove_app
+
+SETTINGS = settings(
+    max_examples=40,
+    stateful_step_count=30,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+
+
+class RivalledCluster(Cluster):
+    """A new leader, built from the folded state, is given each step too. It has parked nothing and so can miss no
+    wake-up, and the two must say the same."""
+
+    def step(self, deliveries=(), **options):
+        state = self.follower.state
+        if not state.queues or any(node.lease for node in state.nodes.values()):  # A new leader restarts leases.
+            return super().step(deliveries, **options)
+        rival = Engine(snapshot.load(snapshot.dump(state)))
+        heard = super().step(deliveries, **options)
+        assert rival.step(self.now, deliveries, **options).messages == heard
+        return heard
+
+    def wait(self, seconds, *commands):
+        """Also steps when the engine saw no need to, and then nothing may happen."""
+        heard = super().wait(seconds, *commands)
+        assert self.step() == []
+        return heard
+
+
+class Scheduling(RuleBasedStateMachine):
+    seen = Counter()
+
+    @initialize(rng=st.randoms(use_true_random=True))
+    def start(self, rng):
+        self.world = worlds.World(rng)
+        self.cluster = RivalledCluster(self.world.config_text())
+        self.state = self.cluster.follower.state
+        self.cluster.send(*self.world.population())
+        self.cluster.send(*self.world.asks(rng.choice(self.world.apps), 10))
+
+    def choose(self, number, candidates):
+        return candidates[number % len(candidates)]
+
+    @rule(number=st.integers(0, 99), count=st.integers(1, 5), pause=worlds.PAUSES)
+    def ask_for_more(self, number, count, pause):
+        app_id = self.choose(number, self.world.apps)
+        revival = [] if app_id in self.state.apps else [self.world.submission(app_id)]
+        self.cluster.send(*revival, *self.world.asks(app_id, count))
+        self.cluster.wait(pause)
+
+    @rule(hard=st.booleans(), count=st.integers(1, 3))
+    def start_a_gang(self, hard, count):
+        self.cluster.send(*self.world.gang(count, hard))
+
+    @rule(pause=worlds.PAUSES)
+    def pass_time(self, pause):
+        self.cluster.wait(pause)
+
+    @precondition(lambda self: any(live.ending for live in self.state.asks.values()))
+    @rule(count=st.integers(1, 4))
+    def confirm(self, count):
+        self.cluster.given(*[release(key) for key, live in self.state.asks.items() if live.ending][:count])
+
+    @precondition(lambda self: self.state.asks)
+    @rule(number=st.integers(0, 99), how=st.sampled_from(["release", "graceful", "resize", "adopt"]))
+    def change_an_ask(self, number, how):
+        key = self.choose(number, list(self.state.asks))
+        if how in ("release", "graceful"):
+            self.cluster.given(release(key, graceful=how == "graceful"))
+        else:
+            adoption = {"nodeID": self.choose(number, self.world.nodes)} if how == "adopt" else {}
+            self.cluster.send(ask(key, resource=self.world.size(), **adoption))
+
+    @rule(number=st.integers(0, 99), kind=st.sampled_from(["UpdateNode", "UpdateNode", "Heartbeat", "RemoveNode"]))
+    def change_a_node(self, number, kind):
+        node_id = self.choose(number, self.world.nodes)
+        if node_id not in self.state.nodes:
+            self.cluster.given(self.world.registration(node_id))
+        else:
+            self.cluster.given(on_node(kind, node_id, **(self.world.node_change() if kind == "UpdateNode" else {})))
+
+    @rule(number=st.integers(0, 99), graceful=st.booleans())
+    def remove_an_application(self, number, graceful):
+        self.cluster.send(remove_app(self.choose(number, self.world.apps), graceful=graceful))
+
+    @rule()
+    def reconfigure(self):
+        heard = self.cluster.send({"kind": "Configure", "config": self.world.config_text()})
+        assert heard.refusals in ([], ["conflict"])
+
+    def teardown(self):
+        if hasattr(self, "cluster"):
+            Scheduling.seen += self.cluster.follower.referee.seen
+
+
+def test_every_step_keeps_the_rules():
+    run_state_machine_as_test(Scheduling, settings=SETTINGS)
+    assert set(Scheduling.seen) == {"allocation", "reservation", "swap", "GUARANTEE", "REQUIRED_NODE", "QUOTA"}
+
+
+def ask_again(world, victim):
+    spec = victim.spec
+    fields = {"priority": spec.priority, "nodeSelector": spec.node_selector, "originator": spec.originator}
+    return ask(world.key(victim.app.id), resource=victim.size.resource, **fields)
+
+
+def test_preemption_comes_to_rest_though_victims_always_ask_again():
+    victims_in_all = []
+
+    @settings(SETTINGS, max_examples=60)
+    @given(st.randoms(use_true_random=True))
+    def run(rng):
+        world = worlds.World(rng)
+        cluster = Cluster(world.config_text())
+        cluster.send(*world.population())
+        for app_id in world.apps:
+            cluster.send(*world.asks(app_id, 5))
+        for _ in range(30):
+            cluster.wait(3)  # Shorter than any grace, so that each victim is still there to ask again.
+            victims = [live for live in cluster.follower.state.asks.values() if live.ending]
+            victims_in_all.extend(victims)
+            for victim in victims:
+                cluster.given(ask_again(world, victim), release(victim.key))
+        assert not any(live.ending for live in cluster.follower.state.asks.values())
+        assert cluster.wait(10_000).victims == []
+
+    run()
+    assert len(victims_in_all) > 30

@@ -33,7 +33,7 @@ _TOPIC_OF: Final[dict[type, str]] = {
     messages.Reply: topics.REPLIES,
 }
 _CATCH_UP_SECONDS: Final = 0.02
-_OUTAGE_SECONDS: Final = 1.0  # A log that takes so long to answer may not have been taking heartbeats either.
+_OUTAGE_SECONDS: Final = 1.0  # A log that answers so late may not have been taking heartbeats either.
 _LAST_COMMIT_SECONDS: Final = 2.0
 
 
@@ -76,17 +76,17 @@ class Leader:
         self._settings = settings
         self._status = status
         self._loop = asyncio.get_running_loop()
-        self._clock = Clock(settings.wall_clock, replica.state.now)
-        self._engine: Engine | None = None  # A new engine restarts every lease.
-        self._leaps_seen = 0
+        self._engine = Engine(replica.state, partition, settings.config_text)
+        # No node could have sent a heartbeat in the time that a leap skips.
+        self._clock = Clock(settings.wall_clock, replica.state.now, on_leap=self._engine.restart_leases)
         self._due: int | None = None
-        self._unfinished = True  # A new leader has a first step to take.
+        self._unfinished = True  # So the first step is taken at once, and its entry names the leader.
         self._barrier: _Barrier | None = None
         self._caught_up = 0
         self._log_id = replica.position.log_id or str(uuid.uuid4())
         self._number = replica.position.number
         self._journalled_offsets = replica.offsets
-        self._journalled_at = -float("inf")  # So the first step is committed, and names the leader.
+        self._journalled_at = self._loop.time()
         self._uncounted_commands = 0
 
     async def run(self) -> NoReturn:
@@ -111,21 +111,16 @@ class Leader:
 
     async def _read(self, waiting: bool) -> list[Stored]:
         """Also moves `_caught_up`: a timer fires only after the commands that were in the log when it fell due."""
-        now = self._clock.now()
+        now, started = self._clock.now(), self._loop.time()
         if self._barrier is None and self._due is not None and self._due <= now:
-            self._barrier = await self._raise_barrier(now)
+            self._barrier = _Barrier(now, await self._log.ends(topics.COMMAND_TOPICS))
         timeout = self._patience(now) if waiting and not self._unfinished and not self._barrier_reached() else 0
         records = await self._commands.read(timeout, self._settings.commands_max)
+        if self._loop.time() - started > timeout + _OUTAGE_SECONDS:
+            self._engine.restart_leases()
         if self._barrier is not None and self._barrier_reached():
             self._caught_up, self._barrier = self._barrier.time, None
         return records
-
-    async def _raise_barrier(self, now: int) -> _Barrier:
-        asked = self._loop.time()
-        ends = await self._log.ends(topics.COMMAND_TOPICS)
-        if self._loop.time() - asked > _OUTAGE_SECONDS:
-            self._engine = None
-        return _Barrier(now, ends)
 
     def _barrier_reached(self) -> bool:
         positions = self._commands.positions
@@ -143,25 +138,21 @@ class Leader:
 
     async def _decide(self, records: list[Stored]) -> _Batch | None:
         now = self._clock.now()
-        if self._clock.leaps != self._leaps_seen:  # No node could have sent a heartbeat in the time that was skipped.
-            self._leaps_seen, self._engine = self._clock.leaps, None
         offsets = self._status.offsets = dict(self._commands.positions)
-        pulse = self._loop.time() >= self._pulse_at()
+        entry_due = self._unfinished or self._loop.time() >= self._pulse_at()
         self._uncounted_commands += len(records)
         async with self._replica.lock:
             # In a thread, so that group heartbeats and the last commit go on however long the step takes.
-            batch = await asyncio.to_thread(self._step, now, records, offsets, pulse)
+            batch = await asyncio.to_thread(self._step, now, records, offsets, entry_due)
         if batch is not None:
             self._journalled_offsets, self._journalled_at = offsets, self._loop.time()
         return batch
 
-    def _step(self, now: int, records: list[Stored], offsets: dict[str, int], pulse: bool) -> _Batch | None:
-        if self._engine is None:
-            self._engine = Engine(self._replica.state, self._partition, self._settings.config_text)
+    def _step(self, now: int, records: list[Stored], offsets: dict[str, int], entry_due: bool) -> _Batch | None:
         deliveries = [Delivery(avro.read_command(stored.value), stored.topic, stored.offset) for stored in records]
         outcome = self._engine.step(now, deliveries, self._caught_up, self._settings.decisions_max)
         self._due, self._unfinished = self._engine.next_due(), outcome.unfinished
-        if not (outcome.facts or outcome.messages or pulse):
+        if not (outcome.facts or outcome.messages or entry_due):
             return None
         self._number += 1
         entry = Entry(

@@ -6,24 +6,29 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
-from weakref import WeakSet
 
 from evenhand.bus.errors import BusError, Unavailable
 from evenhand.bus.interface import Closing, Stored, check_sizes
 
 _REPEAT_SECONDS = 30
 _logger = logging.getLogger("evenhand.bus")
-_C = TypeVar("_C", bound=Closing)
+
+
+class Part(Closing):
+    closed = False
+
+
+_P = TypeVar("_P", bound=Part)
 
 
 class Opened:
-    """All that a bus has opened and somebody still holds."""
+    """All that a bus has opened and nobody has closed."""
 
     def __init__(self) -> None:
-        self._parts: WeakSet[Closing] = WeakSet()
+        self._parts: list[Part] = []
 
-    def add(self, part: _C) -> _C:
-        self._parts.add(part)
+    def add(self, part: _P) -> _P:
+        self._parts = [*(kept for kept in self._parts if not kept.closed), part]
         return part
 
     async def close(self) -> None:

@@ -1,6 +1,6 @@
 """Bus URLs. Each Kafka setting is a parameter of the URL, or else the variable `EVENHAND_BUS_<NAME>`.
 
-A URL may hold a password, so no message here quotes one, or the value of a setting.
+A URL may hold a password, so no message here quotes one.
 """
 
 import os
@@ -81,7 +81,7 @@ def parse_url(url: str) -> KafkaSettings | SqliteSettings:
     given = {
         name: value for name in KafkaSettings.__struct_fields__ if (value := os.getenv(f"EVENHAND_BUS_{name.upper()}"))
     }
-    given.update(parse_qsl(query, keep_blank_values=True))
+    given.update(_parameters(query))
     try:
         return msgspec.convert({**given, "servers": _servers(address)}, KafkaSettings, strict=False)
     except msgspec.ValidationError as error:
@@ -102,3 +102,10 @@ def _servers(address: str) -> list[str]:
     if not all((match := _SERVER.fullmatch(server)) and 0 < int(match[2]) < 65536 for server in servers):
         raise BusError("A Kafka bus is kafka://host:port[,host:port...], with a port for each host.")
     return servers
+
+
+def _parameters(query: str) -> list[tuple[str, str]]:
+    try:
+        return parse_qsl(query, keep_blank_values=True, strict_parsing=True)
+    except ValueError:  # Its text would quote the rest of a password with an "&" in it.
+        raise BusError("Each bus setting is name=value; percent-encode any '&' in a value.") from None

@@ -26,6 +26,16 @@ _DENIALS = (
     errors.ClusterAuthorizationFailedError,
     errors.TransactionalIdAuthorizationFailed,
 )
+_PASSING = (  # Beside those that aiokafka calls retriable.
+    OSError,
+    errors.BrokerNotAvailableError,
+    errors.ReplicaNotAvailableError,
+    errors.StaleLeaderEpochCodeError,  # Its name for NETWORK_EXCEPTION.
+    errors.ConcurrentTransactions,
+    errors.InvalidProducerEpoch,
+    errors.ProducerFenced,
+    errors.UnknownError,  # Every code that is newer than it knows.
+)
 _T = TypeVar("_T")
 Address = tuple[str, int]
 
@@ -69,14 +79,15 @@ def explain(error: BaseException, settings: KafkaSettings, action: str) -> BusEr
         return Denied(f"{settings} does not allow this user to {action}. `evenhand topics plan` lists the ACLs.")
     if isinstance(error, ssl.SSLCertVerificationError):
         return Denied(f"The certificate of {settings} is not trusted: {error.verify_message}. See tls_ca.")
+    if isinstance(error, ssl.SSLError) and "ALERT" in str(error.reason) and "CERTIFICATE" in error.reason:
+        return Denied(f"{settings} wants a client certificate that it trusts. See tls_cert.")
     if isinstance(error, TimeoutError):
         return Unavailable(f"Cannot {action}: {settings} did not answer in time.")
     if isinstance(error, ConnectionRefusedError):
         return Unavailable(f"Cannot {action}: {settings} refused the connection.")
     if isinstance(error, ConnectionError | EOFError | errors.KafkaConnectionError):
         return Unavailable(f"Cannot {action}: {settings} closed the connection. It is down, or TLS or SASL differ.")
-    # Codes that aiokafka does not know are the newer ones, of which nearly all pass.
-    passing = isinstance(error, OSError | errors.UnknownError) or getattr(error, "retriable", False)
+    passing = isinstance(error, _PASSING) or getattr(error, "retriable", False)
     return (Unavailable if passing else BusError)(f"Cannot {action} on {settings}: {str(error).rstrip('.')}.")
 
 
@@ -99,6 +110,12 @@ class Cluster:
         self._connections: dict[Address, Any] = {}
         self._connecting: defaultdict[Address, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._failed_at: dict[Address, float] = {}
+
+    def separate(self, wait_seconds: float) -> "Cluster":
+        """Has its own connections, and knows the same brokers, so that any of the first addresses may be lost."""
+        other = Cluster(self.settings, wait_seconds)
+        other._brokers = self._brokers
+        return other
 
     def close(self) -> None:
         while self._connections:
@@ -146,7 +163,8 @@ class Cluster:
     async def describe(self, names: Collection[str]) -> dict[str, list[Any]]:
         """The partitions of each topic that exists."""
         response = await self.send_any(MetadataRequest(list(names), allow_auto_topic_creation=False))
-        self._brokers = {node: (host, port) for node, host, port, _ in response.brokers}
+        self._brokers.clear()
+        self._brokers.update((node, (host, port)) for node, host, port, _ in response.brokers)
         found = {}
         for code, name, _, partitions in response.topics:
             if code == errors.TopicAuthorizationFailedError.errno:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from aiokafka.protocol.admin import DeleteRecordsRequest
 
@@ -14,6 +15,7 @@ from evenhand.bus.kafka.writer import KafkaAppender, KafkaWriter
 from evenhand.bus.parts import Opened
 from evenhand.bus.plan import COMMITTED_TOPICS
 from evenhand.bus.settings import KafkaSettings, check_partition
+from evenhand.model.topics import JOURNAL
 
 
 class KafkaBus(Bus):
@@ -30,7 +32,7 @@ class KafkaBus(Bus):
         return KafkaLog(self, check_partition(partition))
 
     async def join(self, partitions: Collection[str]) -> Membership:
-        return self.opened.add(KafkaMembership(self.settings, [check_partition(name) for name in partitions]))
+        return self.opened.add(KafkaMembership(self.cluster, [check_partition(name) for name in partitions]))
 
     async def close(self) -> None:
         await asyncio.gather(self.opened.close(), *(appender.stop() for appender in self.appenders.values()))
@@ -77,11 +79,12 @@ class KafkaLog(Log):
 
     async def reader(self, positions: Mapping[str, int]) -> Reader:
         await self.ends(positions)
-        return self._bus.opened.add(KafkaReader(self._bus.settings, self._partition, positions))
+        return self._bus.opened.add(KafkaReader(self._cluster, self._partition, positions))
 
     async def writer(self) -> Writer:
         await self.ends(COMMITTED_TOPICS)  # The producer would wait for a missing topic, or create it.
-        writer = self._bus.opened.add(KafkaWriter(self._bus.settings, self._partition))
+        broker = await self._cluster.retry("find a broker", partial(self._cluster.leader, self.name(JOURNAL)))
+        writer = self._bus.opened.add(KafkaWriter(self._bus.settings, broker, self._partition))
         await writer.start([self.name(topic) for topic in COMMITTED_TOPICS])
         return writer
 

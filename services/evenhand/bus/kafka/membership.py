@@ -16,8 +16,7 @@ from evenhand.bus.errors import BusError, Unavailable
 from evenhand.bus.interface import Membership, Term
 from evenhand.bus.kafka.cluster import RETRY_SECONDS, Address, Cluster, check, explain
 from evenhand.bus.kafka.sharing import Offer, share
-from evenhand.bus.parts import Outage, cancel, wait
-from evenhand.bus.settings import KafkaSettings
+from evenhand.bus.parts import Outage, Part, cancel, wait
 
 _HEARTBEAT_SECONDS = 0.3  # A standby learns from its heartbeat that the leader has gone.
 _LEAVE_SECONDS = 2
@@ -34,11 +33,11 @@ class _Term(Term):
             self._on_resign()
 
 
-class KafkaMembership(Membership):
-    def __init__(self, settings: KafkaSettings, partitions: Collection[str]) -> None:
-        self._settings = settings
+class KafkaMembership(Membership, Part):
+    def __init__(self, cluster: Cluster, partitions: Collection[str]) -> None:
+        self._settings = cluster.settings
         self._offered = sorted(partitions)
-        self._cluster = Cluster(settings, settings.session_timeout)
+        self._cluster = cluster.separate(cluster.settings.session_timeout)
         self._coordinator: Address | None = None
         self._member = ""
         self._generation = -1
@@ -60,6 +59,7 @@ class KafkaMembership(Membership):
 
     async def close(self) -> None:
         await cancel(self._task)
+        self.closed = True
         self._end(BusError("The membership was closed."))
         self._cluster.close()  # A join may still be waiting on that connection.
         member, self._member = self._member, ""

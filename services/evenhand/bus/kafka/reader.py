@@ -10,8 +10,7 @@ from evenhand.bus.errors import LostRecords, Unavailable
 from evenhand.bus.interface import Reader, Stored
 from evenhand.bus.kafka.cluster import EARLIEST, LATEST, READ_COMMITTED, RETRY_SECONDS, Cluster, check
 from evenhand.bus.kafka.records import committed
-from evenhand.bus.parts import Backlog, Outage, cancel, positions_of, take, wait
-from evenhand.bus.settings import KafkaSettings
+from evenhand.bus.parts import Backlog, Outage, Part, cancel, positions_of, take, wait
 
 _WAIT_SECONDS = 2
 _FETCH_BYTES = 1 << 20
@@ -22,13 +21,13 @@ _AHEAD_BYTES_MAX = 8 << 20
 class _Follower(Backlog):
     """Fetches one topic ahead of its reader."""
 
-    def __init__(self, settings: KafkaSettings, topic: str, name: str, position: int, news: asyncio.Event) -> None:
+    def __init__(self, cluster: Cluster, topic: str, name: str, position: int, news: asyncio.Event) -> None:
         super().__init__(position)
         self.taken = asyncio.Event()
         self._topic = topic
         self._name = name
         self._news = news
-        self._cluster = Cluster(settings, _WAIT_SECONDS)
+        self._cluster = cluster.separate(_WAIT_SECONDS)
         self._ahead_bytes = 0
         self.failure: Exception | None = None
         self.task = asyncio.create_task(self._follow())
@@ -74,9 +73,9 @@ class _Follower(Backlog):
             self._news.set()
 
 
-class KafkaReader(Reader):
-    def __init__(self, settings: KafkaSettings, partition: str, positions: Mapping[str, int]) -> None:
-        self._settings = settings
+class KafkaReader(Reader, Part):
+    def __init__(self, cluster: Cluster, partition: str, positions: Mapping[str, int]) -> None:
+        self._cluster = cluster
         self._partition = partition
         self._news = asyncio.Event()
         self._followers = {topic: self._follow(topic, offset) for topic, offset in positions.items()}
@@ -103,7 +102,9 @@ class KafkaReader(Reader):
         return take(followers, records_max)
 
     async def close(self) -> None:
+        self.closed = True
         await cancel(*(follower.task for follower in self._followers.values()))
 
     def _follow(self, topic: str, offset: int) -> _Follower:
-        return _Follower(self._settings, topic, self._settings.topic_name(self._partition, topic), offset, self._news)
+        name = self._cluster.settings.topic_name(self._partition, topic)
+        return _Follower(self._cluster, topic, name, offset, self._news)

@@ -13,8 +13,8 @@ from aiokafka.producer import sender
 
 from evenhand.bus.errors import BusError, CommitFailed, Denied, Fenced, Unavailable
 from evenhand.bus.interface import Writer, check_sizes
-from evenhand.bus.kafka.cluster import LATEST, Cluster, client_options, explain
-from evenhand.bus.parts import Appender, chunks
+from evenhand.bus.kafka.cluster import LATEST, Address, Cluster, client_options, explain
+from evenhand.bus.parts import Appender, Part, chunks
 from evenhand.bus.settings import KafkaSettings
 
 _BATCH_BYTES = 900_000
@@ -25,11 +25,12 @@ _TRANSACTION_SECONDS = 300  # Room for a huge step. A successor aborts what is o
 
 
 class _Producer:
-    def __init__(self, settings: KafkaSettings, **options: Any) -> None:
+    def __init__(self, settings: KafkaSettings, broker: Address, **options: Any) -> None:
+        """`broker` has just answered, which the first addresses may no longer do."""
         self.settings = settings
         self.sent = 0
         self.client = AIOKafkaProducer(
-            bootstrap_servers=list(settings.servers),
+            bootstrap_servers=f"[{broker[0]}]:{broker[1]}" if ":" in broker[0] else f"{broker[0]}:{broker[1]}",
             enable_idempotence=True,
             max_batch_size=_BATCH_BYTES + 1000,
             request_timeout_ms=int(1000 * settings.timeout),
@@ -89,7 +90,7 @@ class KafkaAppender(Appender):
         try:
             if self._producer is None:
                 await self._cluster.offsets([self._name], LATEST)  # The producer would not say what is wrong.
-                self._producer = _Producer(self._cluster.settings)
+                self._producer = _Producer(self._cluster.settings, await self._cluster.leader(self._name))
                 await self._producer.start([self._name])
             async with self._producer.deadline(values):
                 return await self._producer.send(self._name, values)
@@ -105,8 +106,8 @@ class KafkaAppender(Appender):
             await producer.discard()
 
 
-class KafkaWriter(Writer):
-    def __init__(self, settings: KafkaSettings, partition: str) -> None:
+class KafkaWriter(Writer, Part):
+    def __init__(self, settings: KafkaSettings, broker: Address, partition: str) -> None:
         # The broker finishes a commit after answering it, and turns away the next until then. aiokafka waits 20 ms.
         sender.BACKOFF_OVERRIDE = 0.002
         self._settings = settings
@@ -114,6 +115,7 @@ class KafkaWriter(Writer):
         self._usable = False
         self._producer = _Producer(
             settings,
+            broker,
             transactional_id=settings.writer_id(partition),
             transaction_timeout_ms=1000 * _TRANSACTION_SECONDS,
             compression_type="zstd",
@@ -133,7 +135,7 @@ class KafkaWriter(Writer):
     async def commit(self, records: Mapping[str, Sequence[bytes]]) -> dict[str, int]:
         for values in records.values():
             check_sizes(values)
-        if not self._usable or self._producer.sent > _RECORDS_MAX:
+        if self.closed or not self._usable or self._producer.sent > _RECORDS_MAX:
             raise CommitFailed("This writer has failed, was closed, or has written all that it may.")
         self._usable = False
         names = {topic: self._settings.topic_name(self._partition, topic) for topic in records if records[topic]}
@@ -149,7 +151,7 @@ class KafkaWriter(Writer):
         return {topic: sent[-1] + 1 for topic, sent in zip(names, offsets, strict=True)}
 
     async def close(self) -> None:
-        self._usable = False
+        self.closed = True
         await self._producer.discard()
 
     async def _send_all(self, records: Mapping[str, Sequence[bytes]]) -> list[list[int]]:

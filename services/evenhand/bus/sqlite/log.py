@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from evenhand.bus.errors import CommitFailed, Unavailable
 from evenhand.bus.interface import Bus, Log, Membership, Reader, Span, Stored, Writer, check_sizes
-from evenhand.bus.parts import Appender, Backlog, Opened, Outage, positions_of, take, wait
+from evenhand.bus.parts import Appender, Backlog, Opened, Outage, Part, positions_of, take, wait
 from evenhand.bus.settings import SqliteSettings, check_partition
 from evenhand.bus.sqlite.doorbell import Doorbell, ring
 from evenhand.bus.sqlite.membership import SqliteMembership
@@ -157,7 +157,7 @@ class _Reader(Reader):
         return rung
 
 
-class _Writer(Writer):
+class _Writer(Writer, Part):
     def __init__(self, log: SqliteLog, epoch: int) -> None:
         self._log = log
         self._epoch = epoch
@@ -166,7 +166,7 @@ class _Writer(Writer):
     async def commit(self, records: Mapping[str, Sequence[bytes]]) -> dict[str, int]:
         for values in records.values():
             check_sizes(values)
-        if not self._usable:
+        if self.closed or not self._usable:
             raise CommitFailed("This writer has failed or was closed.")
         self._usable = False
         named = {self._log.name(topic): values for topic, values in records.items() if values}
@@ -178,4 +178,4 @@ class _Writer(Writer):
         return {topic: ends[self._log.name(topic)] for topic, values in records.items() if values}
 
     async def close(self) -> None:
-        self._usable = False
+        self.closed = True

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evenhand.bus.errors import BusError
 from evenhand.bus.interface import Membership, Term
+from evenhand.bus.parts import Part
 from evenhand.bus.sqlite.store import explained, side_directory
 
 _TRY_SECONDS = 0.1
@@ -27,15 +28,14 @@ class _Term(Term):
         self.lost.set()
 
 
-class SqliteMembership(Membership):
+class SqliteMembership(Membership, Part):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._terms: dict[str, Term] = {}
-        self._closed = False
 
     async def lead(self, partition: str) -> Term:
         directory = side_directory(self._path)
-        while not self._closed:
+        while not self.closed:
             if partition in self._terms and not self._terms[partition].lost.is_set():
                 return self._terms[partition]
             with explained(self._path), suppress(BlockingIOError):
@@ -46,6 +46,6 @@ class SqliteMembership(Membership):
         raise BusError("The membership was closed.")
 
     async def close(self) -> None:
-        self._closed = True
+        self.closed = True
         for term in self._terms.values():
             term.resign()

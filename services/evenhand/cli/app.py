@@ -17,6 +17,7 @@ _PANELS: Final[dict[str, list[str]]] = {
     "Try it": [
         "demo",
         "dev",
+        "simulate",
         # One module a line.
     ],
     "Send work and watch it": [
@@ -35,6 +36,7 @@ _PANELS: Final[dict[str, list[str]]] = {
         "preemptions",
         "history",
         "usage",
+        "whatif",
     ],
     "Operate": [
         "config",

@@ -7,7 +7,7 @@ end and no swap is waiting to take its place.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final, TypeVar
+from typing import TYPE_CHECKING, Final, TypeAlias, TypeVar
 
 import msgspec
 
@@ -18,16 +18,18 @@ from evenhand.model.quantities import SECOND
 
 if TYPE_CHECKING:
     from evenhand.engine.index.caps import Cap
+    from evenhand.engine.index.counts import Count, Entrance
     from evenhand.engine.index.groups import Group
     from evenhand.engine.index.nodes import Listing
-    from evenhand.engine.index.order import Rank
-    from evenhand.engine.index.quotas import Charges
+    from evenhand.engine.index.order import Rank, Tally
     from evenhand.engine.index.turns import AppKey, Solo, Strand
 
 DEFAULT_DELAY: Final = 30 * SECOND
 DEFAULT_GRACE: Final = 300 * SECOND
+NOT_HELD: Final = (None, None, None)
 NOTICE_BITS: Final = {"OVER_LIMIT": 1, "OVER_MAXIMUM": 2, "NO_VICTIM": 4, "NO_MATCH": 8}
 
+Held: TypeAlias = tuple[str | None, str | None, str | None]  # as in `AppHeld`
 T = TypeVar("T")
 
 
@@ -170,18 +172,21 @@ class App(msgspec.Struct, eq=False):
     gang_due: int | None = None
     closing: bool = False
     removed: bool = False
-    held: tuple[str | None, str | None, str | None] = (None, None, None)  # as in `AppHeld`
+    held: Held = NOT_HELD
     asks: dict[str, Ask] = {}  # waiting and allocated, in the order of arrival
     allocated: int = 0
     placeholders_allocated: int = 0
     real_used: int = 0
 
     key: AppKey = ()
-    priority: int | None = None  # the highest among its waiting asks
-    priorities: dict[int, int] = {}
+    priorities: Tally | None = None  # of its waiting asks
     strands: dict[Strand, None] = {}
-    reserved: dict[Ask, None] | None = None
-    charges: Charges | None = None
+    solos: dict[Solo, None] = {}
+    caps: tuple[Cap, ...] = ()  # its limits, then the configured maxima from the leaf up
+    counts: tuple[Count, ...] = ()
+    counted: tuple[bool, bool] = (False, False)  # by queues; by limits
+    entrance: Entrance | None = None  # while counts may hold it
+    claims: int = 0
 
     def limits(self) -> list[tuple[Queue, Limit]]:
         """The limits on its user and on its group, from the leaf up."""

@@ -27,6 +27,8 @@ Cause: TypeAlias = Literal[
     "COMPLETING_TIMEOUT",
 ]
 
+PreemptionRule: TypeAlias = Literal["GUARANTEE", "REQUIRED_NODE", "QUOTA"]
+
 WaitCode: TypeAlias = Literal[
     "USER_LIMIT",  # subject: the queue that sets the limit
     "GROUP_LIMIT",  # subject: the same
@@ -285,7 +287,7 @@ class Standing(Record, frozen=True):
 class Preemption(Record, frozen=True):
     """Why a victim was taken. Under `QUOTA` there is no preemptor, and `claimant` is the queue over its maximum."""
 
-    rule: Literal["GUARANTEE", "REQUIRED_NODE", "QUOTA"]
+    rule: PreemptionRule
     preemptor_key: str | None
     claimant: Standing
     victim: Standing

@@ -1,0 +1,102 @@
+"""The production engine on a virtual clock, with a simulated owner of the work."""
+
+from collections.abc import Iterable, Iterator
+from heapq import heappop, heappush
+
+from evenhand.engine import Engine, Outcome, State
+from evenhand.engine.entities import Ask
+from evenhand.engine.facts import Allocated, AskEnded, ReleaseRequested
+from evenhand.model import commands
+from evenhand.model.commands import Delivery
+from evenhand.model.quantities import SECOND
+from evenhand.wire.script import ScriptLine
+
+__all__ = ["Simulation", "simulate"]
+
+
+class Simulation:
+    """Iterating runs it, one outcome for each instant. Times are nanoseconds from 0; `confirm_after=None` is never.
+
+    The owner releases an ask `run_for` after it is allocated, and confirms each requested release.
+    """
+
+    def __init__(
+        self,
+        lines: Iterable[ScriptLine],
+        config_text: str | None = None,
+        until: int | None = None,
+        confirm_after: int | None = SECOND,
+        partition: str = "default",
+    ) -> None:
+        self.engine = Engine(State(), partition, config_text)
+        self._lines = iter(lines)
+        self._next_line: ScriptLine | None = None
+        self._until, self._confirm_after = until, confirm_after
+        self._run_for: dict[str, int] = {}
+        self._releases: list[tuple[int, int, Ask]] = []
+        self._planned = 0
+
+    def __iter__(self) -> Iterator[Outcome]:
+        self._next_line = next(self._lines, None)
+        now: int | None = 0
+        while now is not None and (self._until is None or now <= self._until):
+            outcome = self.engine.step(now, self._batch(now))
+            self._plan_releases(outcome)
+            yield outcome
+            now = self._next_time()
+
+    def _batch(self, now: int) -> Iterator[Delivery]:
+        asks, releases = self.engine.state.asks, self._releases
+        while releases and releases[0][0] <= now:
+            ask = heappop(releases)[2]
+            if asks.get(ask.key) is ask:
+                yield Delivery(commands.Release(ask.app.id, ask.key))
+        line = self._next_line
+        while line and line.at <= now:
+            command = line.command
+            if (self._run_for or line.run_for is not None) and type(command) is commands.Ask:
+                self._note_run_time(command.allocation_key, line.run_for)
+            yield Delivery(command)
+            line = next(self._lines, None)
+        self._next_line = line
+
+    def _note_run_time(self, key: str, run_for: int | None) -> None:
+        if key not in self.engine.state.asks:  # An update changes the size and nothing else.
+            if run_for is None:
+                self._run_for.pop(key, None)
+            else:
+                self._run_for[key] = run_for
+
+    def _plan_releases(self, outcome: Outcome) -> None:
+        asks = self.engine.state.asks
+        for fact in outcome.facts:
+            if type(fact) is Allocated:
+                if self._run_for and (ask := asks.get(fact.allocation_key)) and ask.node:
+                    self._plan(ask, self._run_for.pop(ask.key, None), outcome.time)
+            elif type(fact) is ReleaseRequested:
+                if (ask := asks.get(fact.allocation_key)) and ask.ending is fact:
+                    self._plan(ask, self._confirm_after, outcome.time)
+            elif type(fact) is AskEnded and fact.allocation_key not in asks:
+                self._run_for.pop(fact.allocation_key, None)
+
+    def _plan(self, ask: Ask, after: int | None, now: int) -> None:
+        if after is not None:
+            self._planned += 1
+            heappush(self._releases, (now + after, self._planned, ask))
+
+    def _next_time(self) -> int | None:
+        asks, releases = self.engine.state.asks, self._releases
+        while releases and asks.get(releases[0][2].key) is not releases[0][2]:
+            heappop(releases)
+        times = self.engine.next_due(), self._next_line and self._next_line.at, releases[0][0] if releases else None
+        return min([time for time in times if time is not None], default=None)
+
+
+def simulate(
+    lines: Iterable[ScriptLine],
+    config_text: str | None = None,
+    until: int | None = None,
+    confirm_after: int | None = SECOND,
+    partition: str = "default",
+) -> Iterator[Outcome]:
+    return iter(Simulation(lines, config_text, until, confirm_after, partition))

@@ -1,0 +1,76 @@
+"""`evenhand simulate`: the engine on a virtual clock."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evenhand.cli import output
+from evenhand.cli.options import DEFAULT_PARTITION, PartitionOption
+from evenhand.cli.stories import story
+from evenhand.model.limits import DURATION_SECONDS_MAX
+from evenhand.model.messages import Message
+from evenhand.model.quantities import SECOND, nanos
+
+_MESSAGES_PER_WRITE = 2048
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(simulate)
+
+
+def simulate(
+    file: Annotated[str, typer.Argument(help="A command file in JSON Lines, or - for standard input.")],
+    queues: Annotated[
+        Path | None, typer.Option(metavar="YAML", help="A queues.yaml. By default there is one queue, root.default.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="SECONDS", help="Stop at this time. By default, when nothing more can happen.")
+    ] = None,
+    confirm_after: Annotated[
+        str, typer.Option(metavar="SECONDS|never", help="How long the owner takes to confirm a requested release.")
+    ] = "1",
+    as_json: output.Json = False,
+    partition: PartitionOption = DEFAULT_PARTITION,
+) -> None:
+    """Run a command file through the engine in virtual time, and print every message.
+
+    It needs no services. The clock starts at 0 and jumps to each line's `at` and to each timer.
+    """
+    from evenhand import config, simulation
+    from evenhand.wire import json, script
+
+    end = None if until is None else _nanos("--until", until)
+    confirm = None if confirm_after.lower() == "never" else _nanos("--confirm-after", confirm_after)
+    loaded = None if queues is None else config.load_file(queues)
+
+    def batches() -> Iterator[list[Message]]:
+        for outcome in simulation.simulate(script.read_script(file), loaded and loaded.text, end, confirm, partition):
+            for warning in outcome.warnings:
+                output.warning(warning)
+            for start in range(0, len(outcome.messages), _MESSAGES_PER_WRITE):
+                yield outcome.messages[start : start + _MESSAGES_PER_WRITE]
+
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, 50, 100)  # The engine makes few cycles, and each collection walks its whole state.
+    try:
+        for messages in batches():
+            if as_json:
+                sys.stdout.buffer.write(json.encode_lines(messages))
+            else:
+                lines = (f"{message.timestamp_nano / SECOND:>10.3f}  {story(message)}" for message in messages)
+                sys.stdout.writelines(f"{output.harmless(line)}\n" for line in lines)
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _nanos(flag: str, text: str) -> int:
+    try:
+        if 0 <= float(text) <= DURATION_SECONDS_MAX:
+            return nanos(float(text))
+    except ValueError:
+        pass
+    raise typer.BadParameter(f"{flag} takes seconds, from 0 to {DURATION_SECONDS_MAX:,}, not {text!r}")

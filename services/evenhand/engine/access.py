@@ -1,0 +1,58 @@
+"""Who may send what. The gateway says who the sender is; only the engine knows whose each thing is right now."""
+
+from evenhand.engine.handlers.asks import CREATION_TAG
+from evenhand.engine.handlers.placement import FORCE_TAG, QUOTA_TAGS
+from evenhand.engine.state import State
+from evenhand.model import commands
+from evenhand.model.commands import Command, Sender
+from evenhand.model.errors import Refused
+
+_OF_NODES = (
+    commands.RegisterNode, commands.UpdateNode, commands.Heartbeat, commands.SyncNode, commands.RemoveNode,
+    commands.Release,
+)  # fmt: skip
+
+
+def check_access(state: State, command: Command, sender: Sender) -> None:
+    if sender.role == "operator":
+        return
+    if sender.role == "node" and isinstance(command, _OF_NODES):
+        problem = "" if command.node_id == sender.user else f"act only on its own machine, with nodeID {sender.user!r}"
+    elif sender.role == "producer" and isinstance(command, commands.SubmitApplication):
+        problem = _submission_problem(command, sender)
+    elif sender.role == "producer" and isinstance(
+        command, commands.Ask | commands.Release | commands.RemoveApplication
+    ):
+        app = state.apps.get(command.application_id)
+        if app and app.spec.user != sender.user:
+            problem = f"act only on its own applications, and {app.id!r} is another user's"
+        else:
+            problem = _ask_problem(state, command) if isinstance(command, commands.Ask) else ""
+    else:
+        problem = f"not send {type(command).__name__}"
+    if problem:
+        raise Refused(f"a {sender.role} may {problem}", "forbidden")
+
+
+def _submission_problem(command: commands.SubmitApplication, sender: Sender) -> str:
+    if command.user != sender.user:
+        return f"submit only as its own user, {sender.user!r}"
+    if not set(command.groups) <= set(sender.groups or (sender.user,)):
+        return "name only its own groups"
+    return next((f"not set the tag {tag}" for tag in command.tags if tag.lower() in (FORCE_TAG, *QUOTA_TAGS)), "")
+
+
+def _ask_problem(state: State, command: commands.Ask) -> str:
+    """These pass over quotas or guarantees."""
+    if command.node_id is not None:
+        return "not have work adopted by nodeID"
+    if command.required_node is not None:
+        return "not set requiredNode"
+    if CREATION_TAG in command.tags:
+        return f"not set the tag {CREATION_TAG}"
+    live = state.asks.get(command.allocation_key)
+    if live and live.node and live.app.id == command.application_id:
+        held = live.size.resource.stored
+        if any(amount > held.get(name, 0) for name, amount in command.resource.items_stored):
+            return "not grow a running allocation"
+    return ""

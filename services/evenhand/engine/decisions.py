@@ -1,0 +1,287 @@
+"""What each stage tries for the first ask of a turn. A try decides something, or names the obstacle that it met."""
+
+from evenhand.engine import facts
+from evenhand.engine.entities import Ask, Node, Queue
+from evenhand.engine.index.groups import ROUNDS, STALE_AFTER, Group
+from evenhand.engine.index.order import Attempt
+from evenhand.engine.index.turns import ASLEEP, Line, Obstacle, Solo
+from evenhand.engine.ledger import Ledger
+from evenhand.engine.preemption import laws
+from evenhand.engine.preemption.trial import Plan, Trial, take_victims
+from evenhand.engine.state import State
+
+
+def standing(state: State, queue: Queue) -> facts.Standing:
+    used, leaving = state.lanes.resource(queue.used), state.lanes.resource(queue.leaving)
+    return facts.Standing(queue.path, used, leaving, queue.settings.guaranteed, queue.settings.max)
+
+
+class Decider:
+    """Serves for as long as the ledger keeps its index."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.index = ledger.index
+        self._ledger, self._state, self._searches = ledger, ledger.state, ledger.searches
+        self._attempts: tuple[Attempt, ...] = (
+            self._place, self._reserve, self._preempt_reserved, self._preempt, self._swap, self._place_reserved,
+        )  # fmt: skip
+
+    def decide(self) -> bool:
+        """Makes the next decision, and says whether there was one."""
+        index = self.index
+        self.settle()
+        if index.holds.suspects and self._drop_reservations():
+            return True
+        return index.order.serve(index.root.rank, self._attempts)
+
+    def settle(self) -> None:
+        index = self.index
+        index.settle()
+        if self._searches.in_use:
+            self._searches.settle()
+        index.changed_nodes.clear()
+        index.changed_leaves.clear()
+
+    def _drop_reservations(self) -> bool:
+        """Ends those that are of no more use, the last in service order first, while no others come into question."""
+        suspects = self.index.holds.suspects
+        useless = sorted([ask for ask in suspects if self._useless(ask)], key=self.index.order.position)
+        suspects.clear()
+        dropped = bool(useless)
+        while useless and not suspects:
+            if self._useless(ask := useless.pop()):
+                self._ledger.unreserve(ask)
+                self.settle()
+        suspects.update(dict.fromkeys(useless))
+        return dropped
+
+    def _useless(self, ask: Ask) -> bool:
+        node, group, size = ask.reserved, ask.group, ask.size
+        if node is None or group is None:
+            return False
+        if not node.suits(ask):
+            return True
+        if ask.victims is not None:
+            room = node.capacity.packed - node.occupied.packed - node.used + node.leaving - self.index.moving_in(node)
+            room -= sum([other.size.packed for other in node.holders if other.victims is not None and other is not ask])
+            caps = (size.short_in(cap.room_after_claims() + size.packed) & cap.types for cap in group.caps)
+            return group.kept or bool(size.short_in(room)) or any(caps)
+        if self._state.now < ask.reserved_at + STALE_AFTER:
+            return False
+        entrance = ask.app.entrance
+        if group.kept or (entrance and not entrance.passable()) or any(cap.lacks(size) for cap in group.caps):
+            return True
+        return group.required is None and self.index.cluster.lacks(size)
+
+    def _over_quota(self, ask: Ask, group: Group, maxima: bool = True) -> Obstacle | None:
+        """What keeps the ask from being eligible or, with `maxima`, from being within its configured maxima."""
+        if (entrance := ask.app.entrance) and not entrance.passable():
+            return entrance
+        for cap in group.caps:
+            if maxima or cap.code != "QUEUE_MAX":
+                if shortage := cap.shortage(group.size, 0 if ask.victims is None else cap.claims[ask][0]):
+                    return shortage
+        return None
+
+    def _place(self, ask: Ask, line: Line) -> Obstacle | None:
+        group = line.group
+        if (group.caps or line.entrance) and (obstacle := self._over_quota(ask, group)):
+            return obstacle
+        if group.required is not None:
+            return self._place_required(ask, group.required)
+        node = self.index.nodes.first_fit(group.shape)
+        if node is None:
+            return group.shape
+        if shortage := self.index.cluster.shortage(group.size):
+            return shortage
+        self._ledger.allocate(ask, node)
+        return None
+
+    def _place_required(self, ask: Ask, node_id: str) -> Obstacle | None:
+        node = self._state.nodes.get(node_id)
+        if node is None or not node.suits(ask):
+            return ASLEEP
+        self._end_ordinary_reservation(node, ask)
+        if ask.size.short_in(node.room):
+            self._ledger.reserve(ask, node)
+        else:
+            self._ledger.allocate(ask, node)
+        return None
+
+    def _end_ordinary_reservation(self, node: Node, ask: Ask) -> None:
+        for holder in node.holders:
+            if holder is not ask and holder.victims is None and holder.spec.required_node is None:
+                self._ledger.unreserve(holder)
+
+    def _reserve(self, ask: Ask, line: Line) -> Obstacle | None:
+        """No node has room: the same ask's `_place` came first."""
+        group, nodes = line.group, self.index.nodes
+        if not nodes.count:
+            return nodes
+        if obstacle := self._over_quota(ask, group) or self.index.cluster.shortage(group.size):
+            return obstacle
+        node = nodes.best_to_reserve(group.shape)
+        if node is None:
+            return group.shape.unreservable
+        self._ledger.reserve(ask, node)
+        return None
+
+    def _place_reserved(self, ask: Ask, solo: Solo) -> Obstacle | None:
+        group, node, claim = solo.group, ask.reserved, ask.victims is not None
+        if obstacle := self._over_quota(ask, group):
+            return obstacle
+        if node is None or ask.size.short_in(node.room + (self.index.holds.on_node(ask, node) if claim else 0)):
+            if group.required is not None:
+                return ASLEEP
+            if (node := self.index.nodes.first_fit(group.shape)) is None:
+                return group.shape
+        if not claim and group.required is None and (shortage := self.index.cluster.shortage(group.size)):
+            return shortage
+        self._ledger.allocate(ask, node)
+        return None
+
+    # Gangs
+
+    def _swap(self, ask: Ask, line: Line) -> Obstacle | None:
+        group, app = line.group, ask.app
+        task_group = group.task_group
+        if task_group is None or not app.gang_complete or (task_group.gang.waiting and not app.spec.placeholder_ask):
+            return self._no_swap(group, "GANG_INCOMPLETE", ASLEEP)
+        if not task_group.ready:
+            return self._no_swap(group, "NO_PLACEHOLDER_READY", ASLEEP)
+        if any(ask.size.short_in(size.packed) for size in task_group.sizes):
+            for small in [p for p in task_group.ready if ask.size.short_in(p.size.packed)]:
+                message = (
+                    f"Task group '{task_group.name}' in application '{app.id}': an ask for {ask.size.resource} is "
+                    f"larger than the {small.size.resource} of placeholder {small.key}"
+                )
+                self._ledger.request_end(small, "TIMEOUT", "PLACEHOLDER_TOO_SMALL", message, too_small_for=ask.size)
+            return None
+        for placeholder in task_group.ready:
+            if placeholder.node and placeholder.node.suits(ask):
+                self._ledger.pair(ask, placeholder, placeholder.node)
+                return None
+        if group.required is None:
+            node = self.index.nodes.first_fit(group.shape)
+        elif (node := self._state.nodes.get(group.required)) and (
+            node.holders or not node.suits(ask) or ask.size.short_in(node.room)
+        ):
+            node = None
+        if node is None:
+            return self._no_swap(group, "NO_NODE_FOR_SWAP", group.shape if group.required is None else ASLEEP)
+        self._ledger.pair(ask, task_group.ready[0], node)
+        return None
+
+    def _no_swap(self, group: Group, code: facts.WaitCode, obstacle: Obstacle) -> Obstacle:
+        group.no_swap = code
+        self.index.reasons.groups[group] = None
+        return obstacle
+
+    # Preemption
+
+    def _preempt(self, ask: Ask, line: Line) -> Obstacle | None:
+        group = line.group
+        if obstacle := self._barred(ask, group):
+            return obstacle
+        trial = Trial(self._searches.stock, ask, group)
+        if trial.maxima_are_hopeless():
+            conditions = trial.conditions()
+            self._no_preemption(group, "OWN_MAXIMUM" if trial.scope is group.leaf else "NO_VICTIMS")
+        elif plan := self._searches.best(trial):
+            self._claim(ask, plan, "GUARANTEE")
+            return None
+        else:
+            conditions = []
+            self._no_preemption(group, "NO_VICTIMS" if trial.entitled() else "OVER_GUARANTEE")
+        self._searches.sleep(line, conditions)
+        return ASLEEP
+
+    def _barred(self, ask: Ask, group: Group) -> Obstacle | None:
+        """What rules out preemption whoever the victims might be."""
+        self._searches.in_use = True
+        if obstacle := self._over_quota(ask, group, maxima=False):
+            return obstacle
+        for queue, types in group.promises:
+            if queue.promise and (queue is group.leaf or self._sealed(queue)):
+                queue.promise.room = laws.promised_room(queue)
+                if shortage := queue.promise.shortage(group.size, ask.size.packed * (ask.victims is not None), types):
+                    self._no_preemption(group, "OVER_GUARANTEE")
+                    return shortage
+        return None
+
+    def _sealed(self, queue: Queue) -> bool:
+        """With no guarantee beneath it, its leaves never take from each other, so no victim can open its gate."""
+        sealed = self._ledger.sealed
+        if queue not in sealed:
+            sealed[queue] = not any(below.guaranteed.types for below in queue.subtree()[1:])
+        return sealed[queue]
+
+    def _no_preemption(self, group: Group, code: facts.NoPreemptionCode) -> None:
+        if code != group.no_preemption:
+            group.no_preemption = code
+            self.index.reasons.groups[group] = None
+
+    def _preempt_reserved(self, ask: Ask, solo: Solo) -> Obstacle | None:
+        group, node = solo.group, ask.reserved
+        if node is None:
+            return ASLEEP
+        if group.required is not None:
+            return self._over_quota(ask, group) or self._preempt_required(ask, node)
+        if ask.victims is not None:
+            return self._preempt_again(ask, solo, node)
+        self._searches.in_use = True
+        stock = self._searches.stock.on(node)
+        if ask.size.short_in(stock.reach - stock.by_leaf.get(group.leaf, 0)):
+            return ASLEEP
+        if obstacle := self._barred(ask, group):
+            return obstacle
+        trial = Trial(self._searches.stock, ask, group)
+        if plan := trial.examine(node):
+            self._claim(ask, self._searches.best(trial, plan) or plan, "GUARANTEE")
+            return None
+        self._searches.sleep(solo, trial.conditions())
+        return ASLEEP
+
+    def _preempt_again(self, ask: Ask, solo: Solo, node: Node) -> Obstacle | None:
+        """A claim gets a further round if it waits for an overdue release. That is rare, so nothing is remembered."""
+        if not node.overdue and not any(cap.queue.overdue for cap in solo.group.caps):
+            return ASLEEP
+        self._searches.in_use = True
+        trial = Trial(self._searches.stock, ask, solo.group)
+        if trial.maxima or ask.size.short_in(trial.room(node)):
+            if obstacle := self._barred(ask, solo.group):
+                return obstacle
+            if plans := [plan for other in self._state.nodes.values() if (plan := trial.examine(other))]:
+                self._claim(ask, min(plans, key=lambda plan: plan.cost), "GUARANTEE")
+                return None
+        self._searches.sleep(solo, [((laws.changed, self.index.root), 0)])
+        return ASLEEP
+
+    def _preempt_required(self, ask: Ask, node: Node) -> Obstacle | None:
+        room = self.index.room_soon(node, ask)
+        if ask.rounds >= ROUNDS or (ask.victims is not None and not ask.size.short_in(room)):
+            return ASLEEP
+        pool = [
+            victim
+            for victim in node.allocations.values()
+            if victim.app is not ask.app
+            and victim.spec.priority <= ask.spec.priority
+            and not victim.ending
+            and victim.spec.required_node is None
+        ]
+        pool.sort(key=lambda victim: (*laws.victim_order(victim)[:2], victim.spec.priority, -victim.age))
+        victims = take_victims(ask.size, node, room, pool, lambda victim, taken: True)
+        if victims is None:
+            return ASLEEP
+        self._claim(ask, Plan((False, False, 0, node.id), node, victims), "REQUIRED_NODE")
+        return None
+
+    def _claim(self, ask: Ask, plan: Plan, rule: facts.PreemptionRule) -> None:
+        state, app = self._state, ask.app
+        claimant = standing(state, app.queue)
+        self._end_ordinary_reservation(plan.node, ask)
+        self._ledger.reserve(ask, plan.node, plan.victims)
+        message = f"Preempted by {ask.key} from application {app.id} in {app.queue.path}"
+        for victim in plan.victims:
+            preemption = facts.Preemption(rule, ask.key, claimant, standing(state, victim.app.queue))
+            self._ledger.request_end(victim, "PREEMPTED_BY_SCHEDULER", "PREEMPTED", message, preemption=preemption)

@@ -1,0 +1,21 @@
+"""What each command does. A handler refuses before it changes anything, and returns an Ask's `allocationID`."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from evenhand.engine.handlers import applications, asks, configuration, nodes
+from evenhand.engine.ledger import Ledger
+from evenhand.model import commands
+
+HANDLERS: Final[dict[type, Callable[[Ledger, Any, str | None], int | None]]] = {
+    commands.Configure: configuration.configure,
+    commands.RegisterNode: nodes.register,
+    commands.UpdateNode: nodes.update,
+    commands.Heartbeat: nodes.heartbeat,
+    commands.SyncNode: nodes.sync,
+    commands.RemoveNode: nodes.remove,
+    commands.SubmitApplication: applications.submit,
+    commands.RemoveApplication: applications.remove,
+    commands.Ask: asks.ask,
+    commands.Release: asks.release,
+}

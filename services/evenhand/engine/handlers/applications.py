@@ -1,0 +1,81 @@
+"""Commands about applications."""
+
+from evenhand.config.names import USER_NAME
+from evenhand.config.values import QueueSettings
+from evenhand.engine import facts
+from evenhand.engine.entities import Queue
+from evenhand.engine.handlers.checks import admit_types, check_count, known
+from evenhand.engine.handlers.placement import Placement
+from evenhand.engine.ledger import Ledger
+from evenhand.model import commands, limits
+from evenhand.model.errors import Refused
+from evenhand.model.quantities import NOTHING, SECOND, Resource, nanos
+
+_PLACEHOLDER_TIMEOUT = 900 * SECOND
+
+
+def submit(ledger: Ledger, command: commands.SubmitApplication, actor: str | None) -> None:
+    state, name, user = ledger.state, command.application_id, command.user
+    if name in state.apps:
+        raise Refused(f"the application ID {name!r} is in use", "conflict")
+    check_count(len(state.apps) + 1, limits.APPLICATIONS_MAX, "applications")
+    groups = command.groups or (command.sender and command.sender.user == user and command.sender.groups) or (user,)
+    gang_size = command.placeholder_ask.positive() if command.placeholder_ask else NOTHING
+    placement = Placement(state, command.queue, user, groups, {tag.lower(): v for tag, v in command.tags.items()})
+    try:
+        if not USER_NAME.fullmatch(user):
+            raise Refused(f"{user!r} is not a valid user name: start with a letter or _, and use no blanks")
+        path = placement.path()
+        deepest, settings = placement.deepest(path), placement.settings(path)
+        if gang_size:
+            _check_gang(gang_size, path, deepest, settings)
+        if deepest.path != path or settings is not deepest.settings:
+            check_count(len(state.queues) + path.count(".") + 1 - len(deepest.lineage), limits.QUEUES_MAX, "queues")
+            admit_types(ledger, [settings.max, settings.guaranteed])
+    except Refused as refusal:
+        reason = str(refusal)[: limits.REASON_LENGTH_MAX]
+        ledger.record(
+            facts.AppRejected(name, state.last_number + 1, command.queue, user, groups, command.tags, reason, actor)
+        )
+        raise
+    _prepare_queue(ledger, path, deepest, settings)
+    timeouts = nanos(command.placeholder_timeout) or _PLACEHOLDER_TIMEOUT, nanos(command.completing_timeout)
+    ledger.record(
+        facts.AppSubmitted(name, state.last_number + 1, path, command.queue, user, groups, command.tags, gang_size,
+                           command.gang_style == "Hard", *timeouts, actor)
+    )  # fmt: skip
+
+
+def _check_gang(size: Resource, path: str, deepest: Queue, settings: QueueSettings) -> None:
+    if deepest.policy.fair if deepest.path == path else settings.properties.sort_fair:
+        raise Refused(f"a gang needs a fifo queue, and {path} sorts fairly", "placement")
+    maxima = {queue.path: queue.settings.max for queue in deepest.lineage} | {path: settings.max}
+    for queue, most in maxima.items():
+        if any(amount > most.stored.get(name, amount) for name, amount in size.items_stored):
+            raise Refused(f"the gang needs {size}, more than the maximum of {queue}, {most}", "placement")
+
+
+def _prepare_queue(ledger: Ledger, path: str, deepest: Queue, settings: QueueSettings) -> None:
+    if deepest.path != path:
+        names = path.split(".")
+        for depth in range(len(deepest.lineage) + 1, len(names)):
+            ledger.add_dynamic_queue(".".join(names[:depth]), QueueSettings(leaf=False))
+        ledger.add_dynamic_queue(path, settings)
+    elif settings is not deepest.settings and settings != deepest.settings:
+        ledger.record(facts.QueueChanged(path, settings, True, False))
+        ledger.reindex()
+
+
+def remove(ledger: Ledger, command: commands.RemoveApplication, actor: str | None) -> None:
+    app, message = known(ledger.state.apps, command.application_id, "application"), command.message or ""
+    # Placeholders go last, so that nothing is rearranged for asks that are about to end.
+    for ask in sorted(app.asks.values(), key=lambda ask: ask.spec.placeholder):
+        if not (ask.node and command.graceful):
+            ledger.finish(ask, "STOPPED_BY_RM", "APPLICATION_REMOVED", message, None, actor)
+        elif not ask.ending:
+            ledger.request_end(ask, "STOPPED_BY_RM", "APPLICATION_REMOVED", message, actor)
+    if not app.asks:
+        ledger.remove_app(app, actor)
+    elif not app.removed:
+        ledger.record(facts.AppRemovalRequested(app.id, actor))
+        ledger.index.recount(app)

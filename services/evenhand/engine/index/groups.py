@@ -1,0 +1,238 @@
+"""Groups of waiting asks that fit or do not fit together, and the turns that each ask stands in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Final, TypeAlias
+
+from evenhand.engine.entities import App, Ask, Queue
+from evenhand.engine.facts import AskAdded, NoPreemptionCode, WaitCode
+from evenhand.engine.index.counts import Entrance
+from evenhand.engine.index.gangs import Gangs, TaskGroup
+from evenhand.engine.index.nodes import NodeOrder, Shape
+from evenhand.engine.index.order import Order
+from evenhand.engine.index.ripening import Ripening
+from evenhand.engine.index.selectors import Selector, Selectors
+from evenhand.engine.index.turns import PLACE, PLACE_RESERVED, PREEMPT, PREEMPT_RESERVED, RESERVE, SWAP, Line, Solo
+from evenhand.engine.packing import Size
+from evenhand.engine.state import State
+from evenhand.model import commands
+from evenhand.model.quantities import SECOND
+
+RESERVE_AFTER: Final = 2 * SECOND
+STALE_AFTER: Final = 3600 * SECOND
+ROUNDS: Final = 3
+
+GroupKey: TypeAlias = tuple[Any, ...]
+
+
+def group_key(app: App, size: Size, ask: AskAdded | commands.Ask) -> GroupKey:
+    """All that decides whether an ask fits, and whether it may preempt."""
+    selector = tuple(sorted(ask.node_selector.items())) if ask.node_selector else None
+    task_group = (app, ask.task_group) if ask.task_group and not ask.placeholder else None
+    return (
+        selector, task_group, app.queue, app.spec.user, app.group, size.packed, ask.required_node, ask.priority,
+        ask.allow_preempt_other,
+    )  # fmt: skip
+
+
+def promises(leaf: Queue, size: Size) -> list[tuple[Queue, int]]:
+    """The guarantees that must cover a preemptor, each with its types. The leaf's own wins in the types it names."""
+    left = size.types & ~leaf.guaranteed.types
+    found = [(queue, queue.guaranteed.types & (size.types if queue is leaf else left)) for queue in leaf.lineage]
+    return [promise for promise in found if promise[1]]
+
+
+class Group:
+    __slots__ = (
+        "asks", "caps", "id", "key", "leaf", "lines", "may_preempt", "no_preemption", "no_swap", "promises",
+        "required", "ripe_after", "selector", "shape", "size", "task_group", "told", "untold",
+    )  # fmt: skip
+
+    def __init__(self, key: GroupKey, first: Ask, shape: Shape, preemption: bool) -> None:
+        self.id, self.key, self.shape, self.size = first.group_id, key, shape, first.size
+        self.leaf, self.caps, self.required = first.app.queue, first.app.caps, first.spec.required_node
+        self.selector: Selector | None = None
+        self.task_group: TaskGroup | None = None
+        self.asks: dict[Ask, None] = {}
+        self.lines: dict[tuple[int, Entrance | None], Line] = {}
+        self.promises = promises(self.leaf, self.size)
+        self.no_preemption: NoPreemptionCode = "NONE"
+        if self.required is None:
+            if not preemption:
+                self.no_preemption = "DISABLED"
+            elif not first.spec.allow_preempt_other:
+                self.no_preemption = "NOT_ALLOWED"
+            elif not self.promises:
+                self.no_preemption = "NO_GUARANTEE"
+        self.may_preempt = self.required is None and self.no_preemption == "NONE"
+        self.ripe_after = min(RESERVE_AFTER, self.leaf.policy.delay) if self.may_preempt else RESERVE_AFTER
+        self.no_swap: WaitCode = "GANG_INCOMPLETE"
+        self.told: tuple[WaitCode, str, NoPreemptionCode] | None = None
+        self.untold: dict[str, dict[Ask, None]] = {}  # by notice, once the group has had that one
+
+    @property
+    def kept(self) -> bool:
+        """For a placeholder."""
+        return self.task_group is not None and self.task_group.placeholders > 0
+
+
+class Groups:
+    def __init__(self, state: State, order: Order, nodes: NodeOrder, selectors: Selectors, gangs: Gangs) -> None:
+        self.by_key: dict[GroupKey, Group] = {}
+        self.by_id: dict[int, Group] = {}
+        self.by_required_node: dict[str, dict[Group, None]] = {}
+        self.swap_lines: dict[Line, None] = {}
+        self.newcomers: list[Ask] = []  # Most are allocated at once, so their first timer waits for the batch's end.
+        self.ripening = Ripening()
+        self.on_dropped: Callable[[Group], None] = lambda group: None
+        self.on_retired: Callable[[Line | Solo], None] = lambda turn: None
+        self._state, self._order, self._nodes, self._selectors, self._gangs = state, order, nodes, selectors, gangs
+        self._shapes: dict[object, Shape] = {}
+
+    def join(self, ask: Ask) -> Group:
+        """Puts a waiting ask in its group. `admit` or `arrange` must follow."""
+        ask.group = group = self.by_id.get(ask.group_id) or self._found(ask)
+        group.asks[ask] = None
+        self._order.add_waiting(ask.app, ask.spec.priority)
+        return group
+
+    def admit(self, ask: Ask, group: Group) -> bool:
+        """The quick way for a new ask that is plain and young. Says whether it was one."""
+        if group.task_group or ask.spec.created != self._state.now:
+            return False
+        self._line_up(ask, group, PLACE)
+        self.newcomers.append(ask)
+        return True
+
+    def leave(self, ask: Ask, group: Group) -> None:
+        for strand in ask.strands:
+            line = strand.line
+            line.remove(strand, ask)
+            if not line.strands:
+                self._retire(line)
+        if ask.solos:
+            self._set_solos(ask, group, ())
+        ask.group = ask.ripens_at = None
+        ask.strands = ()
+        self._order.remove_waiting(ask.app, ask.spec.priority)
+        del group.asks[ask]
+        if not group.asks:
+            self._drop(group)
+        elif group.untold:
+            for untold in group.untold.values():
+                untold.pop(ask, None)
+
+    def arrange(self, ask: Ask, group: Group) -> None:
+        """Puts the ask in just the turns that its age and state call for, and sets its next timer."""
+        now, created = self._state.now, ask.spec.created
+        lines: tuple[int, ...] = ()
+        solos: tuple[int, ...] = ()
+        times = [ask.reserved_at + STALE_AFTER] if ask.reserved else []
+        if group.task_group and group.kept:
+            lines = () if ask.partner else (SWAP,)
+        elif group.required is not None:
+            lines, solos = ((), (PLACE_RESERVED, PREEMPT_RESERVED)) if ask.reserved else ((PLACE,), ())
+        else:
+            if ask.reserved:
+                solos = (PLACE_RESERVED,)
+            elif now >= created + RESERVE_AFTER:
+                lines = (PLACE, RESERVE)
+            else:
+                lines = (PLACE,)
+                times.append(created + RESERVE_AFTER)
+            if group.may_preempt and ask.rounds < ROUNDS:
+                if now < created + group.leaf.policy.delay:
+                    times.append(created + group.leaf.policy.delay)
+                else:
+                    lines += (PREEMPT,) if ask.victims is None else ()
+                    solos += (PREEMPT_RESERVED,) if ask.reserved else ()
+        self._set_lines(ask, group, lines)
+        if solos or ask.solos:
+            self._set_solos(ask, group, solos)
+        self.ripening.set(ask, min([time for time in times if time > now], default=None))
+
+    def _set_lines(self, ask: Ask, group: Group, stages: tuple[int, ...]) -> None:
+        kept, have = [], []
+        for strand in ask.strands:
+            line = strand.line
+            if line.stage in stages and line.entrance is ask.app.entrance:
+                kept.append(strand)
+                have.append(line.stage)
+            else:
+                line.remove(strand, ask)
+                if not line.strands:
+                    self._retire(line)
+        ask.strands = tuple(kept)
+        for stage in stages:
+            if stage not in have:
+                self._line_up(ask, group, stage)
+
+    def _line_up(self, ask: Ask, group: Group, stage: int) -> None:
+        key = stage, ask.app.entrance
+        line = group.lines.get(key)
+        if line is None:
+            line = group.lines[key] = Line(group, stage, self._order.serial(), ask.app.entrance)
+            if stage == SWAP:
+                self.swap_lines[line] = None
+            self._order.wake(line)
+        elif (entry := line.entry) and (ask.app.key, ask.age) < (entry[0], entry[2]):
+            self._order.wake(line)
+        ask.strands += (line.add(ask),)
+
+    def _retire(self, line: Line) -> None:
+        del line.group.lines[line.stage, line.entrance]
+        self._order.retire(line)
+        if line.stage == SWAP:
+            del self.swap_lines[line]
+        elif line.stage == PREEMPT:
+            self.on_retired(line)
+
+    def _set_solos(self, ask: Ask, group: Group, stages: tuple[int, ...]) -> None:
+        for solo in ask.solos:
+            self._order.retire(solo)
+            del ask.app.solos[solo]
+            if solo.stage == PREEMPT_RESERVED:
+                self.on_retired(solo)
+        ask.solos = tuple([Solo(group, stage, self._order.serial(), ask) for stage in stages])
+        for solo in ask.solos:
+            ask.app.solos[solo] = None
+            self._order.wake(solo)
+
+    def _found(self, first: Ask) -> Group:
+        key = group_key(first.app, first.size, first.spec)
+        selector = self._selectors.acquire(key[0]) if key[0] else None
+        shape_key = (first.size.packed, selector.serial) if selector else first.size.packed
+        shape = self._shapes.get(shape_key)
+        if shape is None:
+            shape = self._shapes[shape_key] = Shape(self._nodes, shape_key, first.size, selector)
+            self._nodes.add_shape(shape)
+        shape.users += 1
+        group = self.by_id[first.group_id] = self.by_key[key] = Group(
+            key, first, shape, self._state.settings.preemption
+        )
+        group.selector = selector
+        if key[1]:
+            group.task_group = self._gangs.task_group(*key[1])
+            group.task_group.groups[group] = None
+        if group.required is not None:
+            self.by_required_node.setdefault(group.required, {})[group] = None
+        return group
+
+    def _drop(self, group: Group) -> None:
+        del self.by_id[group.id]
+        self.by_key.pop(group.key, None)  # A journal of another version may have two groups with one key.
+        group.shape.users -= 1
+        if not group.shape.users:
+            del self._shapes[group.shape.key]
+            self._nodes.remove_shape(group.shape)
+        if group.selector:
+            self._selectors.release(group.selector)
+        if group.task_group:
+            del group.task_group.groups[group]
+            self._gangs.forget_if_empty(group.task_group)
+        if group.required is not None:
+            del self.by_required_node[group.required][group]
+            if not self.by_required_node[group.required]:
+                del self.by_required_node[group.required]
+        self.on_dropped(group)

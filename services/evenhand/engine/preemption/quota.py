@@ -1,0 +1,57 @@
+"""Quota preemption: the victims that bring a queue back toward its maximum."""
+
+from collections import Counter
+from fractions import Fraction
+
+from evenhand.engine.entities import Ask, Queue
+from evenhand.engine.preemption.laws import of_age_at, surplus, victim_order
+from evenhand.engine.state import State
+
+
+def excess(state: State, queue: Queue) -> dict[str, int]:
+    """Empty where quota preemption does not apply."""
+    if not (state.settings.quota_preemption and queue.policy.quota_delay) or queue.dynamic:
+        return {}
+    over = state.lanes.resource(state.lanes.positive(queue.used - queue.leaving - queue.max.packed))
+    return {name: amount for name, amount in over.items_stored if name in queue.settings.max}
+
+
+def takeable(queue: Queue, part: dict[str, int]) -> list[Ask]:
+    """Of age or not."""
+    return [
+        victim
+        for victim in queue.allocations()
+        if not victim.ending and victim.spec.required_node is None and part.keys() & victim.size.resource.stored.keys()
+    ]
+
+
+def victims(state: State, queue: Queue, part: dict[str, int]) -> list[Ask]:
+    if not part:
+        return []
+    if queue.settings.leaf:
+        return _leaf_victims(state, queue, part)
+    lanes = state.lanes
+    above = {child: lanes.resource(lanes.positive(surplus(child))).stored for child in queue.children.values()}
+    whole: Counter[str] = Counter()
+    for amounts in above.values():
+        whole.update(amounts)
+    found = []
+    for child, amounts in above.items():
+        shares = ((name, amount * amounts[name] // whole[name]) for name, amount in part.items() if name in amounts)
+        found += victims(state, child, {name: share for name, share in shares if share})
+    return found
+
+
+def _leaf_victims(state: State, leaf: Queue, part: dict[str, int]) -> list[Ask]:
+    def order(victim: Ask) -> tuple[bool, bool, Fraction, int, int]:
+        opted_out, originator, newest = victim_order(victim)
+        held = victim.size.resource.stored
+        return opted_out, originator, -Fraction(len(held.keys() & part.keys()), len(held)), victim.spec.priority, newest
+
+    taken, left = [], dict(part)
+    for victim in sorted(takeable(leaf, part), key=order):
+        held = victim.size.resource.stored
+        if of_age_at(victim) <= state.now and all(held.get(name, 0) <= amount for name, amount in left.items()):
+            taken.append(victim)
+            left = {name: amount - held.get(name, 0) for name, amount in left.items()}
+    return taken

@@ -1,5 +1,7 @@
 """Turns a simulated run into a history, or into a log."""
 
+import asyncio
+from contextlib import asynccontextmanager
 from itertools import islice
 
 from evenhand.history.recorder import Batch, Recorder, read_position, select_rows
@@ -68,3 +70,15 @@ def execute(database, sql):
     with database.write() as connection:
         result = connection.exec_driver_sql(sql)
         return [tuple(row) for row in result] if result.returns_rows else result.rowcount
+
+
+@asynccontextmanager
+async def running(service):
+    task = asyncio.create_task(service)
+    try:
+        yield
+    finally:
+        task.cancel()
+        (result,) = await asyncio.gather(task, return_exceptions=True)
+        if not isinstance(result, asyncio.CancelledError):
+            raise result

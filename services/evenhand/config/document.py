@@ -11,9 +11,14 @@ from typing import Any, Final, TypeAlias
 
 import yaml
 
-from evenhand.config.bounds import CONFIG_DIRECTIVES_MAX, CONFIG_LENGTH_MAX, CONFIG_NESTING_MAX, CONFIG_VALUES_MAX
 from evenhand.config.remarks import Remark, quoted
-from evenhand.model.limits import RECORD_BYTES_MAX
+from evenhand.model.limits import (
+    CONFIG_DIRECTIVES_MAX,
+    CONFIG_LENGTH_MAX,
+    CONFIG_NESTING_MAX,
+    CONFIG_VALUES_MAX,
+    RECORD_BYTES_MAX,
+)
 
 _NULLS: Final = frozenset(("", "~", "null", "Null", "NULL"))
 _UNSTORABLE: Final = re.compile("[\x00\ud800-\udfff]")  # PostgreSQL refuses the one, UTF-8 the others.

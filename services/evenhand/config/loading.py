@@ -6,14 +6,13 @@ from itertools import chain
 from pathlib import Path
 
 from evenhand.config import wrappers
-from evenhand.config.bounds import CONFIG_WARNINGS_MAX
 from evenhand.config.document import Mapping, Node, Scalar, documents
 from evenhand.config.partitions import read_partitions
 from evenhand.config.reader import Reader
 from evenhand.config.remarks import Remark, quoted
 from evenhand.config.values import Config, PartitionConfig
 from evenhand.model.errors import Refused
-from evenhand.model.limits import RECORD_BYTES_MAX
+from evenhand.model.limits import CONFIG_WARNINGS_MAX, RECORD_BYTES_MAX
 
 
 def load(text: str) -> Config:

@@ -6,11 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Final
 
-from evenhand.config.bounds import WEIGHT_MAX
 from evenhand.config.document import Mapping, Node, Scalar, Sequence
 from evenhand.config.remarks import Remark, quoted
 from evenhand.model.errors import Refused
-from evenhand.model.limits import AMOUNT_MAX, NAME_LENGTH_MAX, RESOURCE_TYPES_MAX, TEXT_LENGTH_MAX
+from evenhand.model.limits import AMOUNT_MAX, NAME_LENGTH_MAX, RESOURCE_TYPES_MAX, TEXT_LENGTH_MAX, WEIGHT_MAX
 from evenhand.model.quantities import NOTHING, Resource, parse_quantity
 
 _FLAGS: Final = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)

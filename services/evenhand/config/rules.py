@@ -3,7 +3,6 @@
 from itertools import takewhile
 from typing import Final, Literal
 
-from evenhand.config.bounds import EXPRESSIONS_LENGTH_MAX, EXPRESSIONS_MAX, RULES_MAX
 from evenhand.config.document import Node
 from evenhand.config.filters import is_expression, searcher
 from evenhand.config.names import NAME_OF, QUEUE_NAME, QUEUE_NAME_ADVICE
@@ -12,7 +11,13 @@ from evenhand.config.reader import Reader
 from evenhand.config.remarks import quoted
 from evenhand.config.values import Filter, Rule, RuleStep
 from evenhand.model.errors import Refused
-from evenhand.model.limits import QUEUE_DEPTH_MAX, QUEUE_PATH_LENGTH_MAX
+from evenhand.model.limits import (
+    EXPRESSIONS_LENGTH_MAX,
+    EXPRESSIONS_MAX,
+    QUEUE_DEPTH_MAX,
+    QUEUE_PATH_LENGTH_MAX,
+    RULES_MAX,
+)
 
 _KEYS: Final = ("name", "create", "value", "parent", "filter")
 _NAMES: Final[dict[str, Literal["provided", "user", "tag", "fixed"]]] = {

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
 
-from evenhand.config.bounds import CONFIG_LENGTH_MAX
 from evenhand.config.ceilings import Ceiling, check_within, lowered
 from evenhand.config.document import Node
 from evenhand.config.names import NAME_OF
 from evenhand.config.reader import Reader
 from evenhand.config.remarks import quoted
 from evenhand.config.values import Limit
-from evenhand.model.limits import NAME_LENGTH_MAX
+from evenhand.model.limits import CONFIG_LENGTH_MAX, NAME_LENGTH_MAX
 
 _KEYS: Final = ("limit", "users", "groups", "maxresources", "maxapplications")
 _SUBJECTS: Final[tuple[Literal["user"], Literal["group"]]] = ("user", "group")

@@ -208,7 +208,8 @@ def to_parameters(question: Question[Any]) -> dict[str, str]:
 def from_parameters(kind: type[Asked], parameters: Mapping[str, object]) -> Asked:
     """The question with these fields, checked. They have their JSON names, and may all be texts."""
     try:
-        question: Asked = msgspec.convert(dict(parameters), kind, strict=False)
+        # By way of JSON, which has no room for half a surrogate pair: the databases have none either.
+        question: Asked = msgspec.json.decode(msgspec.json.encode(dict(parameters)), type=kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise Refused(f"bad {ROUTES[kind]} query: {error}".replace("`$.", "`")) from None
     return question

@@ -7,10 +7,10 @@ from typing import Final
 from evenhand.audit import asks
 from evenhand.audit.obstacles import Scene
 from evenhand.audit.scope import SqlRow
-from evenhand.audit.stretches import ROUNDS_MAX
 from evenhand.audit.times import spoken_duration
 from evenhand.audit.tree import is_beneath, lineage
 from evenhand.audit.words import counted, listed, spoken
+from evenhand.engine.index.groups import ROUNDS
 from evenhand.history import tables
 from evenhand.model.quantities import Resource
 
@@ -29,7 +29,7 @@ def explain(scene: Scene) -> str | None:
         case "NOT_ALLOWED":
             return "It does not preempt, because it was sent with allowPreemptOther false."
         case "ROUNDS_USED":
-            return f"It does not preempt again, because it has used all {ROUNDS_MAX} of its rounds."
+            return f"It does not preempt again, because it has used all {ROUNDS} of its rounds."
         case "DELAY":
             delay = scene.wait.delay(moment)
             left = spoken_duration(ask.created_ns + delay - moment)

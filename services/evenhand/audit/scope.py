@@ -141,7 +141,7 @@ def _reach(connection: sa.Connection, partition: str, now: int) -> tuple[Freshne
     query = sa.select(positions.c.partition, positions.c.first_ns, positions.c.time_ns, watermarks.c.caught_up_ns)
     query = query.outerjoin(watermarks, watermarks.c.partition == positions.c.partition)
     found = {row.partition: row for row in connection.execute(query.where(positions.c.first_ns.is_not(None)))}
-    row = found.get(partition.lower())
+    row = found.get(partition)
     if row is None:
         hint = f"it has {', '.join(sorted(found)[:10])}" if found else "are the scheduler and the projector running?"
         raise Refused(f"history has nothing of the partition {partition[:80]!r} yet; {hint}", "unknown")

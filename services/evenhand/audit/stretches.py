@@ -8,16 +8,15 @@ from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import chain
-from typing import Final, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from evenhand.audit.answers import NoPreemption, Reason
 from evenhand.audit.scope import Scope
 from evenhand.audit.spans import holding
 from evenhand.audit.tree import lineage, policy_of
+from evenhand.engine.index.groups import ROUNDS
 from evenhand.history import rows, tables
 from evenhand.model.quantities import Resource
-
-ROUNDS_MAX: Final = 3
 
 
 class Obstacle(NamedTuple):
@@ -116,8 +115,10 @@ class Wait:
             return cast(NoPreemption, wait.no_preemption)
         if not required and not self.ask.allow_preempt_other:
             return "NOT_ALLOWED"
-        if self.rounds(moment) >= ROUNDS_MAX:
+        if self.rounds(moment) >= ROUNDS:
             return "ROUNDS_USED"
-        if not required and moment < self.ask.created_ns + self.delay(moment):
+        if required:
+            return "NO_VICTIMS"  # It takes any that there are at once.
+        if moment < self.ask.created_ns + self.delay(moment):
             return "DELAY"
         return None if wait.no_preemption == "NONE" else cast(NoPreemption, wait.no_preemption)

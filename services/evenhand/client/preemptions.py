@@ -55,10 +55,11 @@ class Consumer:
         self._crew = Crew()
 
     async def run(self) -> None:
+        end = await self._connection.end(DECISIONS)
         if self._file and self._file.exists():
             self._state = _load(self._file)
         else:
-            await self._find_unconfirmed()
+            await self._find_unconfirmed(end)
         self._save()
         try:
             for release in self._state.open.values():
@@ -69,9 +70,8 @@ class Consumer:
             await self._crew.close()
             self._save()
 
-    async def _find_unconfirmed(self) -> None:
+    async def _find_unconfirmed(self, until: int) -> None:
         """Without a checkpoint, what is over already is none of this consumer's business."""
-        until = await self._connection.end(DECISIONS)
         async with aclosing(self._connection.read(DECISIONS, OLDEST, until)) as batches:
             async for batch in batches:
                 for release in self._advance(batch):
@@ -79,6 +79,9 @@ class Consumer:
                         self._state.open[release.allocation_id] = release
                     else:
                         self._state.open.pop(release.allocation_id, None)
+        self._state.position = max(self._state.position, until)
+        if self._state.position == OLDEST:  # Nothing was ever decided, so only the sequence could show a loss.
+            self._state.sequence = 0
 
     async def _follow(self) -> None:
         state = self._state

@@ -98,7 +98,8 @@ class Crew:
 
     async def close(self) -> None:
         while self._tasks:
-            await cancel(*self._tasks)
+            tasks, self._tasks = self._tasks, set()
+            await cancel(*tasks)
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Final, Protocol
 
 from evenhand.audit import Audit, answers, questions
@@ -123,8 +124,9 @@ class Story:
             ],
         )
         story = await asyncio.to_thread(self._audit.answer, questions.Why(owner.allocation_key))
-        steps = story.lives[-1].steps
-        self._narrator.say(f"And `evenhand why {owner.allocation_key}`:")
+        steps = [next(same) for _, same in groupby(story.lives[-1].steps, lambda step: step.text)]
+        self._narrator.heading("5. And why did Vera have to wait?")
+        self._narrator.say(f"As `evenhand why {owner.allocation_key}` has it:")
         self._narrator.table(
             ["AFTER", "WHAT"],
             [[f"{(step.since_nano - steps[0].since_nano) / SECOND:.1f} s", step.text] for step in steps],

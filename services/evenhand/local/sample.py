@@ -134,7 +134,8 @@ class Sample:
             try:
                 await ask.ended(self._seconds(25, 80))
             except TimedOut:
-                return await ask.release(exit_code=int(self._random.random() < 0.1))
+                await ask.release(exit_code=int(self._random.random() < 0.1))
+                break
 
     async def _train_in_gangs(self) -> None:
         while True:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from evenhand.local.stack import Stack, embedded
 
@@ -23,7 +24,8 @@ def embedded_in_background(data: Path, config_text: str | None) -> Iterator[Stac
     with ThreadPoolExecutor(1, "evenhand") as pool:
         serving = pool.submit(asyncio.run, serve())
         try:
-            wait([ready, serving], return_when=FIRST_COMPLETED)  # type: ignore[misc]
+            outcomes: list[Future[Any]] = [ready, serving]
+            wait(outcomes, return_when=FIRST_COMPLETED)
             if ready.done():
                 yield ready.result()
         finally:

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from evenhand.bus.discovery import announce
 from evenhand.cli import main
-from evenhand.local.env import write_env
 from evenhand.local.stack import embedded
 from tests.support.processes import evenhand
 
@@ -56,20 +56,18 @@ async def stack(tmp_path, monkeypatch, run):
     monkeypatch.chdir(tmp_path)
     data = tmp_path / ".evenhand"
     data.mkdir()
-    ready, done = asyncio.get_running_loop().create_future(), asyncio.Event()
+    done = asyncio.Event()
 
     async def serve():
         async with embedded(data, LIVE) as started:
-            ready.set_result(started)
-            await done.wait()
+            with announce(data, {"EVENHAND_BUS": started.bus_url, "EVENHAND_DB": started.db_url}):
+                await done.wait()
 
     async with asyncio.timeout(60):
         serving = asyncio.create_task(serve())
-        started = await ready
-        write_env(data, {"EVENHAND_BUS": started.bus_url, "EVENHAND_DB": started.db_url})
         while (await run("config", "show"))[0]:
             await asyncio.sleep(0.05)
-    yield started
+    yield
     done.set()
     await serving
 

@@ -19,8 +19,9 @@ CASES = sorted((Path(__file__).parent / "cases").glob("*/*.json"))
 def messages_of(case):
     commands = [{"at": step["at"], **command} for step in case["steps"] for command in step.get("commands", [])]
     confirm_after = None if case["confirmAfter"] is None else nanos(case["confirmAfter"])
-    simulation, follower = Simulation(config_text=case["queues"], confirm_after=confirm_after), Follower()
-    for outcome in simulation.run(read_lines(io.BytesIO(wire_json.encode_lines(commands))), nanos(case["until"])):
+    lines = read_lines(io.BytesIO(wire_json.encode_lines(commands)))
+    simulation, follower = Simulation(lines, case["queues"], nanos(case["until"]), confirm_after), Follower()
+    for outcome in simulation:
         follower.follow(simulation.engine, outcome)
         yield from (json.loads(wire_json.encode(message)) for message in outcome.messages)
 

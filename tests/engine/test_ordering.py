@@ -53,8 +53,9 @@ def test_reservation_takes_the_node_with_the_least_left_over(start):
 
 def test_nothing_is_reserved_until_the_cluster_as_a_whole_has_room(start):
     cluster = start()
-    cluster.given(node("n1", 2), node("n2", 2), app("a"), *(ask(f"a-{n}") for n in range(4)), ask("a-large", 2))
+    cluster.given(node("n1", 2), node("n2", 2), app("a"), *(ask(f"a-{n}") for n in range(4)))
+    cluster.given(ask("a-large", 2))
     cluster.wait(10, release("a-0"))
     assert cluster.reserved == {}
-    cluster.given(release("a-1"))
+    cluster.given(release("a-3"))
     assert cluster.reserved == {"a-large": "n1"}

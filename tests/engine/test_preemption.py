@@ -116,7 +116,8 @@ def test_small_victim_is_spared_once_a_large_one_is_taken(start):
 def test_choice_of_node(start, on_n1, victims):
     cluster = start(owner(2))
     cluster.given(node("n1", 2), node("n2", 2), app("a"), app("b"))
-    cluster.given(*(command | {"nodeID": "n1"} for command in on_n1), ask("b-3", 2), ask("a-1", 2))
+    cluster.given(*(command | {"nodeID": "n1"} for command in on_n1), ask("b-3", 2))
+    cluster.given(ask("a-1", 2))
     assert cluster.wait(30).victims == victims
 
 

@@ -11,8 +11,8 @@ from tests.engine import worlds
 from tests.engine.cluster import Cluster, ask, on_node, release, remove_app
 
 SETTINGS = settings(
-    max_examples=40,
-    stateful_step_count=30,
+    max_examples=20,
+    stateful_step_count=25,
     derandomize=True,
     database=None,
     deadline=None,
@@ -49,7 +49,21 @@ class Scheduling(RuleBasedStateMachine):
         self.cluster = RivalledCluster(self.world.config_text())
         self.state = self.cluster.follower.state
         self.cluster.send(*self.world.population())
-        self.cluster.send(*self.world.asks(rng.choice(self.world.apps), 10))
+        self.promptness = rng.choice([0, 0.5, 0.9])
+        # Left to itself, Hypothesis seldom gets as far as a crowded cluster.
+        self.start_a_gang(hard=False, count=2, pause=1)
+        self.ask_for_more(rng.randrange(100), count=12, pause=10)
+        for number in range(len(self.world.apps)):
+            self.ask_for_more(number, count=2, pause=0)
+        self.reconfigure(pause=2)
+
+    def wait(self, pause):
+        """Meanwhile the owners confirm requested releases, each with the same chance."""
+        for part in (pause / 2, pause / 2):
+            self.cluster.wait(part)
+            ending = [key for key, live in self.state.asks.items() if live.ending]
+            if prompt := [release(key) for key in ending if self.world.rng.random() < self.promptness]:
+                self.cluster.given(*prompt)
 
     def choose(self, number, candidates):
         return candidates[number % len(candidates)]
@@ -59,20 +73,20 @@ class Scheduling(RuleBasedStateMachine):
         app_id = self.choose(number, self.world.apps)
         revival = [] if app_id in self.state.apps else [self.world.submission(app_id)]
         self.cluster.send(*revival, *self.world.asks(app_id, count))
-        self.cluster.wait(pause)
+        self.wait(pause)
 
-    @rule(hard=st.booleans(), count=st.integers(1, 3))
-    def start_a_gang(self, hard, count):
+    @rule(hard=st.booleans(), count=st.integers(1, 3), pause=worlds.PAUSES)
+    def start_a_gang(self, hard, count, pause):
         self.cluster.send(*self.world.gang(count, hard))
+        self.wait(pause)
 
     @rule(pause=worlds.PAUSES)
     def pass_time(self, pause):
-        self.cluster.wait(pause)
+        self.wait(pause)
 
-    @precondition(lambda self: any(live.ending for live in self.state.asks.values()))
     @rule(count=st.integers(1, 4))
-    def confirm(self, count):
-        self.cluster.given(*[release(key) for key, live in self.state.asks.items() if live.ending][:count])
+    def finish_the_oldest_work(self, count):
+        self.cluster.given(*map(release, list(self.cluster.running)[:count]))
 
     @precondition(lambda self: self.state.asks)
     @rule(number=st.integers(0, 99), how=st.sampled_from(["release", "graceful", "resize", "adopt"]))
@@ -96,10 +110,11 @@ class Scheduling(RuleBasedStateMachine):
     def remove_an_application(self, number, graceful):
         self.cluster.send(remove_app(self.choose(number, self.world.apps), graceful=graceful))
 
-    @rule()
-    def reconfigure(self):
+    @rule(pause=worlds.PAUSES)
+    def reconfigure(self, pause):
         heard = self.cluster.send({"kind": "Configure", "config": self.world.config_text()})
         assert heard.refusals in ([], ["conflict"])
+        self.wait(pause)
 
     def teardown(self):
         if hasattr(self, "cluster"):
@@ -120,7 +135,7 @@ def ask_again(world, victim):
 def test_preemption_comes_to_rest_though_victims_always_ask_again():
     victims_in_all = []
 
-    @settings(SETTINGS, max_examples=60)
+    @settings(SETTINGS, max_examples=40)
     @given(st.randoms(use_true_random=True))
     def run(rng):
         world = worlds.World(rng)

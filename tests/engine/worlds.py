@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.engine.cluster import app, ask, member, node, placeholder
 
-PAUSES = st.sampled_from([0, 1, 2, 5, 10, 30, 60, 4000])
+PAUSES = st.sampled_from([10, 0, 1, 2, 5, 30, 60, 4000])
 TYPES = ("gpu", "vcore")
 PROPERTIES = {
     "application.sort.policy": ["fair"],
@@ -116,7 +116,7 @@ class World:
         return {
             **self._some(0.15, priority=self.rng.choice([-1, 1]), allowPreemptSelf=False, originator=True),
             **self._some(0.1, nodeSelector={"zone": [self.rng.choice("ew")]}),
-            **self._some(0.05, requiredNode=self.rng.choice(self.nodes), allowPreemptOther=False),
+            **self._some(0.1, requiredNode=self.rng.choice(self.nodes), allowPreemptOther=False),
         }
 
     def asks(self, app_id, count):

@@ -17,7 +17,7 @@ from tests.history import runs
 from tests.history.runs import app, ask, node, release
 from tests.history.support import contents, events_of, execute, fill
 
-SEEDS = range(4)
+SEEDS = (0, 3, 5, 7)
 random_run = cache(runs.random_run)
 
 

@@ -170,7 +170,10 @@ class Demand:
         initial, *later = sorted(found, key=lambda size: size.ordinal)
         steps = [first._replace(command=replace(ask, resource=initial.resource))]
         for size in later:
-            steps.append(_Step((size.ordinal, 0), size.from_ns, replace(ask, resource=size.resource), first.run_for))
+            if size.from_ns != row.to_ns:  # A simulated owner releases first, so it would be taken for a new ask.
+                steps.append(
+                    _Step((size.ordinal, 0), size.from_ns, replace(ask, resource=size.resource), first.run_for)
+                )
         return steps
 
 

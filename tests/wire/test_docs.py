@@ -3,7 +3,6 @@ from pathlib import Path
 
 import msgspec
 
-from evenhand.config import bounds
 from evenhand.model import limits
 from evenhand.model.commands import BaseCommand
 from evenhand.model.messages import BaseMessage
@@ -32,7 +31,7 @@ def with_default(field):
 
 def test_the_table_of_limits_has_each_limit_and_no_other():
     rows = re.findall(r"\| ([\d,]+) \| `(\w+)` \|", (DOCS / "limits.md").read_text())
-    in_code = {name: value for name, value in (vars(limits) | vars(bounds)).items() if name.isupper()}
+    in_code = {name: value for name, value in vars(limits).items() if name.isupper()}
     assert {name: int(value.replace(",", "")) for value, name in rows} == in_code
 
 

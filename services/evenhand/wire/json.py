@@ -86,8 +86,8 @@ def parse_object(data: bytes) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise Refused(f"the command is not UTF-8 text (byte {error.start + 1})", "unreadable") from None
     except json.JSONDecodeError as error:
-        cause = error.msg.removesuffix(" at")
-        raise Refused(f"the command is not valid JSON: {cause} at character {error.pos + 1}", "unreadable") from None
+        cause = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
+        raise Refused(f"the command is not valid JSON: {cause}; write one whole object a line", "unreadable") from None
     except RecursionError:
         raise Refused("the command's JSON is nested too deeply", "unreadable") from None
     except ValueError:

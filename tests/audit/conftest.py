@@ -2,6 +2,7 @@
 partition would show others' rows."""
 
 import secrets
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -85,6 +86,19 @@ def busy(shared_database):
     made = History(*shared_database)
     yield made.play(scripts.busy_cluster(seed=1), until=300, confirm_after=2)
     made.close()
+
+
+@pytest.fixture
+def zone():
+    """Sets the local time zone."""
+
+    def choose(name):
+        patch.setenv("TZ", name)
+        time.tzset()
+
+    with pytest.MonkeyPatch.context() as patch:
+        yield choose
+    time.tzset()
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import csv
 import io
 import json
 import re
-import time
 
 import pytest
 
@@ -19,12 +18,8 @@ LISTINGS = [
 
 
 @pytest.fixture(autouse=True)
-def _two_hours_east(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", "EET-2")
-        time.tzset()
-        yield
-    time.tzset()
+def _two_hours_east(zone):
+    zone("EET-2")
 
 
 def cells(printed):
@@ -39,7 +34,8 @@ def test_every_listing_has_a_table_json_csv_and_a_limit(busy, cli, command):
     rest = cli(busy, *words, "--json", "--limit", "0", f"--cursor={first.err.split()[-1]}")
     assert (first.out.splitlines(), rest.out.splitlines()) == (everything[:2], everything[2:])
     assert len(list(csv.DictReader(io.StringIO(cli(busy, *words, "--csv", "-n", "0").out)))) == len(everything)
-    assert len(cells(cli(busy, *words, "-n", "0"))) == len(everything) + 1
+    table = cli(busy, *words, "-n", "0").out.splitlines()[2:]  # Further lines of a row begin with an empty cell.
+    assert sum(bool(line[:8].strip()) for line in table) == len(everything)
 
 
 def test_events_as_json_are_the_published_records(busy, cli):
@@ -61,12 +57,14 @@ def test_csv_flattens_records_and_writes_times_with_their_zone(history, cli):
     assert json.loads(row["victim.used"]) == {"vcore": 4}
 
 
-def test_queues_are_a_tree(history, cli):
-    printed = cli(history.play(takeover()), "get", "queues", "--at", "1970-01-01T00:00:40Z")
-    assert cells(printed)[1:] == [
-        ["root", "4 cores", "-", "4 cores", "2 cores", "2", "2", "1", "gives up 2 cores"],
-        ["  a", "-", "2 cores", "-", "2 cores", "1", "0", "1", "-"],
-        ["  b", "4 cores", "1 core", "-", "-", "1", "2", "0", "borrows 3 cores; gives up 2 cores"],
+def test_queues_are_a_tree_with_a_line_for_each_type(history, cli):
+    run = history.play([*takeover(), node("n2", {"gpu": 1})])
+    assert cli(run, "get", "queues", "--at", "1970-01-01T00:00:40Z").out.splitlines()[1:] == [
+        "QUEUE  USED     GUARANTEED  BORROWED  MAX      DEMAND   APPS  RUNNING  WAITING  NOTE",
+        "root   -        -           -         1 gpu    -           2        2        1  gives up 2 cores",
+        "       4 cores  -           -         4 cores  2 cores",
+        "  a    -        2 cores     -         -        2 cores     1        0        1  -",
+        "  b    4 cores  1 core      3 cores   -        -           1        2        0  gives up 2 cores",
     ]
 
 
@@ -74,7 +72,7 @@ def test_why_tells_the_story(history, cli):
     assert cli(history.play(takeover()), "why", "k").out.splitlines()[2:] == [
         "k runs",
         "  1970-01-01 02:00:10.000  ASKED",
-        "      An ask for 2 cores was sent for owner, of the user alice in root.a.",
+        "      The application owner asked for 2 cores in root.a, as the user alice.",
         "  1970-01-01 02:00:10.000  NO_ROOM for 30s",
         "      No node has room for 2 cores. Of 1 node: 1 short of vcore. "
         "The room is held by borrower (4 cores in root.b).",
@@ -90,7 +88,7 @@ def test_why_tells_the_story(history, cli):
     ("words", "line"),
     [
         (["queue", "root.b"], r"Guaranteed: +1 core"),
-        (["node", "n1"], r"Allocated: +4 cores, by 2 running"),
+        (["node", "n1"], r"Allocated: +4 cores in 2 allocations"),
         (["app", "owner"], r"02:00:41.000  RUNNING for 59s so far"),
         (["ask", "new"], r"new has ended: PREEMPTED"),
     ],

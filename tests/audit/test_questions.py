@@ -84,9 +84,10 @@ def test_an_unknown_name_is_an_error_that_suggests_near_ones(history, question, 
 
 
 def test_a_near_name_is_found_among_many(history):
-    script = [app("x"), *(ask("x", f"job-{number:04}-train", 1) for number in range(1500))]
-    with pytest.raises(Refused, match="did you mean 'job-0123-train'"):
-        history.play(script).answer(q.Why("job-0123-trian"))
+    run = history.play([app("x"), *(ask("x", f"job-{number:04}-train", 1) for number in range(1000))])
+    for slip in ("job-0123-trian", "jb-0123-train"):
+        with pytest.raises(Refused, match="did you mean 'job-0123-train'"):
+            run.answer(q.Why(slip))
 
 
 def test_names_that_mean_something_to_sql_are_only_names(history):

@@ -46,6 +46,18 @@ WAITS = {
         "The maximum of root.org is 4 cores, with 3 cores in use; the ask needs 2 cores. "
         "The room is held by first (3 cores in root.org.a).",
     ),
+    "maximum held by a claim": (
+        [
+            configure(queue("a", guaranteed=4, max=4), queue("b")),
+            *takeover()[1:-1],
+            ask("owner", "first", 4),
+            release("borrower", "new", at=45),
+            node("n2", 3),
+            ask("owner", "k", 3),
+        ],
+        ("QUEUE_MAX", "root.a"),
+        "is 4 cores, with 0 cores in use and more held for asks that wait for their victims",
+    ),
     "user limit": (
         limited(users=["*"], maxresources={"vcore": 4}),
         ("USER_LIMIT", "root.a"),
@@ -81,6 +93,22 @@ WAITS = {
         [node("n1", 4), app("x"), ask("x", "big", 4), ask("x", "k", 1)],
         ("NO_ROOM", None),
         "No node has room for 1 core. Of 1 node: 1 short of vcore. The room is held by x (4 cores in root.default).",
+    ),
+    "overfull node": (
+        [node("n1", 4), node("n2", 4), app("x"), ask("x", "adopted", 7, nodeID="n1"), ask("x", "k", 2)],
+        ("NO_ROOM", None),
+        "1 with room, but overfull nodes leave the cluster as a whole none",
+    ),
+    "room held for a swap": (
+        [
+            *gang(),
+            ask("x", "p", 4, placeholder=True, taskGroup="g"),
+            node("n2", 4, attributes={"zone": "b"}, at=1),
+            ask("x", "real", 3, taskGroup="g", nodeSelector={"zone": ["b"]}),
+            ask("x", "k", 2, at=2),
+        ],
+        ("NO_ROOM", None),
+        "1 with room that is held for other asks' claims or swaps",
     ),
     "occupied by others": (
         [node("n1", 4), update("n1", occupied={"vcore": 3}), app("x"), ask("x", "k", 2)],
@@ -165,7 +193,21 @@ RESTRAINTS = {
         "NO_VICTIMS",
         "2 in queues within their guarantee",
     ),
-    "victims too large to spare": (takeover(victim={"guaranteed": 3}), "NO_VICTIMS", "2 could be taken, but"),
+    "victims too large to spare": (takeover(victim={"guaranteed": 3}), "NO_VICTIMS", "2 that are candidates"),
+    "node claimed by another ask": (
+        [
+            *takeover(owner={"guaranteed": 4}, victim={"guaranteed": None})[:-1],
+            ask("owner", "first", 2),
+            ask("owner", "k", 2),
+        ],
+        "NO_VICTIMS",
+        "1 on nodes that other asks have claimed",
+    ),
+    "guarantee claimed by another ask": (
+        [*takeover()[:-1], ask("owner", "first", 2), ask("owner", "k", 1)],
+        "OVER_GUARANTEE",
+        "past its guarantee of 2 cores, with 2 cores in use or claimed",
+    ),
     "victims protected": (
         takeover(victim={"properties": {"preemption.policy": "disabled"}}),
         "NO_VICTIMS",

@@ -51,6 +51,13 @@ def _near(scope: Scope, column: sa.Column[Any], name: str) -> list[str]:
     for start in {name, name.lower(), name[:-1], name[: len(name) // 2], name[:1], f"root.{name}"}:
         candidates.update(_first(scope, column, column >= start, column, _NEIGHBOURS))
         candidates.update(_first(scope, column, column < start, column.desc(), _NEIGHBOURS))
+    # A slip near the start sorts far away. A near name's start with this one's end may be the one that was meant.
+    ends = range(1, min(len(name), _COMPARED_LENGTH))
+    mended = {near[:-length] + name[-length:] for near in _best(name, candidates) for length in ends}
+    return _best(name, candidates.union(_first(scope, column, column.in_(mended), column, _NEIGHBOURS)))
+
+
+def _best(name: str, candidates: set[str]) -> list[str]:
     wanted = name.lower()[-_COMPARED_LENGTH:]
 
     def likeness(candidate: str) -> float:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from evenhand.audit import asks, nodes
 from evenhand.audit.amounts import Total
-from evenhand.audit.answers import Holder, Reason
+from evenhand.audit.answers import Holder, Reason, Reservation
 from evenhand.audit.scope import Condition, SqlRow
 from evenhand.audit.spans import holding
 from evenhand.audit.stretches import Obstacle, Wait
@@ -28,7 +28,8 @@ _RULED_OUT: Final = {
     "UNSCHEDULABLE": "unschedulable",
     "SHORT": "short of ",
     "RESERVED": "reserved for other asks",
-    "HELD": "with room that is held for other asks, or that the cluster as a whole lacks",
+    "CLUSTER_FULL": "with room, but overfull nodes leave the cluster as a whole none",
+    "HELD": "with room that is held for other asks' claims or swaps",
 }
 
 
@@ -75,6 +76,13 @@ class Scene:
     def suitable(self) -> set[str]:
         required = self.ask.required_node
         return {name for name, node in self.nodes.items() if required in (None, name) and not self._unsuitable(node)}
+
+    @cached_property
+    def _reservations(self) -> dict[str, list[Reservation]]:
+        return nodes.reservations(self.scope)
+
+    def reserved_for_others(self, node_id: str) -> list[Reservation]:
+        return [each for each in self._reservations[node_id] if each.allocation_key != self.ask.allocation_key]
 
     def lacking(self, bound: Resource, used: Resource) -> list[str]:
         """The types that `bound` names and in which the ask does not fit under it."""
@@ -173,12 +181,12 @@ class Scene:
         return f"{text}: it has {spoken(rooms[self.subject], self.size)} free, and the ask needs {self.size}."
 
     def _census(self, among: Iterable[rows.Node]) -> dict[str, Resource]:
-        """Counts the nodes by the first thing that rules them out. Returns the room on those that suit."""
+        """Counts the nodes by the first thing that rules them out, the scarcest type first. Returns their room."""
         holdings = [row for row in self._holdings() if row[0] in self.suitable] if self.suitable else []
         taken: dict[str, Total] = defaultdict(Total)
         for node_id, *_, resource, count in holdings:
             taken[node_id].add(resource, count)
-        reserved, rooms, short = nodes.reservations(self.scope), {}, set()
+        rooms: dict[str, Resource] = {}
         for node in among:
             if code := self._unsuitable(node):
                 self.ruled_out[code] += 1
@@ -186,12 +194,18 @@ class Scene:
             taken[node.node_id].add(node.occupied)
             free = {name: max(node.capacity.stored[name] - taken[node.node_id][name], 0) for name in self.size}
             rooms[node.node_id] = Resource.of(free)
-            lacking = self.lacking(rooms[node.node_id], NOTHING)
-            short.update(lacking)
-            others = any(each.allocation_key != self.ask.allocation_key for each in reserved[node.node_id])
-            self.ruled_out[f"SHORT:{'+'.join(lacking)}" if lacking else "RESERVED" if others else "HELD"] += 1
-        if short:
-            self._name_holders(holdings, sorted(short))
+        lacking = {node_id: self.lacking(room, NOTHING) for node_id, room in rooms.items()}
+        scarce = Counter(name for names in lacking.values() for name in names)
+        for node_id, names in lacking.items():
+            if names:
+                self.ruled_out[f"SHORT:{max(names, key=lambda name: scarce[name])}"] += 1
+            elif self.reserved_for_others(node_id):
+                self.ruled_out["RESERVED"] += 1
+            else:
+                full = self.lacking(self.tree.capacity, self.tree.usage["root"].allocated)
+                self.ruled_out["CLUSTER_FULL" if full else "HELD"] += 1
+        if scarce:
+            self._name_holders(holdings, [name for name, _ in scarce.most_common(1)])
         return rooms
 
     def gang(self) -> str:
@@ -225,8 +239,8 @@ class Scene:
 
 
 def _said(code: str) -> str:
-    kind, _, names = code.partition(":")
-    return _RULED_OUT[kind] + names.replace("+", " and ")
+    kind, _, name = code.partition(":")
+    return _RULED_OUT[kind] + name
 
 
 _EXPLAINERS: Final[dict[Reason, Callable[[Scene], str]]] = {

@@ -4,7 +4,10 @@ from collections import Counter
 from itertools import takewhile
 from typing import Final
 
+import sqlalchemy as sa
+
 from evenhand.audit import asks
+from evenhand.audit.amounts import Total
 from evenhand.audit.obstacles import Scene
 from evenhand.audit.scope import SqlRow
 from evenhand.audit.times import spoken_duration
@@ -15,6 +18,7 @@ from evenhand.history import tables
 from evenhand.model.quantities import Resource
 
 _ASKS: Final = tables.asks
+_CANDIDATES: Final = "that are candidates (but too few can be spared on any node that it may claim)"
 
 
 def explain(scene: Scene) -> str | None:
@@ -56,14 +60,19 @@ def _staying(scene: Scene, path: str) -> Resource:
 
 
 def _over_guarantee(scene: Scene) -> str:
-    lead = "It does not preempt, because that would take"
+    """What other asks have claimed counts as usage."""
+    scope, kept, lead = scene.scope, tables.reservations, "It does not preempt, because that would take"
+    claims = sa.select(kept.c.allocation_id).where(scope.held(kept), kept.c.kind == "CLAIM")
+    claimed = asks.totals(scope, _ASKS.c.queue, _ASKS.c.allocation_id.in_(claims))
     for path in lineage(scene.ask.queue):
-        guaranteed, used = scene.tree.queues[path].guaranteed, _staying(scene, path)
-        if names := scene.lacking(guaranteed, used):
-            return (
-                f"{lead} {path} past its guarantee of {spoken(guaranteed, names)}, with {spoken(used, names)} in use."
-            )
-    return f"{lead} its queue past the guarantee, once the room that other asks have claimed is counted."
+        guaranteed, used, total = scene.tree.queues[path].guaranteed, _staying(scene, path), Total()
+        beneath = [own.resource() for leaf, own in claimed.items() if is_beneath(leaf, path)]
+        for resource in (used, *beneath):
+            total.add(resource)
+        if names := scene.lacking(guaranteed, total.resource()):
+            taken = f"{spoken(total.resource(), names)} in use{' or claimed' if beneath else ''}"
+            return f"{lead} {path} past its guarantee of {spoken(guaranteed, names)}, with {taken}."
+    return f"{lead} its queue past the guarantee."
 
 
 def _no_victims(scene: Scene) -> str:
@@ -73,7 +82,7 @@ def _no_victims(scene: Scene) -> str:
     keys = [*(_ASKS.c[name] for name in names), asks.leaving(scope).label("leaving"), asks.size(scope)]
     for row in asks.grouped(scope, keys, asks.allocated(scope)):
         if row.node_id in scene.suitable:
-            counts[_protection(scene, row) or "could be taken, but would not make room lawfully"] += row[-1]
+            counts[_protection(scene, row) or _CANDIDATES] += row[-1]
     lead = "It finds no victims that make room."
     if not counts:
         return lead
@@ -90,7 +99,8 @@ def _protection(scene: Scene, other: SqlRow) -> str | None:
     if other.required_node is not None:
         return "bound to the node"
     if ask.required_node is None:
-        return _protection_by_queue(scene, other)
+        claimed = any(each.claim for each in scene.reserved_for_others(other.node_id))
+        return _protection_by_queue(scene, other) or ("on nodes that other asks have claimed" if claimed else None)
     if other.application_id == ask.application_id:
         return "of its own application"
     return "of higher priority" if other.priority > ask.priority else None

@@ -48,6 +48,9 @@ class Audit(Auditor):
             self._database.check()
             self._checked = True
         with self._database.read() as connection:
+            if self._database.postgresql:
+                # Look-ups for each row make a query seem costly, and compiling it would take longer than running it.
+                connection.exec_driver_sql("SET LOCAL jit = off")
             scope = open_scope(connection, self._partition, question)
             return cast(q.Result, _ANSWERERS[type(question)](scope, with_known_names(scope, question)))
 

@@ -54,8 +54,9 @@ def _life(scope: Scope, ask: rows.Ask, limit: int) -> Life:
 def _arrival(wait: Wait) -> Iterator[Step]:
     ask = wait.ask
     first = wait.sizes[0].resource if wait.sizes else ask.resource
-    what = f"A placeholder of {first}" if ask.placeholder else f"An ask for {first}"
-    text = f"{what} was sent{by_whom(ask.actor)} for {ask.application_id}, of the user {ask.user_name} in {ask.queue}."
+    what = f"a placeholder of {first}" if ask.placeholder else first
+    text = f"The application {ask.application_id} asked for {what} in {ask.queue}, as the user {ask.user_name}."
+    text += f" The ask was sent by {ask.actor}." if ask.actor else ""
     yield Step(ask.from_ns, ask.from_ns, "ASKED", text)
     for size in wait.sizes[1:]:
         yield Step(size.from_ns, size.from_ns, "RESIZED", f"It was resized to {size.resource}{by_whom(size.actor)}.")

@@ -16,12 +16,14 @@ from msgspec.structs import replace
 
 from evenhand.cli import output
 from evenhand.cli.options import DEFAULT_PARTITION, DbOption, PartitionOption, db_url
+from evenhand.model.quantities import Resource, spoken_amount
 
 if TYPE_CHECKING:
     from evenhand.audit import Auditor
     from evenhand.audit.answers import Answer, Page
     from evenhand.audit.questions import Listing, Question
 
+Cells = Sequence[object]
 Row = TypeVar("Row")
 Answered = TypeVar("Answered", bound="Answer")
 
@@ -70,8 +72,12 @@ class Session:
             output.line(_coverage(answer, windowed=False), color="bright_black")
             draw(answer)
 
-    def list(self, listing: Listing[Row], header: Sequence[str], cells: Callable[[Row], Sequence[object]]) -> None:
+    def list(self, listing: Listing[Row], header: Sequence[str], cells: Callable[[Row], Cells]) -> None:
         """Streams the rows. `header` and `cells` make the table for people; JSON and CSV have every field."""
+        self.list_lines(listing, header, lambda row: [cells(row)])
+
+    def list_lines(self, listing: Listing[Row], header: Sequence[str], lines: Callable[[Row], Iterable[Cells]]) -> None:
+        """Like `list`, where a row takes several lines of the table."""
         pages = self.auditor.pages(replace(listing, cursor=self.cursor), self.limit)
         first = last = next(pages)
 
@@ -87,7 +93,7 @@ class Session:
         else:
             output.line(coverage, color="bright_black")
             if first.rows:
-                output.table(header, map(cells, rows()))
+                output.table(header, chain.from_iterable(map(lines, rows())))
             else:
                 output.line("Nothing matches.")
         if last.next:
@@ -138,6 +144,13 @@ def choice(text: str | None, choices: Any, flag: str) -> Any:
         return text and text.upper()
     near = get_close_matches(text.upper(), names, 4, 0.5) or names
     raise typer.BadParameter(f"{text!r} is not known; did you mean one of {', '.join(near)}?", param_hint=flag)
+
+
+def by_type(lead: object, amounts: Sequence[Resource], rest: Cells) -> Iterator[Cells]:
+    """A line for each resource type, so that amounts stand side by side. Only the first has `lead` and `rest`."""
+    for name in sorted({name for resource in amounts for name in resource}) or [""]:
+        yield lead, *(spoken_amount(name, each.stored[name]) if name in each else None for each in amounts), *rest
+        lead, rest = " ", [" "] * len(rest)
 
 
 def clock(moment: int | None, zoned: bool = False) -> str | None:

@@ -55,11 +55,11 @@ def _draw_queue(detail: "QueueDetail") -> None:
     _fields(
         {
             "Queue": f"{row.queue} ({', '.join(filter(None, kind))})",
-            "Used": f"{row.used}, by {row.running:,} running",
+            "Used": _sum(row.used, row.running, "allocation"),
             "  borrowed": row.borrowed,
             "  placeholders": row.placeholder,
             "  asked to end": row.leaving,
-            "Demand": f"{row.demand}, by {row.waiting:,} waiting",
+            "Demand": _sum(row.demand, row.waiting, "ask"),
             "Waiting for": _reasons(detail.reasons),
             "Guaranteed": row.guaranteed,
             "Maximum": row.max,
@@ -73,7 +73,8 @@ def _draw_queue(detail: "QueueDetail") -> None:
         (f"{each.subject} {each.name}", each.max_resources, each.max_applications or None) for each in detail.limits
     ]
     _section("Limits", ("FOR", "RESOURCES", "APPLICATIONS"), limits)
-    _section("Children", get.QUEUE_HEADER, [get.queue_cells(child, child.queue) for child in detail.children])
+    children = [line for child in detail.children for line in get.queue_lines(child, child.queue)]
+    _section("Children", get.QUEUE_HEADER, children)
     _section("Latest events", events.HEADER, [events.cells(event) for event in detail.events])
 
 
@@ -83,7 +84,7 @@ def _draw_node(detail: "NodeDetail") -> None:
         {
             "Node": f"{row.node_id} ({row.state})",
             "Capacity": row.capacity,
-            "Allocated": f"{row.allocated}, by {row.allocations:,} running",
+            "Allocated": _sum(row.allocated, row.allocations, "allocation"),
             "Occupied": row.occupied,
             "Attributes": row.attributes,
             "Lease": row.lease and seconds(row.lease),
@@ -108,8 +109,8 @@ def _draw_app(detail: "AppDetail") -> None:
             "User": row.user,
             "Groups": row.groups,
             "Tags": row.tags,
-            "Used": f"{row.used}, by {row.running:,} running",
-            "Demand": f"{row.demand}, by {row.waiting:,} waiting",
+            "Used": _sum(row.used, row.running, "allocation"),
+            "Demand": _sum(row.demand, row.waiting, "ask"),
             "Waiting for": _reasons(detail.reasons),
         }
     )
@@ -154,6 +155,12 @@ def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]
         output.line()
         output.line(title, bold=True)
         output.table(header, rows)
+
+
+def _sum(resource: object, count: int, noun: str) -> str:
+    from evenhand.audit.words import counted
+
+    return f"{resource} in {counted(count, noun)}" if count else "nothing"
 
 
 def _reasons(reasons: Iterable["ReasonCount"]) -> list[str]:

@@ -1,15 +1,29 @@
 """`evenhand get`: queues, nodes, applications and asks, now or at any past moment."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
 
-from evenhand.cli.auditing import App, At, Node, Queue, Session, User, audit_command, choice, clock, moment
+from evenhand.cli.auditing import (
+    App,
+    At,
+    Cells,
+    Node,
+    Queue,
+    Session,
+    User,
+    audit_command,
+    by_type,
+    choice,
+    clock,
+    moment,
+)
 
 if TYPE_CHECKING:
     from evenhand.audit.answers import AppRow, AskRow, NodeRow, QueueRow
 
-QUEUE_HEADER: Final = ("QUEUE", "USED", "GUARANTEED", "MAX", "DEMAND", "APPS", "RUNNING", "WAITING", "NOTE")
+QUEUE_HEADER: Final = ("QUEUE", "USED", "GUARANTEED", "BORROWED", "MAX", "DEMAND", "APPS", "RUNNING", "WAITING", "NOTE")
 ASK_HEADER: Final = ("KEY", "APPLICATION", "QUEUE", "STATE", "RESOURCE", "NODE", "SINCE", "NOTE")
 
 _Ended = Annotated[bool, typer.Option("--all", "-a", help="Also those that had ended.")]
@@ -29,11 +43,11 @@ def queues(session: Session, at: At = None, queue: Queue = None) -> None:
 
     top = (queue or "root").count(".")
 
-    def cells(row: "QueueRow") -> tuple[object, ...]:
+    def lines(row: "QueueRow") -> Iterator[Cells]:
         depth = row.queue.count(".") - top
-        return queue_cells(row, "  " * depth + row.queue.rpartition(".")[2] if depth else row.queue)
+        return queue_lines(row, "  " * depth + row.queue.rpartition(".")[2] if depth else row.queue)
 
-    session.list(Queues(at=moment(at), queue=queue), QUEUE_HEADER, cells)
+    session.list_lines(Queues(at=moment(at), queue=queue), QUEUE_HEADER, lines)
 
 
 def nodes(session: Session, at: At = None) -> None:
@@ -80,11 +94,11 @@ def asks(
     session.list(question, ASK_HEADER, ask_cells)
 
 
-def queue_cells(row: "QueueRow", name: str) -> tuple[object, ...]:
-    notes = [f"{what} {amount}" for what, amount in (("borrows", row.borrowed), ("gives up", row.leaving)) if amount]
-    notes += [what for what, so in (("dynamic", row.dynamic), ("draining", row.draining)) if so]
-    amounts = (row.used, row.guaranteed, row.max, row.demand)
-    return name, *amounts, row.applications, row.running, row.waiting, "; ".join(notes)
+def queue_lines(row: "QueueRow", name: str) -> Iterator[Cells]:
+    notes = [what for what, so in (("dynamic", row.dynamic), ("draining", row.draining)) if so]
+    notes += [f"gives up {row.leaving}"] if row.leaving else []
+    amounts = (row.used, row.guaranteed, row.borrowed, row.max, row.demand)
+    return by_type(name, amounts, (row.applications, row.running, row.waiting, notes))
 
 
 def ask_cells(row: "AskRow") -> tuple[object, ...]:

@@ -1,10 +1,11 @@
 """`evenhand history`: a queue over time."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evenhand.cli.auditing import Session, Since, Until, audit_command, clock, moment
+from evenhand.cli.auditing import Cells, Session, Since, Until, audit_command, by_type, clock, moment
 
 if TYPE_CHECKING:
     from evenhand.audit.answers import Sample
@@ -28,9 +29,10 @@ def history(
     from evenhand.audit.questions import QueueHistory
 
     header = ("TIME", "USED", "DEMAND", "GUARANTEED", "MAX", "RUNNING", "WAITING", "PREEMPTED", "CHANGE")
-    session.list(QueueHistory(queue=queue, since=moment(since), until=moment(until), points=points), header, _cells)
+    question = QueueHistory(queue=queue, since=moment(since), until=moment(until), points=points)
+    session.list_lines(question, header, _lines)
 
 
-def _cells(row: "Sample") -> tuple[object, ...]:
+def _lines(row: "Sample") -> Iterator[Cells]:
     amounts = (row.used, row.demand, row.guaranteed, row.max)
-    return clock(row.timestamp_nano), *amounts, row.running, row.waiting, row.preempted or None, row.change
+    return by_type(clock(row.timestamp_nano), amounts, (row.running, row.waiting, row.preempted or None, row.change))

@@ -31,15 +31,15 @@ EVENTS = """
 INSERT INTO events (partition, sequence, time_ns, type, object_id, reference_id, change_type, change_detail, message,
                     resource, queue, application_id, user_name, node_id, allocation_key, allocation_id)
 SELECT 'default', n, n * {step}, 'APP', 'app-' || app, 'ask-' || ask, 'ADD',
-       CASE WHEN mod(n, 5003) = 0 THEN 'ALLOC_PREEMPT' WHEN n = ask * 5 THEN 'APP_REQUEST' ELSE 'APP_ALLOC' END,
-       '', '{{"memory":1073741824,"vcore":1000}}',
-       CASE WHEN late THEN 'root.late.team0' ELSE 'root.org' || mod(app, 20) || '.team' || mod(app / 20, 10) END,
-       'app-' || app, CASE WHEN late THEN 'newcomer' ELSE 'user-' || mod(app, 97) END,
-       CASE WHEN n > ask * 5 THEN 'node-' || mod(ask * 7, 5000) END, 'ask-' || ask, ask
-FROM (SELECT n, n / 5 AS ask, n / 250 AS app, n > {count} / 10 * 9 AND n / 500 * 2 = n / 250 AS late FROM {numbers}) made
+       CASE WHEN n % 5003 = 0 THEN 'ALLOC_PREEMPT' WHEN n = ask * 5 THEN 'APP_REQUEST' ELSE 'APP_ALLOC' END,
+       '', '{{"memory": 1073741824, "vcore": 1000}}',
+       CASE WHEN late THEN 'root.late.team0' ELSE 'root.org' || (app % 20) || '.team' || (app / 20 % 10) END,
+       'app-' || app, CASE WHEN late THEN 'newcomer' ELSE 'user-' || (app % 97) END,
+       CASE WHEN n > ask * 5 THEN 'node-' || (ask * 7 % 5000) END, 'ask-' || ask, ask
+FROM (SELECT n, n / 5 AS ask, n / 250 AS app, n > {count} / 10 * 9 AND n % 500 < 250 AS late FROM {numbers}) made
 """
 NUMBERS = {
-    "postgresql": "generate_series(1::bigint, {count}) AS n",
+    "postgresql": "generate_series(CAST(1 AS bigint), {count}) AS n",
     "sqlite": "(WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < {count}) SELECT n FROM up)",
 }
 
@@ -82,7 +82,7 @@ def make_history(url: str, count: int) -> None:
             for index in tables.events.indexes:
                 index.drop(connection)
             numbers = NUMBERS[connection.dialect.name].format(count=count)
-            connection.exec_driver_sql(EVENTS.format(step=NANOS_PER_EVENT, count=count, numbers=numbers))
+            connection.execute(sa.text(EVENTS.format(step=NANOS_PER_EVENT, count=count, numbers=numbers)))
             for index in tables.events.indexes:
                 index.create(connection)
             connection.execute(sa.update(tables.positions).values(time_ns=count * NANOS_PER_EVENT))

@@ -227,3 +227,11 @@ def test_quota_timer_is_cancelled_when_the_excess_leaves_and_starts_afresh(start
     cluster.wait(5, release("b-1", graceful=True))
     cluster.wait(5, ask("b-5", nodeID="n1"))
     assert cluster.exactly_after(20).victims == ["b-5"]
+
+
+def test_node_that_is_registered_anew_is_another_node_to_a_waiting_preemptor(start):
+    cluster = start("{name: p, resources: {guaranteed: {vcore: 5}, max: {gpu: 1}}, queues: [{name: a}]}")
+    cluster.given(app("a", queue="root.p.a"), ask("a-1", resource={"gpu": 2, "vcore": 2}))
+    registration = node("n1", capacity={"gpu": 4, "vcore": 4})
+    cluster.wait(60, registration)
+    assert cluster.given(on_node("RemoveNode", "n1"), registration).decisions == []

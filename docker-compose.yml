@@ -1,7 +1,6 @@
 # Everything on one machine. From the host:
 #   export EVENHAND_BUS=kafka://127.0.0.1:9092
 #   export EVENHAND_DB=postgresql://evenhand:evenhand@127.0.0.1:5432/evenhand
-name: evenhand
 
 x-evenhand: &evenhand
   build: .

@@ -78,9 +78,9 @@ class Decider:
         if (entrance := ask.app.entrance) and not entrance.passable():
             return entrance
         for cap in group.caps:
-            if maxima or cap.code != "QUEUE_MAX":
-                if shortage := cap.shortage(group.size, 0 if ask.victims is None else cap.claims[ask][0]):
-                    return shortage
+            binds = maxima or cap.code != "QUEUE_MAX"
+            if binds and (shortage := cap.shortage(group.size, 0 if ask.victims is None else cap.claims[ask][0])):
+                return shortage
         return None
 
     def _place(self, ask: Ask, line: Line) -> Obstacle | None:
@@ -185,13 +185,13 @@ class Decider:
             return obstacle
         trial = Trial(self._searches.stock, ask, group)
         if trial.maxima_are_hopeless():
-            conditions = trial.conditions()
+            conditions = trial.trace
             self._no_preemption(group, "OWN_MAXIMUM" if trial.scope is group.leaf else "NO_VICTIMS")
         elif plan := self._searches.best(trial):
             self._claim(ask, plan, "GUARANTEE")
             return None
         else:
-            conditions = []
+            conditions = {}
             self._no_preemption(group, "NO_VICTIMS" if trial.entitled() else "OVER_GUARANTEE")
         self._searches.sleep(line, conditions)
         return ASLEEP
@@ -230,8 +230,7 @@ class Decider:
         if ask.victims is not None:
             return self._preempt_again(ask, solo, node)
         self._searches.in_use = True
-        stock = self._searches.stock.on(node)
-        if ask.size.short_in(stock.reach - stock.by_leaf.get(group.leaf, 0)):
+        if ask.size.short_in(self._searches.stock.offer(node, ask).reach):
             return ASLEEP
         if obstacle := self._barred(ask, group):
             return obstacle
@@ -239,7 +238,7 @@ class Decider:
         if plan := trial.examine(node):
             self._claim(ask, self._searches.best(trial, plan) or plan, "GUARANTEE")
             return None
-        self._searches.sleep(solo, trial.conditions())
+        self._searches.sleep(solo, trial.trace)
         return ASLEEP
 
     def _preempt_again(self, ask: Ask, solo: Solo, node: Node) -> Obstacle | None:
@@ -248,13 +247,13 @@ class Decider:
             return ASLEEP
         self._searches.in_use = True
         trial = Trial(self._searches.stock, ask, solo.group)
-        if trial.maxima or ask.size.short_in(trial.room(node)):
+        if trial.maxima or ask.size.short_in(self.index.room_soon(node, ask)):
             if obstacle := self._barred(ask, solo.group):
                 return obstacle
             if plans := [plan for other in self._state.nodes.values() if (plan := trial.examine(other))]:
-                self._claim(ask, min(plans, key=lambda plan: plan.cost), "GUARANTEE")
+                self._claim(ask, min(plans), "GUARANTEE")
                 return None
-        self._searches.sleep(solo, [((laws.changed, self.index.root), 0)])
+        self._searches.sleep(solo, [laws.unchanged(self.index.root)])
         return ASLEEP
 
     def _preempt_required(self, ask: Ask, node: Node) -> Obstacle | None:
@@ -273,7 +272,7 @@ class Decider:
         victims = take_victims(ask.size, node, room, pool, lambda victim, taken: True)
         if victims is None:
             return ASLEEP
-        self._claim(ask, Plan((False, False, 0, node.id), node, victims), "REQUIRED_NODE")
+        self._claim(ask, Plan(0, node.id, node, victims), "REQUIRED_NODE")
         return None
 
     def _claim(self, ask: Ask, plan: Plan, rule: facts.PreemptionRule) -> None:

@@ -34,10 +34,13 @@ def _total(asks: Iterable[Ask]) -> int:
 
 
 def _check_totals(state: State) -> None:
-    within: dict[Queue | Node, list[Ask]] = {place: [] for place in (*state.queues.values(), *state.nodes.values())}
+    within: dict[Queue | Node, list[Ask]] = {queue: [] for queue in state.queues.values()}
+    within.update({node: [] for node in state.nodes.values()})
     for ask in state.asks.values():
-        for place in (*ask.app.queue.lineage, *([ask.node] if ask.node else [])):
-            within[place].append(ask)
+        for queue in ask.app.queue.lineage:
+            within[queue].append(ask)
+        if ask.node:
+            within[ask.node].append(ask)
     for place, asks in within.items():
         name = place.path if isinstance(place, Queue) else place
         leaving = [ask for ask in asks if ask.ending and not ask.partner]

@@ -312,9 +312,9 @@ class Ledger:
             if app.closing or app.state in ("RESUMING", "FAILING"):
                 self.enter(app, "COMPLETED" if app.closing else "FAILED" if app.state == "FAILING" else "ACCEPTED")
                 return
-        if len(app.asks) == app.placeholders_allocated and app.state in ("ACCEPTED", "RUNNING"):
-            if not app.asks or (ask.node and not ask.spec.placeholder):
-                self.enter(app, "COMPLETING")
+        last_real = ask.node and not ask.spec.placeholder and len(app.asks) == app.placeholders_allocated
+        if (last_real or not app.asks) and app.state in ("ACCEPTED", "RUNNING"):
+            self.enter(app, "COMPLETING")
 
 
 def _arrival(ask: Ask) -> int:

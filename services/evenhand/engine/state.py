@@ -57,6 +57,10 @@ class State:
             self.lanes.keep_only(self.types_in_use())
         self.appliers[type(fact)](fact)
 
+    def is_live(self, ask: Ask) -> bool:
+        """Its key may since have gone to another."""
+        return self.asks.get(ask.key) is ask
+
     def types_in_use(self) -> set[str]:
         root = self.queues.get("root")
         names = set(self.lanes.resource(self.capacity | (root.used | root.pending if root else 0)))

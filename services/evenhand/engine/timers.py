@@ -81,7 +81,7 @@ class Timers:
             time = subject.quota_due
         elif kind == IDLE:
             time = None if subject.idle_since is None else subject.idle_since + IDLE_FOR
-        elif self._state.asks.get(subject.key) is not subject:
+        elif not self._state.is_live(subject):
             self._of_age.pop(subject, None)
         elif kind == DEADLINE:
             time = None if subject.overdue else subject.ending.deadline

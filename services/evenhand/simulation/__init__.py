@@ -36,6 +36,14 @@ class Simulation:
         self._releases: list[tuple[int, int, Ask]] = []
         self._planned = 0
 
+    def confirmation_delay(self, key: str) -> int | None:
+        """How long the owner takes to confirm this release. A replay overrides it with what was recorded."""
+        return self._confirm_after
+
+    def wants(self, line: ScriptLine) -> bool:
+        """Asked just before a line is delivered. A replay drops lines that its own course has made senseless."""
+        return True
+
     def __iter__(self) -> Iterator[Outcome]:
         self._next_line = next(self._lines, None)
         now: int | None = 0
@@ -46,17 +54,18 @@ class Simulation:
             now = self._next_time()
 
     def _batch(self, now: int) -> Iterator[Delivery]:
-        asks, releases = self.engine.state.asks, self._releases
+        state, releases = self.engine.state, self._releases
         while releases and releases[0][0] <= now:
             ask = heappop(releases)[2]
-            if asks.get(ask.key) is ask:
+            if state.is_live(ask):
                 yield Delivery(commands.Release(ask.app.id, ask.key))
         line = self._next_line
         while line and line.at <= now:
             command = line.command
-            if (self._run_for or line.run_for is not None) and type(command) is commands.Ask:
-                self._note_run_time(command.allocation_key, line.run_for)
-            yield Delivery(command)
+            if self.wants(line):
+                if (self._run_for or line.run_for is not None) and type(command) is commands.Ask:
+                    self._note_run_time(command.allocation_key, line.run_for)
+                yield Delivery(command)
             line = next(self._lines, None)
         self._next_line = line
 
@@ -75,7 +84,7 @@ class Simulation:
                     self._plan(ask, self._run_for.pop(ask.key, None), outcome.time)
             elif type(fact) is ReleaseRequested:
                 if (ask := asks.get(fact.allocation_key)) and ask.ending is fact:
-                    self._plan(ask, self._confirm_after, outcome.time)
+                    self._plan(ask, self.confirmation_delay(ask.key), outcome.time)
             elif type(fact) is AskEnded and fact.allocation_key not in asks:
                 self._run_for.pop(fact.allocation_key, None)
 
@@ -85,10 +94,11 @@ class Simulation:
             heappush(self._releases, (now + after, self._planned, ask))
 
     def _next_time(self) -> int | None:
-        asks, releases = self.engine.state.asks, self._releases
-        while releases and asks.get(releases[0][2].key) is not releases[0][2]:
+        state, releases = self.engine.state, self._releases
+        while releases and not state.is_live(releases[0][2]):
             heappop(releases)
-        times = self.engine.next_due(), self._next_line and self._next_line.at, releases[0][0] if releases else None
+        line = self._next_line
+        times = self.engine.next_due(), line.at if line else None, releases[0][0] if releases else None
         return min([time for time in times if time is not None], default=None)
 
 

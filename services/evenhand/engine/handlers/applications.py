@@ -19,7 +19,10 @@ def submit(ledger: Ledger, command: commands.SubmitApplication, actor: str | Non
     if name in state.apps:
         raise Refused(f"the application ID {name!r} is in use", "conflict")
     check_count(len(state.apps) + 1, limits.APPLICATIONS_MAX, "applications")
-    groups = command.groups or (command.sender and command.sender.user == user and command.sender.groups) or (user,)
+    groups = command.groups
+    if (sender := command.sender) and sender.user == user and (sender.role == "producer" or not groups):
+        groups = sender.groups  # By leaving a group out, a producer would escape its limit.
+    groups = groups or (user,)
     gang_size = command.placeholder_ask.positive() if command.placeholder_ask else NOTHING
     placement = Placement(state, command.queue, user, groups, {tag.lower(): v for tag, v in command.tags.items()})
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterator
 from fractions import Fraction
 from heapq import heapify, heappop, heappush
 from math import lcm
@@ -11,6 +12,7 @@ from typing import Final, TypeAlias
 from evenhand.engine.entities import Node
 from evenhand.engine.index.order import Order
 from evenhand.engine.index.selectors import Selector
+from evenhand.engine.index.sizes import SizeSet
 from evenhand.engine.index.turns import Obstacle
 from evenhand.engine.packing import LANE, Size
 from evenhand.engine.state import State
@@ -85,8 +87,9 @@ class NodeOrder(Obstacle):
         self._scales: dict[int, tuple[list[tuple[int, int]], int]] = {}
         self._blocks = [_Block([])]
         self._starts: list[tuple[float, str]] = []  # of each block but the first
-        self._starved: dict[Shape, None] = {}  # those with `candidates`
-        self._unreservable: dict[Shape, None] = {}
+        self._starved = SizeSet[Shape](state.lanes)  # those with `candidates`
+        self._unreservable = SizeSet[Shape](state.lanes)
+        self._by_capacity: dict[int, set[Node]] = {}  # the listed nodes
         self._recent: list[Listing] = []  # the newest listings, for shapes to catch up on
         self._listed_ever = 0
 
@@ -99,31 +102,38 @@ class NodeOrder(Obstacle):
     def add_shape(self, shape: Shape) -> None:
         if shape.selected is not None and len(shape.selected) <= _CANDIDATES_MAX:
             shape.candidates = dict.fromkeys(shape.selected)
-            self._starved[shape] = None
+            self._starved.add(shape.size, shape)
 
     def remove_shape(self, shape: Shape) -> None:
-        self._starved.pop(shape, None)
-        self._unreservable.pop(shape, None)
+        self._starved.discard(shape.size, shape)
+        self._unreservable.discard(shape.size, shape)
 
     def unlist(self, node: Node) -> None:
-        if listing := node.listing:
+        if node.listing:
+            self._remove(node.listing)
             node.listing = None
             self.count -= 1
-            at = bisect_right(self._starts, listing)
-            listings = self._blocks[at].listings
-            del listings[0 if listings[0] is listing else bisect_left(listings, listing)]
-            if not listings and self._starts:
-                del self._blocks[at], self._starts[max(at - 1, 0)]
+            alike = self._by_capacity[node.capacity.packed]
+            alike.remove(node)
+            if not alike:
+                del self._by_capacity[node.capacity.packed]
+
+    def _remove(self, listing: Listing) -> None:
+        at = bisect_right(self._starts, listing)
+        listings = self._blocks[at].listings
+        del listings[0 if listings[0] is listing else bisect_left(listings, listing)]
+        if not listings and self._starts:
+            del self._blocks[at], self._starts[max(at - 1, 0)]
 
     def relist(self, node: Node) -> None:
         """After any change to a node; `node.room` is up to date."""
         old, room = node.listing, node.room
-        if old:
-            self.unlist(node)
         if node.holders or not node.schedulable or node.lapsed:
+            self.unlist(node)
             return
+        if old:
+            self._remove(old)
         node.listing = listing = (self._load(node), node.id, room, node)
-        self.count += 1
         at = bisect_right(self._starts, listing)
         block = self._blocks[at]
         insort(block.listings, listing)
@@ -137,25 +147,28 @@ class NodeOrder(Obstacle):
         self._recent.append(listing)
         if len(self._recent) > 2 * self.count + 256:
             del self._recent[: -self.count - 128]
-        if self._starved and (old is None or self.lanes.negative_types(old[2] - room)):
+        if self._starved.count and (old is None or self.lanes.negative_types(old[2] - room)):
             self._offer(node, room)
         if old is None:
-            self._order.open(self)
-            if self._unreservable:
-                for shape in [shape for shape in self._unreservable if shape.suited_by(node)]:
-                    del self._unreservable[shape]
-                    self._order.open(shape.unreservable)
+            self._welcome(node)
+
+    def _welcome(self, node: Node) -> None:
+        self.count += 1
+        self._by_capacity.setdefault(node.capacity.packed, set()).add(node)
+        self._order.open(self)
+        for shape in self._unreservable.fitting(node.capacity.packed) if self._unreservable.count else ():
+            if shape.selected is None or node in shape.selected:
+                self._unreservable.discard(shape.size, shape)
+                self._order.open(shape.unreservable)
 
     def _offer(self, node: Node, room: int) -> None:
-        for shape in [
-            shape for shape in self._starved if (room + (size := shape.size).test) & size.types == size.types
-        ]:
+        for shape in self._starved.fitting(room):
             if shape.candidates is not None and (shape.selected is None or node in shape.selected):
                 shape.candidates[node] = None
                 self._order.open(shape)
                 if len(shape.candidates) > _CANDIDATES_MAX:
                     shape.candidates = None
-                    del self._starved[shape]
+                    self._starved.discard(shape.size, shape)
 
     def _load(self, node: Node) -> float:
         """One division of integers, so that equal loads are equal floats."""
@@ -195,13 +208,19 @@ class NodeOrder(Obstacle):
                 if len(block.misses) < _CACHED_MAX:
                     block.misses.add(key)
         shape.candidates = {}
-        self._starved[shape] = None
+        self._starved.add(shape.size, shape)
         return None
+
+    def _suiting(self, shape: Shape) -> Iterator[Node]:
+        test, types = shape.size.test, shape.size.types
+        for capacity, alike in self._by_capacity.items():
+            if (capacity + test) & types == types:
+                yield from alike if shape.selected is None else alike & shape.selected
 
     def best_to_reserve(self, shape: Shape) -> Node | None:
         behind, scores = self._listed_ever - shape.scores_upto, shape.scores
         if behind > min(len(self._recent), self.count) or len(scores) > 2 * self.count + 64:
-            shape.scores = scores = [(_score(shape, new), new) for new in self.listings() if shape.suited_by(new[3])]
+            shape.scores = scores = [(_score(shape, n.listing), n.listing) for n in self._suiting(shape) if n.listing]
             heapify(scores)
         elif behind:
             for new in self._recent[-behind:]:
@@ -213,7 +232,7 @@ class NodeOrder(Obstacle):
             if listing[3].listing is listing:
                 return listing[3]
             heappop(scores)
-        self._unreservable[shape] = None
+        self._unreservable.add(shape.size, shape)
         return None
 
 

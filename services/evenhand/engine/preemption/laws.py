@@ -1,22 +1,32 @@
 """The laws of preemption between queues, split into what the configuration fixes and what usage decides.
 
-Whatever depends on usage is asked through a *probe*: a function of one queue's totals, with its arguments. A failed
-try keeps the probes that it asked and their answers. It would fail again until one of those answers changes.
+Whatever depends on usage is asked through a *probe*: in which types a gauge of one queue, plus an offset, is at least
+zero. A try keeps its probes and their answers as *conditions*, and would come out the same while all of them hold.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from evenhand.engine.entities import Ask, Queue
-from evenhand.engine.packing import Lanes, Size
 
-Probe: TypeAlias = tuple[Any, ...]  # the function, the queue, and the further arguments
-Condition: TypeAlias = tuple[Probe, int]
+Gauge: TypeAlias = Callable[[Queue], int]
+Condition: TypeAlias = tuple[Gauge, Queue, int, int, int]  # and the offset (with guards), the types, and the answer
+Trace: TypeAlias = dict[Condition, None]
 
 
-def ask_probe(lanes: Lanes, probe: Probe) -> int:
-    function: Callable[..., int] = probe[0]
-    return function(lanes, *probe[1:])
+def probe(trace: Trace, gauge: Gauge, queue: Queue, offset: int, types: int) -> int:
+    answer = (gauge(queue) + offset) & types
+    trace[gauge, queue, offset, types, answer] = None
+    return answer
+
+
+def unchanged(queue: Queue) -> Condition:
+    """A condition that any change beneath the queue upsets. Beneath root that includes any change to a node."""
+    return change, queue, 0, 1, 0
+
+
+def change(queue: Queue) -> int:
+    return 1
 
 
 def surplus(queue: Queue) -> int:
@@ -29,28 +39,12 @@ def promised_room(queue: Queue) -> int:
     return -surplus(queue) - (queue.promise.claimed if queue.promise else 0)
 
 
-def is_over(lanes: Lanes, queue: Queue, types: int) -> int:
-    return bool(lanes.negative_types(-surplus(queue)) & types)
+def deficit(queue: Queue) -> int:
+    return -surplus(queue)
 
 
-def covers(lanes: Lanes, queue: Queue, test: int, types: int) -> int:
-    return (promised_room(queue) + test) & types == types
-
-
-def can_spare(lanes: Lanes, queue: Queue, gone: int, victim: int, named: int, lacking: int, wanted: int) -> int:
-    """The guard. A type is excused if the queue is below its guarantee in it already and the ask does not lack it."""
-    spare = surplus(queue) - gone
-    binding = named & (~lanes.negative_types(spare) | lacking)
-    return bool(binding & wanted) and not lanes.negative_types(spare - victim) & binding
-
-
-def maximum_lacks(lanes: Lanes, queue: Queue, size: Size) -> int:
-    return size.short_in(queue.cap.room_soon()) & queue.cap.types if queue.cap else 0
-
-
-def changed(lanes: Lanes, queue: Queue) -> int:
-    """Filed with the answer 0, it is upset by any change beneath the queue."""
-    return 1
+def room_soon(queue: Queue) -> int:
+    return queue.cap.room_soon() if queue.cap else 0
 
 
 def victim_order(victim: Ask) -> tuple[bool, bool, int]:

@@ -1,31 +1,38 @@
 """The choice of a node to preempt on, remembered from one try to the next.
 
-A group's search keeps the nodes that may do in a heap, by the least that they could cost. A node that fails is filed
-under the conditions that made it fail, and comes back only when it changes or one of those does.
+A group's search keeps the nodes that may do in a heap, by the least that they could cost. Once a node has been
+examined it is filed under the conditions that the result rests on, and is looked at again only when it changes or one
+of those does. Groups that see the same offers form a *party*, which hears of each changed node once.
 """
 
 from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush
+from typing import TypeAlias
 
 from evenhand.engine.entities import Ask, Node, Queue
 from evenhand.engine.index import Index
 from evenhand.engine.index.groups import STALE_AFTER, Group
+from evenhand.engine.index.sizes import SizeSet
 from evenhand.engine.index.turns import PREEMPT, Line, Solo, Turn
+from evenhand.engine.packing import Lanes
 from evenhand.engine.preemption import laws
-from evenhand.engine.preemption.laws import Condition, Probe
-from evenhand.engine.preemption.stock import Stock
-from evenhand.engine.preemption.trial import Cost, Plan, Trial, entitled, firmly_shielded
+from evenhand.engine.preemption.laws import Condition, Trace
+from evenhand.engine.preemption.stock import Offer, Stock
+from evenhand.engine.preemption.trial import Plan, Trial, entitled, firmly_shielded
+from evenhand.engine.preemption.watches import Watches, holds
 
-_Entry = tuple[Cost, bool, Node]  # the flag says that the cost is `Trial.least_cost`, not a rougher one
+_ROUGH, _CLOSE = range(2)  # how good an entry's bound is
+_Entry: TypeAlias = tuple[int, str, int, Node]  # the least cost, the node's ID, and how good that bound is
+_PartyKey: TypeAlias = tuple[Queue, int, int]
 
 
 class _Search:
-    """Of a group; or of one reserved ask, which uses only `filed` and `sleepers`."""
+    """Of a group. One for a reserved ask has no party, and uses only its conditions and sleepers."""
 
-    __slots__ = ("changed", "entries", "filed", "heap", "sleepers", "test", "types", "upset")
+    __slots__ = ("changed", "entries", "filed", "group", "heap", "party", "sleepers", "upset")
 
-    def __init__(self, group: Group) -> None:
-        self.test, self.types = group.size.test, group.size.types
+    def __init__(self, group: Group, party: "_Party | None") -> None:
+        self.group, self.party = group, party
         self.changed: dict[Node, None] = {}
         self.heap: list[_Entry] = []
         self.entries: dict[Node, _Entry] = {}
@@ -34,78 +41,113 @@ class _Search:
         self.sleepers: dict[Turn, None] = {}
 
 
+class _Party:
+    """While none of its searches sleeps, changed nodes only pile up in `unseen`."""
+
+    __slots__ = ("ask", "asleep", "key", "offers", "searches", "unseen")
+
+    def __init__(self, key: _PartyKey, ask: Ask, lanes: Lanes, nodes: Iterable[Node]) -> None:
+        self.key = key
+        self.ask = Ask(ask.key, ask.spec, ask.app, ask.size, ask.age, ask.group_id)  # a copy that never changes
+        self.searches = SizeSet[_Search](lanes)
+        self.asleep: dict[_Search, None] = {}
+        self.unseen = dict.fromkeys(nodes)
+        self.offers: dict[Node, Offer] = {}  # of the nodes that are open and not firmly shielded
+
+
 class Searches:
     def __init__(self, index: Index, look_again: Callable[[Ask, int], None]) -> None:
         self.stock = Stock(index, look_again)
         self.in_use = False  # Until the first try there is nothing to keep up to date.
-        self._index, self._lanes = index, index.state.lanes
-        self._of_groups: dict[Queue, dict[Group, _Search]] = {}
-        self._of_solos: dict[Turn, _Search] = {}
-        self._watches: dict[Queue, dict[Condition, dict[_Search, None]]] = {}
+        self._index = index
+        self._parties: dict[_PartyKey, _Party] = {}
+        self._searches: dict[Group | Turn, _Search] = {}
+        self._watches = Watches[_Search]()
         index.groups.on_retired = self._retired
 
     def best(self, trial: Trial, best: Plan | None = None) -> Plan | None:
         """The cheapest plan for an ask without a claim, given the one for its own reserved node."""
-        search = self._search(trial.group)
-        self._reopen(search)
+        search, party = self._search(trial.ask, trial.group)
         heap, entries, passed = search.heap, search.entries, []
-        while heap and (best is None or heap[0][0] < best.cost):
+        while heap and (best is None or heap[0][:2] < best[:2]):
             entry = heappop(heap)
-            bound, close, node = entry
+            least, _, quality, node = entry
             if entries.get(node) is not entry:
                 continue
             del entries[node]
-            if firmly_shielded(node) or not trial.group.shape.suited_by(node):
+            offer = party.offers.get(node)
+            if offer is None or not trial.group.shape.suited_by(node):
                 continue
-            pool = list(trial.candidates(self.stock.on(node).victims))
-            if (least := bound if close else trial.least_cost(node, pool)) is None:
-                continue
-            if least > bound:
-                entries[node] = entry = (least, True, node)
-                heappush(heap, entry)
+            if quality == _ROUGH and (closer := offer.least_cost(trial.ask.size)) != least:
+                if closer is not None:
+                    entries[node] = entry = (closer, node.id, _CLOSE, node)
+                    heappush(heap, entry)
                 continue
             trial.restart()
-            if plan := None if trial.shielded(node) else trial.plan(node, pool):
-                best = plan if best is None or plan.cost < best.cost else best
-                passed.append((least, True, node))
-            else:
-                self._file(search, trial.conditions(), node)
+            plan = None if node.holders and trial.shielded(node) else trial.plan(node, offer)
+            if plan:
+                best = plan if best is None or plan[:2] < best[:2] else best
+                passed.append((plan.cost, node.id, _CLOSE, node))
+            if plan is None or plan.cost > least:
+                self._file(search, trial.trace, node)
         for entry in passed:
-            entries[entry[2]] = entry
+            entries[entry[3]] = entry
             heappush(heap, entry)
         return best
 
-    def _search(self, group: Group) -> _Search:
-        searches = self._of_groups.setdefault(group.leaf, {})
-        if group not in searches:
-            searches[group] = _Search(group)
-            for node in self._index.state.nodes.values() if group.shape.selected is None else group.shape.selected:
-                self._offer(node, {group.leaf: {group: searches[group]}})
-        return searches[group]
+    def _search(self, ask: Ask, group: Group) -> tuple[_Search, _Party]:
+        """Brought up to date."""
+        key = group.leaf, ask.spec.priority, group.size.types
+        party = self._parties.get(key)
+        if party is None:
+            party = self._parties[key] = _Party(key, ask, self._index.state.lanes, self._index.state.nodes.values())
+        self._catch_up(party)
+        search = self._searches.get(group)
+        if search is None:
+            search = self._searches[group] = _Search(group, party)
+            party.searches.add(group.size, search)
+            selected = group.shape.selected
+            self._add_entries(search, party, party.offers if selected is None else selected & party.offers.keys())
+        self._reopen(search)
+        if search.changed:
+            self._add_entries(search, party, search.changed.keys() & party.offers.keys())
+            search.changed.clear()
+        return search, party
+
+    def _add_entries(self, search: _Search, party: _Party, nodes: Iterable[Node]) -> None:
+        test, types, offers = search.group.size.test, search.group.size.types, party.offers
+        fresh = [
+            (0 if (ladder[0] + test) & types == types else 1 if (ladder[1] + test) & types == types else 2,
+             node.id, _ROUGH, node)
+            for node in nodes
+            if ((ladder := offers[node].ladder)[-1] + test) & types == types
+        ]  # fmt: skip
+        search.entries.update({entry[3]: entry for entry in fresh})
+        if len(search.heap) < 4 * len(fresh) or len(search.heap) > 2 * len(search.entries) + 64:
+            search.heap = list(search.entries.values())
+            heapify(search.heap)
+        else:
+            for entry in fresh:
+                heappush(search.heap, entry)
 
     def _reopen(self, search: _Search) -> None:
         for condition in search.upset:
-            if laws.ask_probe(self._lanes, condition[0]) == condition[1]:
-                self._watch(search, condition)
+            if holds(condition):
+                self._watches.add(condition, search)
             else:
                 search.changed.update(search.filed.pop(condition))
         search.upset.clear()
-        if len(search.heap) > 2 * len(search.entries) + 64:
-            search.heap = list(search.entries.values())
-            heapify(search.heap)
-        for node in search.changed:
-            fits = (self.stock.on(node).room + search.test) & search.types == search.types
-            search.entries[node] = entry = ((False, False, 0 if fits else 1, node.id), False, node)
-            heappush(search.heap, entry)
-        search.changed.clear()
 
     def sleep(self, turn: Line | Solo, conditions: Iterable[Condition]) -> None:
         """Until a condition is upset or, for a line, a node may do."""
         if isinstance(turn, Line):
-            search = self._search(turn.group)
+            search, party = self._search(turn.head(), turn.group)
+            party.asleep[search] = None
+        elif conditions:
+            search = self._searches.get(turn) or self._searches.setdefault(turn, _Search(turn.group, None))
+            self._reopen(search)
         else:
-            search = self._of_solos.get(turn) or self._of_solos.setdefault(turn, _Search(turn.group))
-        self._reopen(search)
+            return
         search.sleepers[turn] = None
         self._file(search, conditions, None)
 
@@ -114,85 +156,76 @@ class Searches:
             nodes = search.filed.get(condition)
             if nodes is None:
                 nodes = search.filed[condition] = {}
-                self._watch(search, condition)
+                self._watches.add(condition, search)
             if node:
                 nodes[node] = None
-
-    def _watch(self, search: _Search, condition: Condition) -> None:
-        self._watches.setdefault(condition[0][1], {}).setdefault(condition, {})[search] = None
 
     def _wake(self, search: _Search) -> None:
         for turn in search.sleepers:
             self._index.order.wake(turn)
         search.sleepers.clear()
+        if search.party:
+            search.party.asleep.pop(search, None)
 
     def _retired(self, turn: Line | Solo) -> None:
-        search = self._of_solos.pop(turn, None)
         group = turn.group
-        if isinstance(turn, Line) and not any(stage == PREEMPT for stage, _ in group.lines):
-            search = self._of_groups.get(group.leaf, {}).pop(group, None)
-            if not self._of_groups.get(group.leaf):
-                self._of_groups.pop(group.leaf, None)
-        for condition in search.filed if search else ():
-            if search and condition not in search.upset:
-                watches = self._watches[condition[0][1]]
-                del watches[condition][search]
-                if not watches[condition]:
-                    del watches[condition]
-                if not watches:
-                    del self._watches[condition[0][1]]
+        if isinstance(turn, Line) and any(stage == PREEMPT for stage, _ in group.lines):
+            return
+        search = self._searches.pop(group if isinstance(turn, Line) else turn, None)
+        if search is None:
+            return
+        for condition in search.filed.keys() - search.upset.keys():
+            self._watches.remove(condition, search)
+        if party := search.party:
+            party.asleep.pop(search, None)
+            party.searches.discard(group.size, search)
+            if not party.searches.count:
+                del self._parties[party.key]
 
     def settle(self) -> None:
         """After `Index.settle`."""
-        index = self._index
+        index, nodes = self._index, self._index.changed_nodes
         queues = {queue: None for leaf in index.changed_leaves for queue in leaf.lineage}
-        if index.changed_nodes:
+        if nodes:
             queues[index.root] = None
         for queue in queues:
             if queue.promise and queue.promise.shortages:
                 queue.promise.room = laws.promised_room(queue)
                 for shortage in queue.promise.relieved():
                     index.order.open(shortage)
-            if queue in self._watches:
-                self._check(queue)
-        for node in index.changed_nodes:
+            for condition, searches in self._watches.upset(queue):
+                for search in searches:
+                    search.upset[condition] = None
+                    self._wake(search)
+        for node in nodes:
             self.stock.nodes.pop(node, None)
-            if self._of_groups:
-                self._offer(node, self._of_groups)
+        for party in self._parties.values() if nodes else ():
+            party.unseen.update(nodes)
+            if party.asleep or len(party.unseen) > len(index.state.nodes):
+                self._catch_up(party)
 
-    def _check(self, queue: Queue) -> None:
-        watches = self._watches[queue]
-        for condition in [c for c in watches if laws.ask_probe(self._lanes, c[0]) != c[1]]:
-            for search in watches.pop(condition):
-                search.upset[condition] = None
-                self._wake(search)
-        if not watches:
-            del self._watches[queue]
-
-    def _offer(self, node: Node, searches: dict[Queue, dict[Group, _Search]]) -> None:
-        """Tells each search that the node could suit, going by totals."""
-        if not node.open or (node.holders and firmly_shielded(node)):
-            return
-        stock, shield = self.stock.on(node), None
-        for leaf, of_leaf in searches.items():
-            reach = stock.reach - stock.by_leaf.get(leaf, 0)
-            for group, search in [
-                item for item in of_leaf.items() if (reach + (s := item[1]).test) & s.types == s.types
-            ]:
-                if group.shape.selected is None or node in group.shape.selected:
-                    shield = self._shield(node) if shield is None else shield
+    def _catch_up(self, party: _Party) -> None:
+        """Tells each search of the changed nodes that could suit it, going by totals."""
+        for node in party.unseen:
+            if not node.open or (node.holders and firmly_shielded(node)):
+                party.offers.pop(node, None)
+                continue
+            party.offers[node] = offer = self.stock.offer(node, party.ask)
+            searches = party.searches.fitting(offer.reach)
+            shield = self._shield(node) if searches and node.holders else None
+            for search in searches:
+                if search.group.shape.selected is None or node in search.group.shape.selected:
                     if shield:
                         search.entries.pop(node, None)
                         self._file(search, shield, node)
                     else:
                         search.changed[node] = None
-                        self._wake(search)
+                        if search.sleepers:
+                            self._wake(search)
+        party.unseen.clear()
 
-    def _shield(self, node: Node) -> list[Condition]:
-        """What keeps every other preemptor off the node, if an ordinary reservation does."""
-        trace: dict[Probe, int] = {}
-        for holder in node.holders:
-            fresh = self._index.state.now < holder.reserved_at + STALE_AFTER
-            if fresh and holder.group and entitled(self.stock, holder.group, trace):
-                return list(trace.items())
-        return []
+    def _shield(self, node: Node) -> Trace | None:
+        """What keeps every other preemptor off the node, if its ordinary reservation does."""
+        holder, trace = node.holders[0], Trace()
+        fresh = self._index.state.now < holder.reserved_at + STALE_AFTER
+        return trace if fresh and holder.group and entitled(holder.group, trace) else None

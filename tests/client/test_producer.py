@@ -52,6 +52,21 @@ async def test_bad_arguments_are_refused_before_sending(sqlite_url, options, cau
             await client.ask("app", "key", **{"resource": {"vcore": 1}} | options)
 
 
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"nodeID": "\ud800"}, "surrogate"),
+        ({"lease": float("nan")}, "lease"),
+        ({"capacity": {"gpu": object()}}, "gpu"),
+        ({"capacty": {}}, "did you mean capacity"),
+    ],
+)
+async def test_one_malformed_command_keeps_all_from_being_sent(client, fields, cause):
+    with pytest.raises(Refused, match=cause):
+        await client.send(node("good"), node("bad") | fields)
+    assert (await client.send(node("good") | {"kind": "registernode"}))[0].accepted
+
+
 async def test_an_ask_that_is_withdrawn_does_not_wait_for_ever(client):
     await client.submit("app")
     ask = await client.ask("app", "key", {"gpu": 1})

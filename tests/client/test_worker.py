@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from evenhand.client import Allocation, Refused, Release, Runner
+from evenhand.client import Allocation, NodeState, Refused, Release, Runner
 from evenhand.client.tasks import cancel
 from tests.client.cluster import claim, decided, decisions, running
 from tests.support.waiting import TIMEOUT, eventually
@@ -121,6 +121,21 @@ async def test_the_next_worker_adopts_kills_and_confirms_as_the_scheduler_says(c
     assert (await asks["finished"].ended(TIMEOUT)).exit_code == 0
     await client.ask("new", "needs-the-new-capacity", {"vcore": 2})
     await decided(client, Allocation, allocation_key="needs-the-new-capacity")
+
+
+async def test_a_node_state_in_several_parts_kills_nothing(client, crew, runner):
+    worker = crew.start(client.work("n1", {"vcore": 30}, runner, detach=True))
+    for number in range(30):
+        await running(client, f"job-{number}", tags=dict.fromkeys("abc", "x" * 16_000))
+    await eventually(lambda: len(runner.calls) == 30)
+    await cancel(worker)
+    runner.calls.clear()
+
+    crew.start(client.work("n1", {"vcore": 31}, runner, detach=True))
+    await decided(client, NodeState, more=True)
+    await running(client, "new")
+    await runner.saw("start new")
+    assert runner.calls == ["start new"]
 
 
 async def test_a_cancelled_worker_stops_its_work_and_keeps_the_allocation(client, crew, runner):

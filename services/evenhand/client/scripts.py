@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import Final, cast
 
@@ -20,6 +20,7 @@ from evenhand.model.quantities import SECOND
 from evenhand.model.topics import DECISIONS
 from evenhand.wire.script import ScriptLine
 
+_FIRST_COMMANDS_MAX: Final = 500
 _OUTAGE_SECONDS: Final = 300.0  # Once a scheduler has answered, silence is taken for a change of leader.
 
 
@@ -33,7 +34,10 @@ async def send_lines(
             yield [(line, _refusal(partition, cast(Unreadable, line.command))) for line in run]
             continue
         sent = iter(run)
-        for chunk in chunks(cast(Command, line.command) for line in run):
+        sendable = [cast(Command, line.command) for line in run]
+        # A busy scheduler must not be taken for an absent one, so the first answer is asked for with few commands.
+        first = _FIRST_COMMANDS_MAX if connection.timeout and connection.timeout < _OUTAGE_SECONDS else 0
+        for chunk in chain(chunks(sendable[:first]), chunks(sendable[first:])):
             replies = await connection.send(chunk)
             connection.timeout = connection.timeout and max(connection.timeout, _OUTAGE_SECONDS)
             yield [(next(sent), reply) for reply in replies]

@@ -51,7 +51,7 @@ def _over_finished(total: int) -> Result:
             driver.step([line | {"commandID": f"{kind}-{first:08}-{i}"} for i, line in enumerate(lines)], seconds=5)
         if first % 5000 == 0:
             sizes.append((len(driver.engine.state.ended), _traced()))
-    full = [size for ended, size in sizes if ended == limits.ENDED_APPLICATIONS_REMEMBERED] or [sizes[-1][1]] * 2
+    full = [size for ended, size in sizes if ended == limits.ENDED_APPLICATIONS_REMEMBERED]
     early, late = max(full[: len(full) // 2]), max(full[len(full) // 2 :])
     detail = f"peak {early / 1e6:.0f} MB, then {late / 1e6:.0f} MB, in the halves of the time since the memories filled"
     return Result(
@@ -63,6 +63,6 @@ def run(quick: bool) -> list[Result]:
     live = 10_000 if quick else 100_000
     tracemalloc.start()
     try:
-        return [_per_ask(live, False), _per_ask(live, True), _over_finished(20_000 if quick else 1_000_000)]
+        return [_per_ask(live, False), _per_ask(live, True), *([] if quick else [_over_finished(1_000_000)])]
     finally:
         tracemalloc.stop()

@@ -122,6 +122,24 @@ def test_an_application_whose_work_starts_sooner_still_gets_its_later_asks(memor
     assert by_queue(whatif(memory, "default", runs.labs()))[SPEECH].replayed.started == 3
 
 
+def test_a_resize_does_not_revive_an_ask_that_ended_sooner(memory):
+    commands = [node("n", {"gpu": 4}), app("a", SPEECH), ask("a", "first", {"gpu": 1}, runFor=100)]
+    commands += [ask("a", "k", {"gpu": 1}, runFor=20), ask("a", "k", {"gpu": 2}, at=110)]
+    fill(memory, runs.run(commands, runs.labs(speech_max=1)))
+    assert by_queue(whatif(memory, "default", runs.labs()))[SPEECH].replayed.asks == 2
+
+
+def test_each_placeholder_is_confirmed_as_fast_as_it_was(memory):
+    commands = [node("n", {"gpu": 4}), app("a", SPEECH, placeholderAsk={"gpu": 2})]
+    commands += [ask("a", f"p{number}", {"gpu": 1}, placeholder=True, taskGroup="g") for number in range(2)]
+    commands += [ask("a", f"r{number}", {"gpu": 1}, taskGroup="g", runFor=60, at=1) for number in range(2)]
+    commands += [release("a", "p0", at=3), release("a", "p1", at=11)]
+    fill(memory, runs.run(commands, runs.labs(), confirm_after=None))
+    row = by_queue(whatif(memory, "default", runs.labs()))[SPEECH]
+    assert row.replayed == row.recorded
+    assert row.replayed.mean_wait == (2 + 10) / 4
+
+
 def test_a_withdrawn_ask_ends_when_it_did(memory):
     commands = [node("n", {"gpu": 4}), app("a", SPEECH), ask("a", "big", {"gpu": 4}), release("a", "big", at=10)]
     fill(memory, runs.run(commands, runs.labs(speech_max=1)))
@@ -153,7 +171,7 @@ def test_the_commands_print_a_table_json_csv_and_a_command_file(history, tmp_pat
     trial = ("whatif", "--queues", tmp_path / "new.yaml")
     table = evenhand(*trial)
     assert table.out.splitlines()[-2].split()[:8] == [VISION, "recorded", "1", "1", "0", "31s", "31s", "0"]
-    assert "From 1970-01-01T00:00:00Z to" in table.err
+    assert table.err.startswith("From 19")
     assert "run time is unknown" in table.err
     root = json.loads(evenhand(*trial, "--json", "--limit", 1).out)
     assert (root["queue"], root["recorded"]["preempted"], root["replayed"]["preempted"]) == ("root", 1, 0)

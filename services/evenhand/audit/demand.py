@@ -34,6 +34,7 @@ class _Step(NamedTuple):
     time: int
     command: commands.Command
     run_for: int | None = None
+    update: bool = False  # of an ask that is meant to be live
 
 
 class Demand:
@@ -44,6 +45,9 @@ class Demand:
         self._partition = partition
         self._since = -1 if since is None else since
         self._until = until
+        # What a command file cannot say, for the lines given so far.
+        self.updates: set[int] = set()  # the numbers of the lines that change an earlier ask
+        self.confirmations: dict[str, int] = {}  # by key: how long its owner took to confirm a requested release
         self._repeats = self._later_lives(tables.asks, "allocation_key") | self._later_lives(
             tables.applications, "application_id"
         )
@@ -53,6 +57,8 @@ class Demand:
         kinds = [self._nodes(), self._applications(), self._asks(), self._configurations() if configurations else ()]
         steps = heapq.merge(*map(_in_order, kinds), key=lambda step: step.place)
         for number, step in enumerate((step for step in steps if step.time <= self._until), 1):
+            if step.update:
+                self.updates.add(number)
             yield ScriptLine(number, max(step.time, self._since), step.run_for, step.command)
 
     def in_window(self, table: sa.FromClause) -> sa.ColumnElement[bool]:
@@ -137,6 +143,8 @@ class Demand:
             if row.allocated_ns is None and row.end_cause in _BY_OWNER and row.end_ordinal and row.to_ns is not None:
                 withdrawal = commands.Release(ask.application_id, ask.allocation_key)
                 steps.append(_Step((row.end_ordinal, 0), row.to_ns, withdrawal))
+            if row.requested_ns is not None and row.to_ns is not None:
+                self.confirmations[ask.allocation_key] = row.to_ns - row.requested_ns
             yield steps
 
     def _command_of(self, row: rows.Ask) -> commands.Ask:
@@ -171,9 +179,8 @@ class Demand:
         steps = [first._replace(command=replace(ask, resource=initial.resource))]
         for size in later:
             if size.from_ns != row.to_ns:  # A simulated owner releases first, so it would be taken for a new ask.
-                steps.append(
-                    _Step((size.ordinal, 0), size.from_ns, replace(ask, resource=size.resource), first.run_for)
-                )
+                resize = replace(ask, resource=size.resource)
+                steps.append(_Step((size.ordinal, 0), size.from_ns, resize, first.run_for, update=True))
         return steps
 
 
@@ -182,7 +189,8 @@ def _with_adoption(row: rows.Ask, steps: list[_Step], at_once: bool) -> list[_St
         return [steps[0]._replace(command=replace(steps[0].command, node_id=row.node_id)), *steps[1:]]
     place = (row.allocated_ordinal or 0, 0)
     before = [step for step in steps if step.place < place][-1]
-    return [*steps, _Step(place, row.allocated_ns or 0, replace(before.command, node_id=row.node_id), before.run_for)]
+    adoption = replace(before.command, node_id=row.node_id)
+    return [*steps, _Step(place, row.allocated_ns or 0, adoption, before.run_for, update=True)]
 
 
 def _in_order(lives: Iterable[list[_Step]]) -> Iterator[_Step]:

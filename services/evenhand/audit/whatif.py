@@ -19,10 +19,12 @@ from evenhand.history import Database, tables
 from evenhand.history.recorder import Batch, Recorder
 from evenhand.history.scratch import scratch_history
 from evenhand.history.totals import lineage
+from evenhand.model.commands import Ask
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
 from evenhand.model.record import Record
-from evenhand.simulation import simulate
+from evenhand.simulation import Simulation
+from evenhand.wire.script import ScriptLine
 
 _OUTCOMES_PER_WRITE: Final = 2_000
 
@@ -52,6 +54,21 @@ class Comparison(Record, frozen=True):
     assumptions: tuple[str, ...]
 
 
+class _Replay(Simulation):
+    def __init__(self, demand: Demand, config_text: str | None, scope: Scope, confirm_after: int) -> None:
+        lines = demand.lines(configurations=config_text is None)
+        super().__init__(lines, config_text, scope.until, confirm_after, scope.freshness.partition)
+        self._demand = demand
+
+    def confirmation_delay(self, key: str) -> int | None:
+        return self._demand.confirmations.pop(key, super().confirmation_delay(key))
+
+    def wants(self, line: ScriptLine) -> bool:
+        """An update of an ask that has already ended here would be a new ask."""
+        command, asks = line.command, self.engine.state.asks
+        return not (line.number in self._demand.updates and type(command) is Ask and command.allocation_key not in asks)
+
+
 def whatif(
     database: Database,
     partition: str,
@@ -65,9 +82,9 @@ def whatif(
         config.partition_of(config.load(config_text), partition)
     with database.read() as connection, scratch_history() as scratch:
         scope, demand = _demand(connection, partition, since, until)
-        name, confirm_after = scope.freshness.partition, _usual_confirmation(scope)
-        outcomes = simulate(demand.lines(config_text is None), config_text, scope.until, confirm_after, name)
-        refusals = _record(scratch, name, outcomes, advance)
+        confirm_after = _usual_confirmation(scope)
+        replay = _Replay(demand, config_text, scope, confirm_after)
+        refusals = _record(scratch, scope.freshness.partition, iter(replay), advance)
         recorded, replayed = (_measure(side, demand, scope) for side in (connection, scratch))
         queues = sorted(recorded | replayed, key=lambda path: path.split("."))
         return Comparison(
@@ -201,7 +218,7 @@ def _assumptions(scope: Scope, demand: Demand, confirm_after: int) -> Iterable[s
     }
     query = sa.select(*(sa.func.count().filter(case) for case in cases.values())).where(demand.in_window(tables.asks))
     yield "Asks and nodes arrive at their recorded times, even those that were a reaction to a decision."
-    yield f"An owner confirms a requested release after {confirm_after / SECOND:g} s."
+    yield f"Owners confirm each requested release as fast as they did, and a new one in {confirm_after / SECOND:.3g} s."
     for text, count in zip(cases, scope.connection.execute(query).one(), strict=True):
         if count:
             yield f"{count:,} of the asks {text}."

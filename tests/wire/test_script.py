@@ -68,6 +68,11 @@ def test_a_bad_line_is_named_and_the_rest_is_read(read):
     assert good == ScriptLine(4, 2 * SECOND, None, Heartbeat("n"))
 
 
+def test_a_misspelt_time_is_not_passed_over(read):
+    (line,) = read(f'{{{ASK_FIELDS}, "run_for": 5}}')
+    assert line.command.reason == "line 1: Ask has no field 'run_for'; did you mean runFor?"
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [

@@ -51,13 +51,16 @@ _short.maxlevel = 2
 quoted: Final = _short.repr
 
 
-def check_command(fields: Mapping[str, object], resource_hook: ResourceHook) -> Command:
-    """The command that `fields` describes, under its wire names and with its `kind`."""
+def check_command(fields: Mapping[str, object], resource_hook: ResourceHook, taken: Iterable[str] = ()) -> Command:
+    """The command that `fields` describes, under its wire names and with its `kind`.
+
+    `taken` are fields that the caller reads itself, and that a misspelt one may have meant.
+    """
     kind = _kind_of(fields.get("kind"))
     known = fields_of(kind)
     for name in fields:
         if name != "kind" and name not in known:
-            raise Refused(f"{kind.__name__} has no field {quoted(name)}; {_suggestion(str(name), known)}")
+            raise Refused(f"{kind.__name__} has no field {quoted(name)}; {_suggestion(str(name), [*known, *taken])}")
     values = {}
     for name, field in known.items():
         if fields.get(name) is not None:

@@ -20,7 +20,7 @@ STRICT_ERRORS: Final = (ValueError, msgspec.MsgspecError, Refused, RecursionErro
 _COMMAND_ID: Final = re.compile(rb'"commandID"\s*:\s*"([ !#-\[\]-~]*)"')
 
 
-def _parse_resource(_type: type, written: object) -> Resource:
+def parse_resource(_type: type, written: object) -> Resource:
     if not isinstance(written, Mapping) or not all(isinstance(name, str) for name in written):
         raise Refused(f'write amounts by type, such as {{"vcore": 2, "memory": "4Gi"}}, not {quoted(written)}')
     return Resource.parse(written)
@@ -31,7 +31,7 @@ encode: Final = _encoder.encode
 encode_lines: Final = _encoder.encode_lines
 
 # Keyed by JSON text, since as dictionary keys `true` and `1` are the same.
-_resources: Final = Memo[bytes, Resource](lambda text: _parse_resource(Resource, msgspec.json.decode(text)))
+_resources: Final = Memo[bytes, Resource](lambda text: parse_resource(Resource, msgspec.json.decode(text)))
 
 
 def cached_resource(_type: type, written: object) -> Resource:
@@ -45,7 +45,7 @@ _decode_message: Final = msgspec.json.Decoder(Message, dec_hook=cached_resource)
 
 def parse_command(fields: Mapping[str, object]) -> Command:
     """The command that a JSON object describes. Raises `Refused`, naming the field and the cause."""
-    return check_command(fields, _parse_resource)
+    return check_command(fields, parse_resource)
 
 
 def checked(command: Command) -> Command:

@@ -16,16 +16,17 @@ from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.limits import RECORD_BYTES_MAX
 from evenhand.model.quantities import SECOND, nanos
 from evenhand.model.record import Record, Seconds
-from evenhand.wire.checking import check_size, check_value, unreadable
+from evenhand.wire.checking import check_command, check_size, check_value, unreadable
 from evenhand.wire.json import (
     STRICT_ERRORS,
     cached_resource,
     decode_strictly,
     find_command_id,
-    parse_command,
     parse_object,
+    parse_resource,
 )
 
+_TIMES: Final = ("at", "runFor")
 _Timed = tuple[Command | Unreadable, float | None, float | None]  # with `at` and `runFor`, in seconds
 
 
@@ -106,9 +107,9 @@ def _read_leniently(line: bytes, place: str) -> _Timed:
         fields = parse_object(line)
     except Refused as refusal:
         return unreadable(refusal, find_command_id(line), place), None, None
-    at, run_for = (check_value(place + name, fields.pop(name, None), Seconds | None) for name in ("at", "runFor"))
+    at, run_for = (check_value(place + name, fields.pop(name, None), Seconds | None) for name in _TIMES)
     try:
-        command = parse_command(fields)
+        command = check_command(fields, parse_resource, _TIMES)
     except Refused as refusal:
         return unreadable(refusal, fields.get("commandID"), place), at, None
     if run_for is not None and not isinstance(command, Ask):

@@ -155,6 +155,10 @@ class Node(msgspec.Struct, eq=False):
             not spec.node_selector or self.matches(spec.node_selector)
         )
 
+    def __lt__(self, other: Node) -> bool:
+        """A heap may hold an outdated entry of a removed node beside that of a new one with the same ID."""
+        return self.number < other.number
+
     def __repr__(self) -> str:
         return f"Node({self.id!r})"
 

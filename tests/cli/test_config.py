@@ -8,7 +8,7 @@ import pytest
 
 from evenhand.bus.discovery import announce
 from evenhand.cli import main
-from evenhand.local.stack import embedded
+from evenhand.local.stack import Stack, services, sqlite_stack
 from tests.support.processes import evenhand
 
 LIVE = """\
@@ -51,16 +51,18 @@ def run(capsys):
 
 
 @pytest.fixture
-async def stack(tmp_path, monkeypatch, run):
+async def stack(request, tmp_path, monkeypatch, run):
     """The local `dev`, with LIVE in force and in history."""
     monkeypatch.chdir(tmp_path)
     data = tmp_path / ".evenhand"
     data.mkdir()
     done = asyncio.Event()
+    on_kafka = getattr(request, "param", "sqlite") == "kafka"
+    urls = Stack(*map(request.getfixturevalue, ("kafka_url", "postgres_url"))) if on_kafka else sqlite_stack(data)
 
     async def serve():
-        async with embedded(data, LIVE) as started:
-            with announce(data, {"EVENHAND_BUS": started.bus_url, "EVENHAND_DB": started.db_url}):
+        async with services(urls, LIVE):
+            with announce(data, {"EVENHAND_BUS": urls.bus_url, "EVENHAND_DB": urls.db_url}):
                 await done.wait()
 
     async with asyncio.timeout(60):
@@ -109,6 +111,7 @@ async def test_dry_run_shows_the_difference_and_changes_nothing(stack, run, file
     assert await run("config", "show") == (0, LIVE, "")
 
 
+@pytest.mark.parametrize("stack", ["sqlite", "kafka"], indirect=True)
 async def test_applied_file_is_live_at_once_and_the_old_one_is_kept(stack, run, file):
     before = datetime.now(UTC).isoformat()
     wrapped = json.dumps({"kind": "ConfigMap", "data": {"queues.yaml": NEW, "other": "not ours to keep"}})

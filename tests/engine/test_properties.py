@@ -1,6 +1,7 @@
 """Random trees, commands and times. `Follower` and `Referee` judge every step; see those for what must hold."""
 
 from collections import Counter
+from itertools import chain
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -115,6 +116,20 @@ class Scheduling(RuleBasedStateMachine):
         heard = self.cluster.send({"kind": "Configure", "config": self.world.config_text()})
         assert heard.refusals in ([], ["conflict"])
         self.wait(pause)
+
+    @rule(number=st.integers(0, 99), count=st.integers(1, 3))
+    def reuse_names_in_one_batch_cut_short(self, number, count):
+        """A node, an application and a key each end and begin a new life, and the engine may decide only a little."""
+        world = self.world
+        node_id, app_id = self.choose(number, world.nodes), self.choose(number, world.apps)
+        parts = [
+            [on_node("RemoveNode", node_id), world.registration(node_id)],
+            [remove_app(app_id), world.submission(app_id), *world.asks(app_id, 3)],
+            *([release(key), ask(key, resource=world.size())] for key in list(self.state.asks)[number % 7 :: 7]),
+        ]
+        self.cluster.send(*chain(*world.rng.sample(parts, min(count, len(parts)))), decisions_max=count)
+        while self.cluster.engine.next_due() == self.cluster.now:
+            self.cluster.step(decisions_max=count)
 
     def teardown(self):
         if hasattr(self, "cluster"):

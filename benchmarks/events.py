@@ -4,7 +4,6 @@ The database makes the events up itself, in the proportions of a cluster with 20
 one team appear only in the newest tenth, and one detail is rare: those are what a careless plan would scan for.
 """
 
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -102,11 +101,11 @@ def sqlite_urls(home: Path) -> Iterator[list[str]]:
     yield [f"sqlite:///{home}/{name}.db" for name in ("small", "large")]
 
 
-def median_seconds(urls: list[str], counts: list[int]) -> dict[str, list[float]]:
-    """The two sizes take turns, so that both meet the same noise."""
+def best_seconds(urls: list[str], counts: list[int]) -> dict[str, list[float]]:
+    """The two sizes take turns, so that both meet the same noise, which only ever adds time."""
     with ExitStack() as stack:
         sides = [(stack.enter_context(Audit(url)), filters(count)) for url, count in zip(urls, counts, strict=True)]
-        medians = {}
+        best = {}
         for name in sides[0][1]:
             times: list[list[float]] = [[], []]
             for _ in range(ROUNDS):
@@ -116,8 +115,8 @@ def median_seconds(urls: list[str], counts: list[int]) -> dict[str, list[float]]
                     own.append(time.perf_counter() - started)
                     if bool(page.rows) == (name == "absent detail"):
                         raise AssertionError(f"the filter '{name}' found {len(page.rows)} events")
-            medians[name] = [statistics.median(own) for own in times]
-        return medians
+            best[name] = [min(own) for own in times]
+        return best
 
 
 def run(quick: bool) -> list[Result]:
@@ -127,10 +126,10 @@ def run(quick: bool) -> list[Result]:
         with tempfile.TemporaryDirectory() as home, open_urls(Path(home)) as urls:
             for url, count in zip(urls, counts, strict=True):
                 make_history(url, count)
-            medians = median_seconds(urls, counts)
-        worst = max(large / small for small, large in medians.values())
-        times = "; ".join(f"{name} {small * 1e3:.1f}, {large * 1e3:.1f}" for name, (small, large) in medians.items())
-        detail = f"ms among {counts[0]:,} and {counts[1]:,}: {times}"
+            best = best_seconds(urls, counts)
+        worst = max(large / small for small, large in best.values())
+        times = "; ".join(f"{name} {small * 1e3:.1f}, {large * 1e3:.1f}" for name, (small, large) in best.items())
+        detail = f"best ms among {counts[0]:,} and {counts[1]:,}: {times}"
         name = f"first page of events on {kind}, worst filter"
         results.append(Result(name, worst, "x", f"at most {RATIO_MAX}", worst <= RATIO_MAX, detail))
     return results

@@ -47,10 +47,13 @@ class History:
         partition = f"p{secrets.token_hex(4)}"
         confirmation = None if confirm_after is None else nanos(confirm_after)
         outcomes = list(simulate(scripts.lines(commands, partition), None, nanos(until), confirmation, partition))
-        fill(self.database, outcomes[:recorded], partition)
         if recorded is None:
             with self.database.write() as connection:
                 connection.execute(tables.watermarks.insert().values(partition=partition, caught_up_ns=nanos(until)))
+        return self.record(partition, outcomes, recorded)
+
+    def record(self, partition, outcomes, count=None):
+        fill(self.database, outcomes[:count], partition)
         self.audits.append(Audit(self.url, partition))
         return Run(self.url, partition, self.audits[-1], outcomes)
 

@@ -8,11 +8,14 @@ import pytest
 
 from evenhand.audit import questions as q
 from evenhand.audit.answers import NoPreemption, Reason
+from evenhand.engine import Engine, State
+from evenhand.model.commands import Delivery
 from evenhand.model.quantities import SECOND
 from tests.audit.scripts import (
     app,
     ask,
     configure,
+    lines,
     node,
     queue,
     release,
@@ -172,6 +175,11 @@ RESTRAINTS = {
         "DELAY",
         "for another 30s: preemption.delay is 2m",
     ),
+    "delay from creationTime": (
+        takeover(properties={"preemption.delay": "2m"}, asking={"tags": {"creationTime": "5"}}),
+        "DELAY",
+        "for another 25s",
+    ),
     "inherited delay": (takeover(properties={"preemption.delay": "2m"}), "DELAY", "preemption.delay is 2m"),
     "disabled": (takeover(preemption={"enabled": False}), "DISABLED", "disabled on the partition"),
     "opted out": (takeover(asking={"allowPreemptOther": False}), "NOT_ALLOWED", "allowPreemptOther"),
@@ -323,6 +331,15 @@ def test_each_ending_is_explained(history, script, code, text):
     *_, before, end = steps(history.play(script))
     assert end.code == code
     assert text in f"{before.text} {end.text}"
+
+
+def test_an_ask_behind_a_batch_that_was_cut_short_waits_for_the_backlog(history):
+    script = lines([node("n1", 4), app("x"), ask("x", "first", 1), ask("x", "k", 1)], "default")
+    engine = Engine(State())
+    cut_short = engine.step(SECOND, [Delivery(line.command) for line in script], decisions_max=1)
+    run = history.record("backlog", [cut_short, engine.step(2 * SECOND, [])])
+    assert [step.code for step in steps(run)] == ["ASKED", "BACKLOG", "RUNNING"]
+    assert [row.allocation_key for row in run.rows(q.Asks(at=SECOND, reason="BACKLOG"))] == ["k"]
 
 
 def test_nodes_are_counted_by_what_rules_them_out(history):

@@ -33,13 +33,12 @@ _STEPS_SHOWN: Final = 500
 
 
 def listing(scope: Scope, question: Apps) -> Page[AppRow]:
-    where = [scope.begun(_APPS) if question.ended or question.state in _ENDS else scope.held(_APPS)]
+    where, live = [], not question.ended and question.state not in _ENDS
     if question.queue is not None:
         where.append(tables.in_subtree(_APPS.c.queue, question.queue))
     equal = ((_APPS.c.user_name, question.user), (_state(scope), question.state))
     where += [column == value for column, value in equal if value is not None]
-    if (after := scope.after(int)) is not None:
-        where.append(_APPS.c.application_number > after)
+    where = scope.first(_APPS.c.application_number, where, live, question.limit + 1)
     found = _rows(scope, _find(scope, where, _APPS.c.application_number, question.limit + 1))
     return scope.page(question, found, lambda index: found[index].number)
 

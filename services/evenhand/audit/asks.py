@@ -16,7 +16,7 @@ _ASKS: Final = tables.asks
 
 
 def listing(scope: Scope, question: Asks) -> Page[AskRow]:
-    where = [scope.begun(_ASKS) if question.ended or question.state == "ENDED" else scope.held(_ASKS)]
+    where, live = [], not question.ended and question.state != "ENDED"
     if question.queue is not None:
         where.append(tables.in_subtree(_ASKS.c.queue, question.queue))
     if question.node is not None:
@@ -28,9 +28,7 @@ def listing(scope: Scope, question: Asks) -> Page[AskRow]:
         (_reason(scope), question.reason),
     )
     where += [column == value for column, value in equal if value is not None]
-    if (after := scope.after(int)) is not None:
-        where.append(_ASKS.c.allocation_id > after)
-    found = find(scope, *where, limit=question.limit + 1)
+    found = find(scope, *scope.first(_ASKS.c.allocation_id, where, live, question.limit + 1))
     return scope.page(question, found, lambda index: found[index].allocation_id)
 
 

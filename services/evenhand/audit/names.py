@@ -52,8 +52,8 @@ def _near(scope: Scope, column: sa.Column[Any], name: str) -> list[str]:
         candidates.update(_first(scope, column, column >= start, column, _NEIGHBOURS))
         candidates.update(_first(scope, column, column < start, column.desc(), _NEIGHBOURS))
     # A slip near the start sorts far away. A near name's start with this one's end may be the one that was meant.
-    ends = range(1, min(len(name), _COMPARED_LENGTH))
-    mended = {near[:-length] + name[-length:] for near in _best(name, candidates) for length in ends}
+    cuts = [(kept, kept + shift) for kept in range(1, min(len(name), _COMPARED_LENGTH)) for shift in (-1, 0, 1)]
+    mended = {near[:kept] + name[rest:] for near in _best(name, candidates) for kept, rest in cuts}
     return _best(name, candidates.union(_first(scope, column, column.in_(mended), column, _NEIGHBOURS)))
 
 

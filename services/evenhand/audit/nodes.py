@@ -9,7 +9,7 @@ from evenhand.audit import asks, events
 from evenhand.audit.answers import NodeDetail, NodeRow, NodeStatus, Page, Reservation
 from evenhand.audit.names import not_yet
 from evenhand.audit.questions import DescribeNode, Nodes
-from evenhand.audit.scope import Scope
+from evenhand.audit.scope import Condition, Scope
 from evenhand.history import rows, tables
 from evenhand.model.quantities import SECOND
 
@@ -33,17 +33,18 @@ def describe(scope: Scope, question: DescribeNode) -> NodeDetail:
         *scope.header,
         node=_rows(scope, versions)[0],
         allocations=tuple(asks.find(scope, *there, limit=_ALLOCATIONS_SHOWN)),
-        reservations=tuple(reservations(scope)[question.node]),
+        reservations=tuple(reservations(scope, tables.reservations.c.node_id == question.node)[question.node]),
         events=events.latest(scope, node=question.node),
     )
 
 
-def reservations(scope: Scope) -> dict[str, list[Reservation]]:
+def reservations(scope: Scope, *where: Condition) -> dict[str, list[Reservation]]:
     """By node. The room that is held for a swap is no reservation."""
     kept, ask = tables.reservations, tables.asks
     query = sa.select(kept.c.node_id, ask.c.allocation_key, ask.c.application_id, asks.size(scope), kept.c.from_ns)
-    query = query.add_columns(kept.c.kind == "CLAIM").join_from(kept, ask, ask.c.allocation_id == kept.c.allocation_id)
-    query = query.where(scope.held(kept), scope.own(ask), kept.c.kind != "SWAP").order_by(kept.c.ordinal + 0)
+    its_ask = ask.c.allocation_id == kept.c.allocation_id + 0  # The sum keeps SQLite from going through all asks.
+    query = query.add_columns(kept.c.kind == "CLAIM").join_from(kept, ask, its_ask)
+    query = query.where(scope.held(kept), scope.own(ask), kept.c.kind != "SWAP", *where).order_by(kept.c.ordinal + 0)
     found = defaultdict(list)
     for node_id, *fields in scope.connection.execute(query):
         found[node_id].append(Reservation(*fields))
@@ -58,9 +59,9 @@ def count(scope: Scope) -> tuple[int, int]:
 
 
 def _rows(scope: Scope, versions: list[rows.Node]) -> list[NodeRow]:
-    node_id = tables.asks.c.node_id
-    allocated = asks.totals(scope, node_id, node_id.in_([node.node_id for node in versions]), asks.allocated(scope))
-    reserved = reservations(scope)
+    node_id, names = tables.asks.c.node_id, [node.node_id for node in versions]
+    allocated = asks.totals(scope, node_id, node_id.in_(names), asks.allocated(scope))
+    reserved = reservations(scope, tables.reservations.c.node_id.in_(names))
     return [
         NodeRow(
             node_id=node.node_id,

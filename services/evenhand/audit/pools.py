@@ -35,16 +35,21 @@ class Pools:
         self._guarantees: dict[str, Resource] = {}
         self._children: dict[str, set[str]] = defaultdict(set)
         self._pools: dict[tuple[str, str], Pool] = defaultdict(Pool)
+        self._nearest: dict[tuple[str, str], Pool | None] = {}
 
     def guarantee(self, path: str) -> Resource:
         return self._guarantees.get(path, NOTHING)
 
     def of(self, leaf: str, name: str) -> Pool | None:
-        return next((self._pools[path, name] for path in lineage(leaf) if name in self.guarantee(path).stored), None)
+        if (leaf, name) not in self._nearest:
+            promising = (path for path in lineage(leaf) if name in self.guarantee(path).stored)
+            self._nearest[leaf, name] = next((self._pools[path, name] for path in promising), None)
+        return self._nearest[leaf, name]
 
     def promise(self, moment: int, path: str, guaranteed: Resource) -> None:
         """Whatever runs beneath the queue must have given back what it drew, and draw again afterwards."""
         self._guarantees[path] = guaranteed
+        self._nearest.clear()
         for each in lineage(path):
             self._children[each.rpartition(".")[0]].add(each)
             for name, amount in self.guarantee(each).items_stored:

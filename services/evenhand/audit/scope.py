@@ -89,6 +89,17 @@ class Scope:
         """Like `overlaps`, for a look-up by another column: the planner is not tempted by the index on `to_ns`."""
         return sa.and_(self.begun(table), sa.func.coalesce(table.c.to_ns, MOMENT_MAX + 1) > self.start)
 
+    def first(self, key: sa.Column[int], where: list[Condition], live: bool, count: int) -> list[Condition]:
+        """Picks the rows of a page that goes by `key`, so that only those get worked out.
+
+        What is live now is a small part of history: sorting it beats walking the primary key past all that has ended.
+        """
+        after = self.after(int)
+        where = [self.held(key.table) if live else self.begun(key.table), *where]
+        order = key + 0 if live and not self.past else key
+        keys = sa.select(key).where(*where, sa.true() if after is None else order > after).order_by(order).limit(count)
+        return [self.own(key.table), key.in_(keys.correlate(None))]
+
     def load(self, kind: type[Stored], *where: Condition, order: Sequence[Any] = (), limit: int = 0) -> list[Stored]:
         """Whole rows, by default in the order in which they came about."""
         table = tables.TABLE_OF[kind]

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count, pairwise
-from typing import Any, Final, TypeAlias
+from itertools import count, pairwise, starmap
+from typing import Any, Final, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
@@ -14,7 +14,7 @@ from evenhand.audit.amounts import hours
 from evenhand.audit.answers import Page, UsageRow
 from evenhand.audit.pools import Pool, Pools
 from evenhand.audit.questions import Usage
-from evenhand.audit.scope import Scope, SqlRow
+from evenhand.audit.scope import Scope
 from evenhand.audit.spans import holding
 from evenhand.audit.tree import is_beneath
 from evenhand.history import rows, tables
@@ -50,6 +50,22 @@ def dimensions(text: str) -> list[str]:
         if part not in _COLUMNS and not (kind in ("tag", "node") and name):
             raise Refused(f"usage cannot be grouped by {part[:80]!r}; use queue, user, app, tag:NAME or node:ATTRIBUTE")
     return by
+
+
+class _Run(NamedTuple):
+    """A row of the view `allocations`. The tags are read only to group by them."""
+
+    from_ns: int
+    to_ns: int | None
+    queue: str
+    user_name: str
+    application_id: str
+    node_id: str
+    resource: Resource
+    placeholder: bool
+    termination_type: str | None
+    tags: dict[str, str] = {}
+    application_tags: dict[str, str] = {}
 
 
 @dataclass(eq=False, slots=True)
@@ -133,12 +149,13 @@ def _pieces(scope: Scope, question: Usage, by: list[str], sweep: _Sweep) -> Iter
     if any(part.startswith("node:") for part in by):
         for version in scope.load(rows.Node, scope.overlaps(tables.nodes)):
             nodes[version.node_id].append(version)
-    for run in scope.stream(_runs(scope, by)):
-        since, until = max(run.from_ns, scope.start), scope.until if run.to_ns is None else min(run.to_ns, scope.until)
+    start, top = scope.start, question.queue or "root"
+    for run in starmap(_Run, scope.stream(_runs(scope, by))):
+        since, until = max(run.from_ns, start), scope.until if run.to_ns is None else min(run.to_ns, scope.until)
         if since >= until:
             continue
         sweep.run(since)
-        wanted = is_beneath(run.queue, question.queue or "root")
+        wanted = is_beneath(run.queue, top)
         wanted = wanted and question.app in (None, run.application_id) and question.user in (None, run.user_name)
         versions, lost = nodes[run.node_id], run.termination_type == "PREEMPTED_BY_SCHEDULER"
         cuts = sorted({version.from_ns for version in versions if since < version.from_ns < until})
@@ -149,8 +166,7 @@ def _pieces(scope: Scope, question: Usage, by: list[str], sweep: _Sweep) -> Iter
 
 def _runs(scope: Scope, by: list[str]) -> sa.Select[Any]:
     """Those that the question leaves out too, since they draw on the same pools."""
-    names = "from_ns to_ns queue user_name application_id node_id resource placeholder termination_type"
-    query = sa.select(*(_RUNS.c[name] for name in names.split())).where(scope.overlaps(_RUNS))
+    query = sa.select(*(_RUNS.c[name] for name in _Run._fields[:-2])).where(scope.overlaps(_RUNS))
     if any(part.startswith("tag:") for part in by):
         apps = tables.applications
         tags = sa.select(apps.c.tags).where(scope.own(apps), apps.c.application_number == _RUNS.c.application_number)
@@ -158,7 +174,7 @@ def _runs(scope: Scope, by: list[str]) -> sa.Select[Any]:
     return query.order_by(_RUNS.c.from_ns)
 
 
-def _value(dimension: str, run: SqlRow, node: rows.Node | None) -> str | None:
+def _value(dimension: str, run: _Run, node: rows.Node | None) -> str | None:
     kind, _, name = dimension.partition(":")
     if kind == "node":
         return node.attributes.get(name) if node else None

@@ -112,7 +112,7 @@ class Broker:
 class MemoryBus(Bus):
     def __init__(self, broker):
         self.broker = broker
-        self.dead = False
+        self.dead = self.has_reached_log = False
         self.crash = None  # The number of calls still to pass, and what to do then.
         self._stalled_until = 0.0
         self._cut_off = False
@@ -121,7 +121,6 @@ class MemoryBus(Bus):
         return MemoryLog(self, partition)
 
     async def join(self, partitions):
-        await self.hop()
         return MemoryMembership(self)
 
     async def close(self):
@@ -159,6 +158,7 @@ class MemoryBus(Bus):
         await self.hop(failure)
         result = effect()
         await self.hop(failure)
+        self.has_reached_log = True
         return result
 
 

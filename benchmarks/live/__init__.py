@@ -1,0 +1,1 @@
+"""What the benchmarks of real processes on a real broker share."""

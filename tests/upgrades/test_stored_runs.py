@@ -1,0 +1,80 @@
+"""Every release stores a run under `runs/`, which every later one must open and fold to the same state."""
+
+import asyncio
+import json
+import shutil
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from evenhand.audit.verify import verify
+from evenhand.bus import open_bus
+from evenhand.engine.facts import Fact
+from evenhand.engine.snapshot import dump
+from evenhand.history import open_database
+from evenhand.history.migrate import migrate
+from evenhand.model.topics import DECISIONS, SNAPSHOTS, WORKLOAD
+from evenhand.scheduler import serve
+from evenhand.wire import avro
+from tests.scheduler.world import read_entries, recovered, release
+from tests.support.logs import read_values
+from tests.upgrades.make_run import described
+
+RUNS = sorted(Path(__file__).with_name("runs").iterdir(), key=lambda run: [int(part) for part in run.name.split(".")])
+only_the_newest = pytest.mark.parametrize("run", RUNS[-1:], ids=["newest"], indirect=True)
+
+
+@pytest.fixture(params=RUNS, ids=lambda run: run.name)
+def run(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "run")
+
+
+@pytest.fixture
+async def bus(run):
+    async with open_bus(f"sqlite:///{run}/log.db") as opened:
+        yield opened
+
+
+def as_known_to(stored, now):
+    """A later version may add fields to its records."""
+    if isinstance(stored, dict) and isinstance(now, dict):
+        return {name: as_known_to(stored[name], item) for name, item in now.items() if name in stored}
+    if isinstance(stored, list) and isinstance(now, list) and len(stored) == len(now):
+        return list(map(as_known_to, stored, now))
+    return now
+
+
+async def test_it_folds_to_the_same_state_with_and_without_its_snapshot(run, bus):
+    log, stored = bus.log("default"), json.loads((run / "state.json").read_text())
+    for _ in range(2):
+        state = (await recovered(log)).state
+        assert as_known_to(stored, described(dump(state))) == stored
+        await log.trim(SNAPSHOTS, (await log.ends([SNAPSHOTS]))[SNAPSHOTS])
+
+
+async def test_its_history_migrates_and_matches_its_log(run, bus):
+    migrate(url := f"sqlite:///{run}/history.db")
+    with open_database(url) as database:
+        verdict = await verify(bus.log("default"), database, "default")
+    assert (verdict.difference, verdict.entries_behind) == (None, 0)
+
+
+async def test_a_scheduler_goes_on_from_it(bus):
+    log = bus.log("default")
+    last = (await read_entries(log))[-1]
+    await log.append(WORKLOAD, [avro.encode(release("p-3", "g2"))])
+    async with await log.reader(await log.ends([DECISIONS])) as reader, asyncio.TaskGroup() as group:
+        scheduler = group.create_task(serve(bus, ["default"]))
+        done, swapped = map(avro.decode_message, await read_values(reader, 2))
+        scheduler.cancel()
+    assert (done.sequence, done.termination_type) == (last.sequences.decisions + 1, "PLACEHOLDER_REPLACED")
+    assert swapped.allocation_key == "real-2"
+
+
+@only_the_newest
+async def test_the_newest_has_every_kind_of_fact_and_a_snapshot_in_todays_format(bus):
+    log = bus.log("default")
+    kinds = {type(fact) for entry in await read_entries(log) for fact in entry.facts}
+    assert set(get_args(Fact)) - kinds == set()
+    assert (await recovered(log)).snapshot_offset is not None

@@ -6,6 +6,7 @@ with Audit("postgresql://db/evenhand") as audit:
 
 from evenhand.audit import answers, questions
 from evenhand.audit.auditor import Auditor
+from evenhand.audit.remote import RemoteAudit
 from evenhand.audit.sql import Audit
 
-__all__ = ["Audit", "Auditor", "answers", "questions"]
+__all__ = ["Audit", "Auditor", "RemoteAudit", "answers", "questions"]

@@ -4,9 +4,19 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
+
+from evenhand.model.errors import EvenhandError
 
 DEFAULT_DATA = Path(".evenhand")
+
+
+@dataclass(frozen=True)
+class Gateway:
+    url: str
+    token: str | None = field(repr=False)
 
 
 def find_dev() -> dict[str, str]:
@@ -14,9 +24,30 @@ def find_dev() -> dict[str, str]:
     return read_env(DEFAULT_DATA / "env") or read_env(_newest())
 
 
-def find_setting(name: str) -> str | None:
-    """`EVENHAND_<name>` from the environment, or else from the local `dev`."""
-    return os.getenv(f"EVENHAND_{name}") or find_dev().get(f"EVENHAND_{name}")
+def find_way(name: Literal["BUS", "DB"], direct: str | None, url: str | None, token: str | None) -> str | Gateway:
+    """The URL of the log or the database, or else the gateway by which to reach it.
+
+    Arguments come first, then the environment, then the local `dev`. Among variables the direct way wins, unless
+    there is a token: whoever has set one expects its limits to hold.
+    """
+    flag, variable = f"--{name.lower()}", f"EVENHAND_{name}"
+    if direct:
+        if url or token:
+            raise EvenhandError(f"Give {flag}, or else --url and --token, but not both.")
+        return direct
+    token = token or os.getenv("EVENHAND_TOKEN")
+    if url:
+        return Gateway(url, token)
+    found = os.environ if os.getenv(variable) or os.getenv("EVENHAND_URL") else find_dev()
+    if found.get(variable) and not token:
+        return found[variable]
+    if found.get("EVENHAND_URL"):
+        return Gateway(found["EVENHAND_URL"], token)
+    if token:
+        raise EvenhandError("A token is for a gateway: give --url or EVENHAND_URL as well.")
+    raise EvenhandError(
+        f"No local `evenhand dev` was found. Start one, or give {flag} or {variable}, or --url or EVENHAND_URL."
+    )
 
 
 def read_env(path: Path) -> dict[str, str]:

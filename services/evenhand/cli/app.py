@@ -44,10 +44,13 @@ _PANELS: Final[dict[str, list[str]]] = {
         "migrate",
         "topics",
         "verify",
+        "status",
+        "token",
         # One module a line.
     ],
     "Services": [
         "projector",
+        "gateway",
         # One module a line.
         "scheduler",
     ],

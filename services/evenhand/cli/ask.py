@@ -8,7 +8,7 @@ import typer
 
 from evenhand.cli import output
 from evenhand.cli.connecting import DEFAULT_TIMEOUT, AmountsArgument, Target, TimeoutOption, amounts, pairs
-from evenhand.cli.options import DEFAULT_PARTITION, BusOption, PartitionOption
+from evenhand.cli.options import DEFAULT_PARTITION, BusWay, PartitionOption, TokenWay, UrlWay
 from evenhand.model.commands import Ask, Release, RemoveApplication, SubmitApplication
 from evenhand.model.errors import Refused
 
@@ -52,7 +52,9 @@ def ask(
         list[str] | None, typer.Option(metavar="NAME", help="A group of the user.", rich_help_panel=_NEW)
     ] = None,
     as_json: output.Json = False,
-    bus: BusOption = None,
+    bus: BusWay = None,
+    url: UrlWay = None,
+    token: TokenWay = None,
     partition: PartitionOption = DEFAULT_PARTITION,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
@@ -94,7 +96,7 @@ def ask(
         finally:
             await crew.close()
 
-    record, text = Target(bus, partition, timeout).run(run, by_hand=True)
+    record, text = Target(bus, url, token, partition, timeout).run(run, by_hand=True)
     if as_json:
         output.json_lines([record])
     else:
@@ -129,7 +131,9 @@ def cancel(
     message: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The reason, for the owner and for audit.")
     ] = None,
-    bus: BusOption = None,
+    bus: BusWay = None,
+    url: UrlWay = None,
+    token: TokenWay = None,
     partition: PartitionOption = DEFAULT_PARTITION,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
@@ -137,7 +141,7 @@ def cancel(
 
     What waits is withdrawn. What runs is asked to stop, and keeps its resources until whoever runs it confirms.
     """
-    target = Target(bus, partition, timeout)
+    target = Target(bus, url, token, partition, timeout)
     if key is None:
         target.require(RemoveApplication, application_id=application, graceful=not force, message=message)
     else:

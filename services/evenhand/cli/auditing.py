@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 import typer
 from msgspec.structs import replace
 
+from evenhand.bus.discovery import Gateway, find_dev, find_way
 from evenhand.cli import output
-from evenhand.cli.options import DEFAULT_PARTITION, DbOption, PartitionOption, db_url
+from evenhand.cli.options import DEFAULT_PARTITION, DbWay, PartitionOption, TokenWay, UrlWay
+from evenhand.model.errors import EvenhandError
 from evenhand.model.quantities import Resource, spoken_amount
 
 if TYPE_CHECKING:
@@ -40,14 +43,32 @@ NewestFirst = Annotated[bool, typer.Option("--newest-first", "-r", help="Begin w
 Limit = Annotated[int, typer.Option("--limit", "-n", min=0, metavar="N", help="At most this many rows; 0 for all.")]
 Cursor = Annotated[str | None, typer.Option("--cursor", metavar="CURSOR", help="Go on where a listing stopped.")]
 
-_CONNECTION = {"db": (DbOption, None), "partition": (PartitionOption, DEFAULT_PARTITION)}
+_CONNECTION = {
+    "db": (DbWay, None),
+    "url": (UrlWay, None),
+    "token": (TokenWay, None),
+    "partition": (PartitionOption, DEFAULT_PARTITION),
+}
 
 
-def connect(db: str | None, partition: str) -> Auditor:
+def connect(db: str | None, url: str | None, token: str | None, partition: str) -> Auditor:
     """It takes the flags of `_CONNECTION`."""
-    from evenhand.audit import Audit
+    from evenhand import audit
 
-    return Audit(db_url(db), partition)
+    way = find_way("DB", db, url, token)
+    if isinstance(way, Gateway):
+        return audit.RemoteAudit(way.url, partition, token=way.token)
+    return audit.Audit(way, partition)
+
+
+def history_of(way: str | Gateway, db: str | None, partition: str) -> Auditor:
+    """The history that goes with a way to the log."""
+    if isinstance(way, Gateway):
+        return connect(None, way.url, way.token, partition)
+    dev = find_dev()  # Its history is that of its own log only.
+    if db := db or os.getenv("EVENHAND_DB") or (dev.get("EVENHAND_DB") if way == dev.get("EVENHAND_BUS") else None):
+        return connect(db, None, None, partition)
+    raise EvenhandError("Give --db or EVENHAND_DB as well.")
 
 
 @dataclass(frozen=True)

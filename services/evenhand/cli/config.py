@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
 
-from evenhand.bus.discovery import find_dev
+from evenhand.bus.discovery import find_way
 from evenhand.cli import output
-from evenhand.cli.auditing import At, connect, moment
+from evenhand.cli.auditing import At, connect, history_of, moment
 from evenhand.cli.connecting import DEFAULT_TIMEOUT, Target, TimeoutOption
-from evenhand.cli.options import DEFAULT_PARTITION, BusOption, DbOption, PartitionOption
+from evenhand.cli.options import DEFAULT_PARTITION, BusWay, DbWay, PartitionOption, TokenWay, UrlWay
 from evenhand.model.commands import Configure
 from evenhand.model.errors import EvenhandError
 
 if TYPE_CHECKING:
+    from evenhand.audit import Auditor
     from evenhand.audit.answers import ConfigurationRow
     from evenhand.config.difference import Change
     from evenhand.config.values import Config
@@ -53,11 +54,14 @@ def check(file: FileArgument) -> None:
 def show(
     at: At = None,
     as_json: output.Json = False,
-    db: DbOption = None,
+    db: DbWay = None,
+    url: UrlWay = None,
+    token: TokenWay = None,
     partition: PartitionOption = DEFAULT_PARTITION,
 ) -> None:
     """Print the live configuration, as it was written."""
-    live = _live(db, partition, at)
+    with connect(db, url, token, partition) as audit:
+        live = _live(audit, partition, at)
     if as_json:
         output.json_lines([live])
     else:
@@ -68,8 +72,10 @@ def apply(
     file: FileArgument,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
     as_json: output.Json = False,
-    bus: BusOption = None,
-    db: DbOption = None,
+    bus: BusWay = None,
+    db: DbWay = None,
+    url: UrlWay = None,
+    token: TokenWay = None,
     partition: PartitionOption = DEFAULT_PARTITION,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
@@ -83,10 +89,10 @@ def apply(
     config = _load(file)
     new = partition_of(config, partition)
     changes = None
+    way = find_way("BUS", bus, url, token)
     try:
-        if db is None and bus not in (None, find_dev().get("EVENHAND_BUS")):
-            raise EvenhandError("Give --db or EVENHAND_DB as well.")  # The local `dev` has another log's history.
-        changes = difference(partition_of(load(_live(db, partition).text), partition), new)
+        with history_of(way, db, partition) as audit:
+            changes = difference(partition_of(load(_live(audit, partition).text), partition), new)
     except EvenhandError as error:  # Scheduling never waits for the database, so nor does its operator.
         if dry_run:
             raise EvenhandError(f"The live configuration cannot be read. {error}") from error
@@ -96,13 +102,15 @@ def apply(
     if dry_run:
         return
     command = Configure(config=config.text)
-    (reply,) = Target(bus, partition, timeout).run(lambda connection: connection.send([command]), by_hand=True)
+    target = Target(bus, url, token, partition, timeout)
+    (reply,) = target.run(lambda connection: connection.send([command]), by_hand=True)
     if as_json:
         output.json_lines([reply])
     if not reply.accepted:
         raise EvenhandError(f"The scheduler rejected it, and nothing has changed: {reply.reason}")
     if changes is not None:
-        _await_history(db, partition, config.text)
+        with history_of(way, db, partition) as audit:
+            _await_history(audit, partition, config.text)
     if not as_json:
         output.line(f"Applied to partition {new.name}.")
 
@@ -116,21 +124,20 @@ def _load(file: str) -> "Config":
     return config
 
 
-def _live(db: str | None, partition: str, at: str | None = None) -> "ConfigurationRow":
+def _live(audit: "Auditor", partition: str, at: str | None = None) -> "ConfigurationRow":
     from evenhand.audit import questions
 
-    with connect(db, partition) as audit:
-        rows = audit.answer(questions.Configurations(at=moment(at), limit=1)).rows
+    rows = audit.answer(questions.Configurations(at=moment(at), limit=1)).rows
     if not rows:
         raise EvenhandError(f"History has no configuration of partition {partition}{' at that time' if at else ''}.")
     return rows[0]
 
 
-def _await_history(db: str | None, partition: str, text: str) -> None:
+def _await_history(audit: "Auditor", partition: str, text: str) -> None:
     """So that the next `show` or `apply` sees this one. The change is in force whatever happens here."""
     deadline = time.monotonic() + _HISTORY_WAIT_SECONDS
     try:
-        while _live(db, partition).text != text:
+        while _live(audit, partition).text != text:
             if time.monotonic() > deadline:
                 raise EvenhandError("Is the projector running?")
             time.sleep(0.05)

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Final, TypeVar
 
 import typer
 
-from evenhand.cli.options import bus_url
-
 if TYPE_CHECKING:
     from evenhand.client.connection import Connection
     from evenhand.model.commands import Command
@@ -37,6 +35,8 @@ class Target:
     """The connection flags of one command line."""
 
     bus: str | None
+    url: str | None
+    token: str | None
     partition: str
     timeout: float
 
@@ -48,7 +48,7 @@ class Target:
         from evenhand.client.connection import Connection
 
         async def connected() -> T:
-            transport = open_transport(bus_url(self.bus), self.partition)
+            transport = open_transport(self.bus, self.partition, self.url, self.token)
             try:
                 return await work(Connection(transport, self.timeout, getpass.getuser() if by_hand else None))
             finally:

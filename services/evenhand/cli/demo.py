@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli import output
+from evenhand.cli import options, output
 
 
 def register(app: typer.Typer) -> None:
@@ -18,6 +18,7 @@ def demo(
         bool,
         typer.Option("--serve", help="Instead, keep a busy sample cluster running until Ctrl-C, to look around in."),
     ] = False,
+    port: options.PortOption = options.DEFAULT_PORT,
 ) -> None:
     """Watch one team borrow idle GPUs, and their owner take them back.
 
@@ -30,7 +31,7 @@ def demo(
 
     with tempfile.TemporaryDirectory(prefix="evenhand-demo-") as data:
         if serve:
-            run_service(_serve(Path(data)))
+            run_service(_serve(Path(data), port))
         else:
             asyncio.run(_tell(Path(data)))
 
@@ -64,15 +65,16 @@ async def _tell(data: Path) -> None:
     )
 
 
-async def _serve(data: Path) -> None:
+async def _serve(data: Path, port: int) -> None:
     from evenhand.bus.discovery import announce
     from evenhand.client import Client
     from evenhand.local.sample import QUEUES, Sample
-    from evenhand.local.stack import embedded
+    from evenhand.local.stack import services, sqlite_stack
 
-    async with embedded(data, QUEUES) as stack, Client(stack.bus_url, partition="default", timeout=None) as client:
-        with announce(data, {"EVENHAND_BUS": stack.bus_url, "EVENHAND_DB": stack.db_url}):
-            output.line("A sample cluster is running, until Ctrl-C. In another terminal, try:")
+    stack = sqlite_stack(data)
+    async with services(stack, QUEUES, port=port) as url, Client(stack.bus_url, partition="default") as client:
+        with announce(data, {"EVENHAND_BUS": stack.bus_url, "EVENHAND_DB": stack.db_url, "EVENHAND_URL": str(url)}):
+            output.line(f"A sample cluster is running, until Ctrl-C. Open {url}/, or in another terminal try:")
             for command in ("tail decisions", "get queues", "preemptions", "why wish-h100"):
                 output.line(f"  evenhand {command}")
             await Sample(client).run()

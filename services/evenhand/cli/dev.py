@@ -23,7 +23,7 @@ def dev(
     queues: Annotated[
         Path | None, typer.Option(metavar="YAML", help="The queues.yaml to run with. By default, one open queue.")
     ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The gateway's port; 0 picks a free one.")] = 9080,
+    port: options.PortOption = options.DEFAULT_PORT,
     kafka: Annotated[
         bool, typer.Option("--kafka", help="Start a local Kafka and PostgreSQL, and use them instead of SQLite.")
     ] = False,
@@ -31,6 +31,8 @@ def dev(
         bool, typer.Option("--no-services", help="Only start and prepare the log and the database.")
     ] = False,
     partition: options.PartitionsOption = None,
+    log_format: options.LogFormatOption = "text",
+    log_level: options.LogLevelOption = "info",
 ) -> None:
     """Run all services on this machine, until Ctrl-C.
 
@@ -46,7 +48,9 @@ def dev(
     if kafka:
         output.note("Starting PostgreSQL and Kafka...")
     with servers(data, kafka) as started:
-        run_service(_serve(started, data, config_text, partitions, None if no_services else port))
+        run_service(
+            _serve(started, data, config_text, partitions, None if no_services else port), log_format, log_level
+        )
 
 
 def _read_queues(path: Path, partitions: list[str]) -> str:
@@ -70,8 +74,9 @@ async def _serve(started: "Servers", data: Path, config_text: str | None, names:
     async with AsyncExitStack() as running:
         if port is None:
             await prepare(started.stack, names)
-        else:
-            await running.enter_async_context(services(started.stack, config_text, names))
+        elif url := await running.enter_async_context(services(started.stack, config_text, names, port)):
+            variables["EVENHAND_URL"] = url
+            output.line(f"The console is at {url}/, and the API at {url}/docs")
         running.enter_context(announce(data, variables))
         output.line(f"Ready, on {started.stack.bus_url}. For its addresses: . {shlex.quote(str(data / 'env'))}")
         await started.watch()

@@ -1,6 +1,6 @@
 """The flags that say where Evenhand is. Without them, a command uses the local `evenhand dev`."""
 
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -8,7 +8,9 @@ from evenhand.bus.discovery import find_dev
 from evenhand.model.errors import EvenhandError
 
 _PANEL = "Connection"
+_OPERATIONS = "Operations"
 DEFAULT_PARTITION = "default"
+DEFAULT_PORT = 9080
 
 BusOption = Annotated[
     str | None,
@@ -30,6 +32,20 @@ DbOption = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+
+
+# For commands that can also go through a gateway. `find_way` reads the variables, since a flag outranks them all.
+
+
+def _way(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=_PANEL)
+
+
+BusWay = Annotated[str | None, _way("--bus", "URL", "The log, directly. By default EVENHAND_BUS, or the local `dev`.")]
+DbWay = Annotated[str | None, _way("--db", "URL", "History, directly. By default EVENHAND_DB, or the local `dev`.")]
+UrlWay = Annotated[str | None, _way("--url", "URL", "A gateway to go through instead. Also EVENHAND_URL.")]
+TokenWay = Annotated[str | None, _way("--token", "TOKEN", "The gateway's token. EVENHAND_TOKEN keeps it out of `ps`.")]
+
 PartitionOption = Annotated[
     str,
     typer.Option(
@@ -55,6 +71,37 @@ CreateTopicsOption = Annotated[
         help="Create missing topics, or use only those that exist (see `evenhand topics plan`).",
         rich_help_panel=_PANEL,
     ),
+]
+PortOption = Annotated[
+    int,
+    typer.Option("--port", envvar="EVENHAND_PORT", min=0, max=65535, help="The gateway's port; 0 picks a free one."),
+]
+MetricsPortOption = Annotated[
+    int | None,
+    typer.Option(
+        "--metrics-port",
+        envvar="EVENHAND_METRICS_PORT",
+        min=0,
+        max=65535,
+        help="Serve /metrics, /healthz and /readyz on this port; 0 picks a free one.",
+        rich_help_panel=_OPERATIONS,
+    ),
+]
+MetricsHostOption = Annotated[
+    str,
+    typer.Option(
+        "--metrics-host", envvar="EVENHAND_METRICS_HOST", help="The address for those.", rich_help_panel=_OPERATIONS
+    ),
+]
+LogFormatOption = Annotated[
+    Literal["text", "json"],
+    typer.Option(
+        "--log-format", envvar="EVENHAND_LOG_FORMAT", help="Of the lines on stderr.", rich_help_panel=_OPERATIONS
+    ),
+]
+LogLevelOption = Annotated[
+    Literal["debug", "info", "warning", "error"],
+    typer.Option("--log-level", envvar="EVENHAND_LOG_LEVEL", help="The least to log.", rich_help_panel=_OPERATIONS),
 ]
 
 

@@ -7,7 +7,7 @@ import typer
 
 from evenhand.cli import output
 from evenhand.cli.connecting import DEFAULT_TIMEOUT, Target, TimeoutOption
-from evenhand.cli.options import DEFAULT_PARTITION, BusOption, PartitionOption
+from evenhand.cli.options import DEFAULT_PARTITION, BusWay, PartitionOption, TokenWay, UrlWay
 from evenhand.cli.send import FileArgument, describe
 
 if TYPE_CHECKING:
@@ -30,7 +30,9 @@ def play(
         float, typer.Option(metavar="SECONDS", min=0, help="How long the owner takes to confirm a requested release.")
     ] = 0.0,
     as_json: output.Json = False,
-    bus: BusOption = None,
+    bus: BusWay = None,
+    url: UrlWay = None,
+    token: TokenWay = None,
     partition: PartitionOption = DEFAULT_PARTITION,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
@@ -57,7 +59,7 @@ def play(
                 await cancel(reporter)
         return player.tally
 
-    tally = Target(bus, partition, timeout).run(run)
+    tally = Target(bus, url, token, partition, timeout).run(run)
     summary = {name: getattr(tally, name) for name in ("sent", "rejected", "allocated", "preempted")}
     if as_json:
         output.json_lines([summary])

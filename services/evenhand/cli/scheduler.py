@@ -52,6 +52,10 @@ def scheduler(
             rich_help_panel=_RECOVERY,
         ),
     ] = False,
+    metrics_port: options.MetricsPortOption = None,
+    metrics_host: options.MetricsHostOption = "127.0.0.1",
+    log_format: options.LogFormatOption = "text",
+    log_level: options.LogLevelOption = "info",
 ) -> None:
     """Run the scheduler: read commands, decide, and publish.
 
@@ -60,7 +64,8 @@ def scheduler(
     """
     from evenhand import config
     from evenhand.bus import open_bus
-    from evenhand.cli.service import run_service
+    from evenhand.cli.service import monitored, run_service
+    from evenhand.operations.probes import SchedulerProbe
     from evenhand.scheduler import Scheduler, Settings
     from evenhand.scheduler.snapshotter import take_in_child
 
@@ -76,8 +81,10 @@ def scheduler(
 
     async def serve() -> None:
         async with open_bus(url) as opened:
-            await Scheduler(opened, options.partitions(partition), settings).run()
+            service = Scheduler(opened, options.partitions(partition), settings)
+            async with monitored(metrics_host, metrics_port, SchedulerProbe(service.statuses)):
+                await service.run()
 
     gc.set_threshold(50_000, 5, 5)  # Nearly all that a batch leaves behind is live state.
     sys.setswitchinterval(0.001)  # A commit needs the interpreter many times while the next batch is decided.
-    run_service(serve())
+    run_service(serve(), log_format, log_level)

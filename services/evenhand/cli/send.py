@@ -6,7 +6,7 @@ import typer
 
 from evenhand.cli import output
 from evenhand.cli.connecting import DEFAULT_TIMEOUT, Target, TimeoutOption
-from evenhand.cli.options import DEFAULT_PARTITION, BusOption, PartitionOption
+from evenhand.cli.options import DEFAULT_PARTITION, BusWay, PartitionOption, TokenWay, UrlWay
 
 if TYPE_CHECKING:
     from evenhand.client.connection import Connection
@@ -21,7 +21,9 @@ def register(app: typer.Typer) -> None:
 def send(
     file: FileArgument,
     as_json: output.Json = False,
-    bus: BusOption = None,
+    bus: BusWay = None,
+    url: UrlWay = None,
+    token: TokenWay = None,
     partition: PartitionOption = DEFAULT_PARTITION,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
@@ -57,7 +59,7 @@ def send(
         return rejected
 
     try:
-        rejected = Target(bus, partition, timeout).run(publish)
+        rejected = Target(bus, url, token, partition, timeout).run(publish)
     finally:
         if rows:  # Also after a failure, so that the user knows how far it got.
             output.table(["LINE", "COMMAND", "REPLY", "REASON"], rows)

@@ -1,13 +1,18 @@
 """Runs a service in the foreground: logging to stderr, and a clean stop on SIGTERM or Ctrl-C."""
 
 import asyncio
+import json
 import logging
 import signal
-from collections.abc import Coroutine
-from contextlib import suppress
-from typing import Any
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
 
 from evenhand.cli import output
+
+if TYPE_CHECKING:
+    from evenhand.operations.monitor import Probe
 
 
 class _HarmlessFormatter(logging.Formatter):
@@ -17,13 +22,44 @@ class _HarmlessFormatter(logging.Formatter):
         return output.harmless(super().formatMessage(record))
 
 
-def run_service(service: Coroutine[Any, Any, None]) -> None:
+class _JsonFormatter(logging.Formatter):
+    """One object a line. A record's `fields` become fields of it."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if str(record.msg).startswith("Partition %s") and isinstance(record.args, tuple):
+            line["partition"] = record.args[0]
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line | getattr(record, "fields", {}))
+
+
+@asynccontextmanager
+async def monitored(host: str, port: int | None, probe: "Probe") -> AsyncIterator[None]:
+    """With a port, serves the probe's metrics and health for as long as the block."""
+    if port is None:
+        yield
+        return
+    from evenhand.operations.monitor import Monitor
+    from evenhand.operations.server import Address
+
+    async with Monitor([probe]).serving(Address(host, port)):
+        yield
+
+
+def run_service(service: Coroutine[Any, Any, None], log_format: str = "text", log_level: str = "info") -> None:
     """The service runs until it is cancelled. A signal does that, and a second one cuts its clean-up short."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_HarmlessFormatter("%(asctime)s %(levelname)s %(message)s"))
-    logger = logging.getLogger("evenhand")
+    text = _HarmlessFormatter("%(asctime)s %(levelname)s %(message)s")
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else text)
+    logging.getLogger("evenhand").setLevel(log_level.upper())
+    logger = logging.getLogger()  # The libraries' warnings come in the same form.
     logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
 
     async def until_signal() -> None:
         task = asyncio.create_task(service)

@@ -8,7 +8,7 @@ import typer
 
 from evenhand.cli import output
 from evenhand.cli.connecting import DEFAULT_TIMEOUT, Target, TimeoutOption
-from evenhand.cli.options import DEFAULT_PARTITION, BusOption, PartitionOption
+from evenhand.cli.options import DEFAULT_PARTITION, BusWay, PartitionOption, TokenWay, UrlWay
 from evenhand.cli.stories import story
 from evenhand.model.messages import Message
 from evenhand.model.quantities import SECOND
@@ -28,7 +28,9 @@ def tail(
     ] = False,
     follow: Annotated[bool, typer.Option("--follow/--no-follow", help="Wait for new messages.")] = True,
     as_json: output.Json = False,
-    bus: BusOption = None,
+    bus: BusWay = None,
+    url: UrlWay = None,
+    token: TokenWay = None,
     partition: PartitionOption = DEFAULT_PARTITION,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
@@ -50,7 +52,7 @@ def tail(
                     sys.stdout.writelines(f"{output.harmless(_line(message))}\n" for _, message in batch)
                 sys.stdout.flush()
 
-    Target(bus, partition, timeout).run(show)
+    Target(bus, url, token, partition, timeout).run(show)
     if not follow and not from_start:
         output.note("Only new messages were asked for. Add --from-start to see those that the topic holds.")
 

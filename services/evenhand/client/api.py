@@ -7,6 +7,8 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, get_args
 
+import msgspec
+
 from evenhand.client.asks import AskHandle, Tracker
 from evenhand.client.connecting import open_transport
 from evenhand.client.connection import Connection, check, command_of
@@ -29,6 +31,7 @@ Topic: TypeAlias = Literal["decisions", "events", "replies"]
 class Client:
     """A connection to one partition, for any number of tasks. Use it as `async with Client() as client`.
 
+    It uses the log at `bus`, or goes through the gateway at `url` with `token`.
     What is not given comes from `EVENHAND_*` variables, or else from the local `evenhand dev`. `timeout` is how
     many seconds a command waits for its Reply, retries included. `actor` is kept with each command, for audit.
     """
@@ -37,11 +40,13 @@ class Client:
         self,
         bus: str | None = None,
         *,
+        url: str | None = None,
+        token: str | None = None,
         partition: str | None = None,
         timeout: float | None = 30.0,
         actor: str | None = None,
     ) -> None:
-        self._connection = Connection(open_transport(bus, partition), timeout, actor)
+        self._connection = Connection(open_transport(bus, partition, url, token), timeout, actor)
         self._crew = Crew()
         self._tracker = Tracker(self._connection, self._crew)
 
@@ -193,7 +198,7 @@ class Client:
 
         A rejection is a Reply, not an error. A malformed command raises `Refused` before any is sent.
         """
-        return await self._connection.send([json.parse_command(command) for command in commands])
+        return await self._connection.send(_parse(commands))
 
     async def position(self, topic: Topic) -> int:
         """Where the topic ends now."""
@@ -216,6 +221,16 @@ class Client:
         async with aclosing(self._connection.read(topic, position, until)) as batches:
             async for batch in batches:
                 yield batch if until is None else [item for item in batch if item[0] <= until]
+
+
+def _parse(written: Sequence[Mapping[str, object]]) -> list[commands.Command]:
+    """The strict way is many times as fast. The lenient one accepts more, and explains what it does not."""
+    try:
+        parsed: list[commands.Command] = msgspec.convert(written, list[commands.Command], dec_hook=json.cached_resource)
+        json.encode(parsed)  # Only encoding notices a lone surrogate.
+    except (*json.STRICT_ERRORS, TypeError, AttributeError):
+        return [json.parse_command(command) for command in written]
+    return parsed
 
 
 def _application(

@@ -150,11 +150,13 @@ class BlockingClient(_Twin[Client]):
         self,
         bus: str | None = None,
         *,
+        url: str | None = None,
+        token: str | None = None,
         partition: str | None = None,
         timeout: float | None = 30.0,
         actor: str | None = None,
     ) -> None:
-        client = Client(bus, partition=partition, timeout=timeout, actor=actor)
+        client = Client(bus, url=url, token=token, partition=partition, timeout=timeout, actor=actor)
         super().__init__(LoopThread(), client)
 
     def __enter__(self) -> Self:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from evenhand.model.quantities import NOTHING, Resource
 from evenhand.model.record import Record
 
@@ -33,7 +35,7 @@ class Limit(Record, frozen=True):
 
     subject: Literal["user", "group"]
     name: str
-    max_resources: Resource = NOTHING
+    max_resources: Resource = field(default_factory=lambda: NOTHING)  # msgspec cannot put one in a JSON schema.
     max_applications: int = 0
 
 

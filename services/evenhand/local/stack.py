@@ -17,6 +17,7 @@ from evenhand.client.direct import DirectTransport
 from evenhand.history.migrate import migrate
 from evenhand.model.commands import Configure
 from evenhand.model.topics import JOURNAL
+from evenhand.operations.probes import ProjectorProbe, SchedulerProbe
 from evenhand.scheduler import Scheduler, Settings
 from evenhand.scheduler.snapshotter import take_in_child
 
@@ -51,9 +52,12 @@ async def prepare(stack: Stack, partitions: Sequence[str]) -> None:
 
 @asynccontextmanager
 async def services(
-    stack: Stack, config_text: str | None = None, partitions: Sequence[str] = ("default",)
-) -> AsyncIterator[None]:
-    """Enters once commands are served under `config_text`. A service that fails interrupts the block."""
+    stack: Stack, config_text: str | None = None, partitions: Sequence[str] = ("default",), port: int | None = None
+) -> AsyncIterator[str | None]:
+    """Enters once commands are served under `config_text`. A service that fails interrupts the block.
+
+    With a `port` there is a gateway too, and the block gets its URL.
+    """
     await prepare(stack, partitions)
     async with open_bus(stack.bus_url) as bus, background() as start:
         used = any([(await bus.log(partition).ends([JOURNAL]))[JOURNAL] for partition in partitions])
@@ -61,14 +65,23 @@ async def services(
             config_text=None if used else config_text, take_snapshot=partial(take_in_child, stack.bus_url)
         )
         scheduler = Scheduler(bus, partitions, settings)
+        scheduling, projecting = SchedulerProbe(scheduler.statuses), ProjectorProbe()
         start(scheduler.run())
-        start(projector.serve(bus, stack.db_url, partitions))
+        start(projector.serve(bus, stack.db_url, partitions, projecting.statuses))
         for partition, status in scheduler.statuses.items():
             while status.role != "leading":
                 await asyncio.sleep(0.01)
             if used and config_text and config_text != await status.inspect(lambda state: state.config_text):
                 await _configure(stack, partition, config_text)
-        yield
+        if port is None:
+            yield None
+            return
+        from evenhand.gateway import serving  # Only now: the web libraries take a while to load.
+        from evenhand.operations.server import Address
+
+        probes = scheduling, projecting
+        async with serving(stack.bus_url, stack.db_url, partitions, Address(port=port), probes=probes) as url:
+            yield url
 
 
 @asynccontextmanager

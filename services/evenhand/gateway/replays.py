@@ -1,0 +1,84 @@
+"""`whatif` and `export`, which go through all the demand in a window, and so are few at a time."""
+
+import asyncio
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from typing import IO, Annotated, Final, TypeVar
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from evenhand.audit.whatif import Comparison, export, whatif
+from evenhand.bus import Unavailable
+from evenhand.gateway.access import Caller
+from evenhand.gateway.backend import InPath, backend_of
+from evenhand.gateway.description import Shapes
+from evenhand.gateway.errors import answer
+from evenhand.gateway.guard import read_text
+from evenhand.model.commands import Sender
+
+T = TypeVar("T")
+
+router: Final = APIRouter(tags=["Audit"])
+
+Moment = Annotated[str | None, Query(max_length=100)]
+_CHUNK_BYTES: Final = 1 << 18
+
+
+@router.post("/partitions/{partition}/whatif", summary="WhatIf")
+@Shapes(Comparison, body=str, body_media="application/yaml")
+async def audit_whatif(
+    request: Request, partition: InPath, caller: Caller, since: Moment = None, until: Moment = None
+) -> Response:
+    """Replay the recorded demand under the queues.yaml in the body, or with an empty body under the recorded ones."""
+    text, database = await read_text(request) or None, backend_of(request).database
+    return answer(
+        await _run(request, caller, lambda go_on: whatif(database, partition.name, text, since, until, go_on))
+    )
+
+
+@router.get("/partitions/{partition}/export", summary="Export")
+@Shapes(str, "application/jsonl")
+async def audit_export(
+    request: Request,
+    partition: InPath,
+    caller: Caller,
+    since: Moment = None,
+    until: Moment = None,
+    configurations: bool = True,
+) -> Response:
+    """The recorded demand as a command file for `evenhand simulate`."""
+
+    def write(go_on: Callable[[int], None]) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 - A slow reader holds this, and no transaction.
+        for line in export(backend_of(request).database, partition.name, since, until, configurations):
+            go_on(file.write(line))
+        file.seek(0)
+        return file
+
+    return StreamingResponse(_chunks(await _run(request, caller, write)), media_type="application/jsonl")
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk
+
+
+async def _run(request: Request, caller: Sender | None, work: Callable[[Callable[[int], None]], T]) -> T:
+    """Runs `work` in a thread. The function that it is given raises once nobody waits for the result."""
+    backend, abandoned = backend_of(request), threading.Event()
+
+    def go_on(_: int) -> None:
+        if abandoned.is_set():
+            raise Unavailable("The replay was broken off.")
+
+    with backend.replays.held(caller):
+        working = asyncio.ensure_future(asyncio.to_thread(work, go_on))
+        try:
+            while not (working.done() or backend.stopping.is_set() or await request.is_disconnected()):
+                await asyncio.wait([working], timeout=0.5)
+        finally:
+            abandoned.set()
+        return await working

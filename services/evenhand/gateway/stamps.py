@@ -1,0 +1,56 @@
+"""What the gateway writes on a caller's commands, and takes off the answers again."""
+
+import hashlib
+from typing import Any, Final, TypeVar
+
+from msgspec.structs import replace
+
+from evenhand.model.commands import Command, Sender
+from evenhand.model.errors import Refused
+from evenhand.model.limits import NAME_LENGTH_MAX
+from evenhand.model.messages import Message, NodeState, Reply
+from evenhand.wire import avro, json
+from evenhand.wire.checking import check_size
+
+M = TypeVar("M", bound=Message)
+
+_PREFIX_LENGTH: Final = 32
+COMMAND_ID_LENGTH_MAX: Final = NAME_LENGTH_MAX - _PREFIX_LENGTH
+
+
+class Stamp:
+    """One caller's. Their commandIDs get a prefix, so that nobody else can use one first or fetch its Reply."""
+
+    def __init__(self, caller: Sender | None) -> None:
+        self._caller = caller
+        self._prefix = ""
+        if caller:
+            digest = hashlib.sha256(f"{caller.role} {caller.user}".encode()).hexdigest()
+            self._prefix = f"{digest[: _PREFIX_LENGTH - 1]}/"
+
+    def command(self, written: dict[str, Any]) -> Command:
+        """The command for the log. Raises `Refused`."""
+        command = json.parse_command(self._overwritten(written))
+        if len(command.command_id or "") > COMMAND_ID_LENGTH_MAX:
+            raise Refused(f"commandID is longer than the gateway's limit of {COMMAND_ID_LENGTH_MAX} characters")
+        if self._caller:
+            own_id = command.command_id and self._prefix + command.command_id
+            command = replace(command, sender=self._caller, actor=self._caller.user, command_id=own_id)
+        check_size(avro.encode(command))
+        return command
+
+    def given_back(self, message: M) -> M:
+        """With the caller's own commandID as they wrote it. Any other message is returned as it is."""
+        if self._prefix and isinstance(message, Reply | NodeState):
+            stamped = message.command_id or ""
+            if stamped.startswith(self._prefix):
+                return replace(message, command_id=stamped.removeprefix(self._prefix))
+        return message
+
+    def _overwritten(self, written: dict[str, Any]) -> dict[str, Any]:
+        fields = written | {"sender": None}
+        submits = str(fields.get("kind")).lower() == "submitapplication"
+        # An operator may submit for someone else.
+        if self._caller and submits and (self._caller.role != "operator" or fields.get("user") is None):
+            fields |= {"user": self._caller.user, "groups": self._caller.groups}
+        return fields

@@ -1,0 +1,251 @@
+"""The routes under `/ws/v1`. The present comes from the journal, so it is never behind a Reply; the past from SQL."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing, suppress
+from importlib.metadata import version
+from typing import Annotated, Final, TypeVar, cast
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from evenhand.audit import questions
+from evenhand.bus import Unavailable
+from evenhand.engine import State
+from evenhand.engine.entities import Queue
+from evenhand.gateway.access import Caller, admit, still_admitted
+from evenhand.gateway.backend import InPath, Partition, backend_of
+from evenhand.gateway.description import Shapes
+from evenhand.gateway.errors import answer
+from evenhand.gateway.guard import read_text
+from evenhand.gateway.streams import Stream
+from evenhand.gateway.yunikorn import applications, cluster, configuration, past
+from evenhand.gateway.yunikorn.cluster import Json
+from evenhand.model.errors import EvenhandError, Refused
+from evenhand.model.messages import EventRecord
+from evenhand.model.topics import EVENTS
+from evenhand.operations.status import examine
+from evenhand.wire import json
+
+T = TypeVar("T")
+
+router: Final = APIRouter(tags=["YuniKorn"])
+_reads: Final = APIRouter(dependencies=[Depends(admit)])
+_Count = Annotated[int, Query(ge=0, le=2**63 - 1)]
+
+
+async def _partition_in_query(request: Request, partition: str | None = None) -> Partition:
+    return backend_of(request).partition(partition)
+
+
+# YuniKorn has these routes once for all partitions. Here they show the gateway's first, or the one that is named.
+InQuery = Annotated[Partition, Depends(_partition_in_query)]
+
+
+async def _see(partition: Partition, look: Callable[[State], T]) -> T:
+    def if_begun(state: State) -> T:
+        if state.config_text is None:
+            raise Unavailable(f"No scheduler has led partition {partition.name} yet.")
+        return look(state)
+
+    return await partition.mirror.look(if_begun)
+
+
+async def _show(partition: Partition, look: Callable[[State], object]) -> Response:
+    return await _see(partition, lambda state: answer(look(state)))
+
+
+async def _show_each(request: Request, look: Callable[[State, str], Json]) -> Response:
+    async def one(partition: Partition) -> Json:
+        return await _see(partition, lambda state: look(state, partition.name))
+
+    return answer([await one(partition) for partition in backend_of(request).partitions.values()])
+
+
+def _find(known: Mapping[str, T], name: str, what: str) -> T:
+    if name not in known:
+        raise Refused(f"there is no {what} {name[:200]!r}", "unknown")
+    return known[name]
+
+
+def _queue(state: State, path: str) -> Queue:
+    return _find(state.queues, path.lower(), "queue")
+
+
+@_reads.get("/clusters")
+def get_clusters(request: Request) -> Response:
+    build = [{"rmId": cluster.CLUSTER, "buildVersion": version("evenhand")}]
+    return answer([
+        {"partition": name, "clusterName": cluster.CLUSTER, "rmBuildInformation": build}
+        | {"startTime": partition.audit.answer(questions.Lag()).first_nano}
+        for name, partition in backend_of(request).partitions.items()
+    ])  # fmt: skip
+
+
+@_reads.get("/partitions")
+async def get_partitions(request: Request) -> Response:
+    return await _show_each(request, cluster.partition)
+
+
+@_reads.get("/partition/{partition}/placementrules")
+async def get_placement_rules(partition: InPath) -> Response:
+    return await _show(partition, cluster.placement_rules)
+
+
+@_reads.get("/partition/{partition}/queues")
+async def get_queues(partition: InPath) -> Response:
+    return await get_queue(partition, "root", subtree="")
+
+
+@_reads.get("/partition/{partition}/queue/{queue}")
+async def get_queue(partition: InPath, queue: str, subtree: str | None = None) -> Response:
+    whole = subtree is not None
+    return await _show(partition, lambda state: cluster.queue(state, partition.name, _queue(state, queue), whole))
+
+
+@_reads.get("/partition/{partition}/nodes")
+async def get_nodes(partition: InPath) -> Response:
+    return await _show(partition, lambda state: [cluster.node(state, partition.name, n) for n in state.nodes.values()])
+
+
+@_reads.get("/partition/{partition}/node/{node:path}")
+async def get_node(partition: InPath, node: str) -> Response:
+    return await _show(partition, lambda state: cluster.node(state, partition.name, _find(state.nodes, node, "node")))
+
+
+@_reads.get("/scheduler/node-utilizations")
+async def get_node_utilizations(request: Request) -> Response:
+    return await _show_each(request, cluster.node_utilizations)
+
+
+@_reads.get("/partition/{partition}/applications/{state}")
+async def get_applications(request: Request, partition: InPath, state: str, status: str | None = None) -> Response:
+    """`state` is `active`, `completed` or `rejected`."""
+    if state.lower() == "active":
+        return await _show(partition, lambda now: applications.active(partition.name, now.apps.values(), status))
+    if not (states := applications.ENDED.get(state.lower())):
+        raise Refused(f"the state must be active, completed or rejected, not {state[:80]!r}")
+    return answer(await asyncio.to_thread(applications.ended, backend_of(request).database, partition.name, states))
+
+
+@_reads.get("/partition/{partition}/queue/{queue}/applications")
+async def get_queue_applications(partition: InPath, queue: str) -> Response:
+    return await get_queue_applications_by_state(partition, queue, "active")
+
+
+@_reads.get("/partition/{partition}/queue/{queue}/applications/{state}")
+async def get_queue_applications_by_state(
+    partition: InPath, queue: str, state: str, status: str | None = None
+) -> Response:
+    """`state` is `active`."""
+    if state.lower() != "active":
+        raise Refused(f"the state must be active, not {state[:80]!r}")
+    return await _show(
+        partition, lambda now: applications.active(partition.name, _queue(now, queue).apps.values(), status)
+    )
+
+
+@_reads.get("/partition/{partition}/application/{application:path}")
+async def get_application(partition: InPath, application: str) -> Response:
+    return await _show(
+        partition, lambda state: applications.application(partition.name, _find(state.apps, application, "application"))
+    )
+
+
+@_reads.get("/partition/{partition}/queue/{queue}/application/{application:path}")
+async def get_queue_application(partition: InPath, queue: str, application: str) -> Response:
+    def look(state: State) -> Json:
+        return applications.application(partition.name, _find(_queue(state, queue).apps, application, "application"))
+
+    return await _show(partition, look)
+
+
+@_reads.get("/partition/{partition}/usage/users")
+async def get_usage_of_users(partition: InPath) -> Response:
+    return await _show(partition, lambda state: list(applications.users(state).values()))
+
+
+@_reads.get("/partition/{partition}/usage/user/{user:path}")
+async def get_usage_of_user(partition: InPath, user: str) -> Response:
+    return await _show(partition, lambda state: _find(applications.users(state), user, "usage by the user"))
+
+
+@_reads.get("/partition/{partition}/usage/groups")
+async def get_usage_of_groups(partition: InPath) -> Response:
+    return await _show(partition, lambda state: list(applications.groups(state).values()))
+
+
+@_reads.get("/partition/{partition}/usage/group/{group:path}")
+async def get_usage_of_group(partition: InPath, group: str) -> Response:
+    return await _show(partition, lambda state: _find(applications.groups(state), group, "usage by the group"))
+
+
+@_reads.get("/config", responses={200: {"content": {"application/x-yaml": {}}}})
+async def get_config(request: Request, partition: InQuery) -> Response:
+    """YAML, or JSON with `Accept: application/json`."""
+    text = await _see(partition, lambda state: state.config_text or "")
+    if request.headers.get("accept") == "application/json":
+        return answer(await asyncio.to_thread(configuration.as_json, text))
+    return Response(await asyncio.to_thread(configuration.as_yaml, text), media_type="application/x-yaml")
+
+
+@_reads.post("/validate-conf")
+@Shapes(dict, body=str, body_media="application/yaml")
+async def validate_conf(request: Request) -> Response:
+    """Check the queues.yaml in the body. Nothing changes."""
+    return answer(await asyncio.to_thread(configuration.validate, await read_text(request)))
+
+
+@_reads.get("/history/apps")
+def get_history_of_applications(request: Request, partition: InQuery) -> Response:
+    database = backend_of(request).database
+    return answer(past.counts(database, partition.audit, partition.name, "applications", "totalApplications"))
+
+
+@_reads.get("/history/containers")
+def get_history_of_containers(request: Request, partition: InQuery) -> Response:
+    database = backend_of(request).database
+    return answer(past.counts(database, partition.audit, partition.name, "allocations", "totalContainers"))
+
+
+@_reads.get("/scheduler/healthcheck")
+async def get_healthcheck(request: Request) -> Response:
+    """The findings of `evenhand status`, for each partition."""
+    partitions = backend_of(request).partitions.values()
+    checks = [
+        {
+            "Name": f"Partition {status.partition}",
+            "Succeeded": not status.problems,
+            "Description": "A scheduler answers, the topics keep their records, and history keeps up",
+            "DiagnosisMessage": " ".join(status.problems + status.warnings) or "Nothing is wrong.",
+        }
+        for status in await asyncio.gather(*(examine(p.name, p.log, p.connection, p.audit) for p in partitions))
+    ]
+    return answer({"Healthy": all(check["Succeeded"] for check in checks), "HealthChecks": checks})
+
+
+@_reads.get("/events/batch")
+def get_events(request: Request, partition: InQuery, start: _Count = 0, count: _Count = 10_000) -> Response:
+    return answer(past.batch(backend_of(request).database, partition.audit, partition.name, start, count))
+
+
+@router.get("/events/stream")
+async def stream_events(
+    request: Request, partition: InQuery, caller: Caller, count: Annotated[int, Query(ge=0, le=10_000)] = 0
+) -> Response:
+    """One event a line, for ever. `count` asks for so many earlier ones first."""
+    tail = partition.tails[EVENTS]
+    start, end = await tail.locate(None)
+
+    async def lines() -> AsyncGenerator[bytes, None]:
+        with suppress(EvenhandError):  # The format has no way to tell of a failure but to end.
+            yield json.encode_lines(past.event(cast(EventRecord, item.message)) for item in await tail.last(count, end))
+            async with aclosing(tail.follow(start, end)) as batches:
+                async for items in batches:
+                    if not still_admitted(request):
+                        return
+                    yield json.encode_lines(past.event(cast(EventRecord, item.message)) for item in items)
+
+    return Stream(request, caller, lines(), "application/json")
+
+
+router.include_router(_reads)

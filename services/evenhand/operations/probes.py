@@ -1,0 +1,164 @@
+"""The metrics and the readiness of a scheduler and of a projector."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import Counter as Tally
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Final, TypeVar
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from evenhand.bus import BusError
+from evenhand.engine import Outcome, State, facts
+from evenhand.model.quantities import SECOND, Resource
+
+if TYPE_CHECKING:  # Neither service loads the other.
+    from evenhand.projector.service import Status as ProjectorStatus
+    from evenhand.scheduler.status import Status as SchedulerStatus
+
+S = TypeVar("S")
+
+PROBE_SECONDS: Final = 2.0  # What a probe may wait for the log: a scrape must get an answer in an outage too.
+LATENCY_BUCKETS: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_QUEUES_SHOWN_MAX: Final = 2_000  # Each is several time series, and users can make dynamic queues.
+_AMOUNTS: Final = {"used": "Allocated in", "demand": "Waited for in", "guaranteed": "Guaranteed to", "max": "Limit of"}
+
+
+class SchedulerProbe:
+    def __init__(self, statuses: Mapping[str, SchedulerStatus]) -> None:
+        self._statuses = statuses
+        self._registry = registry = CollectorRegistry()
+        counter = partial(Counter, namespace="evenhand", labelnames=["partition"], registry=registry)
+        self._asks = counter("asks", "Asks accepted.")
+        self._allocations = counter("allocations", "Asks given a node.")
+        self._preemptions = counter("preemptions", "Victims of preemption.")
+        self._seconds = Histogram(
+            "evenhand_batch_seconds",
+            "From reading a batch's commands to the end of its commit.",
+            ["partition"],
+            buckets=LATENCY_BUCKETS,
+            registry=registry,
+        )
+        for partition, status in statuses.items():
+            status.observers.append(partial(self._observe, partition))
+            for metric in (self._asks, self._allocations, self._preemptions, self._seconds):
+                metric.labels(partition)
+
+    async def troubles(self) -> list[str]:
+        return _unready("scheduler", self._statuses)
+
+    async def metrics(self) -> list[Metric]:
+        gauge, counter = (partial(_family, kind, self._statuses) for kind in (GaugeMetricFamily, CounterMetricFamily))
+        lag = GaugeMetricFamily(
+            "evenhand_scheduler_lag", "Offsets to read: commands if it leads, else the journal.", labels=["partition"]
+        )
+        cluster = _Cluster()
+
+        async def look(partition: str, status: SchedulerStatus) -> None:
+            with suppress(BusError, TimeoutError):
+                async with asyncio.timeout(PROBE_SECONDS):
+                    if status.role == "leading":  # Only one process reports the cluster, so that sums are right.
+                        await status.inspect(partial(cluster.add, partition))
+                    lag.add_metric([partition], await status.lag())
+
+        await asyncio.gather(*(look(*item) for item in self._statuses.items()))
+        return [
+            gauge("scheduler_leading", "1 if this process leads.", lambda status: status.role == "leading"),
+            gauge("scheduler_ready", "1 if this process leads or stands by.", lambda status: status.ready),
+            counter("scheduler_takeovers", "Times that this process began to lead.", lambda status: status.takeovers),
+            counter("commands", "Commands decided and committed.", lambda status: status.commands),
+            counter("snapshots", "Snapshots written.", lambda status: status.snapshots),
+            lag,
+            *self._registry.collect(),
+            *cluster.families(),
+        ]
+
+    def _observe(self, partition: str, outcome: Outcome, seconds: float) -> None:
+        kinds = Tally(map(type, outcome.facts))
+        self._seconds.labels(partition).observe(seconds)
+        self._asks.labels(partition).inc(kinds[facts.AskAdded])
+        self._allocations.labels(partition).inc(kinds[facts.Allocated])
+        if kinds[facts.ReleaseRequested]:
+            victims = sum(type(fact) is facts.ReleaseRequested and bool(fact.preemption) for fact in outcome.facts)
+            self._preemptions.labels(partition).inc(victims)
+
+
+class _Cluster:
+    """Gauges of the states that it is shown."""
+
+    def __init__(self) -> None:
+        labels = ["partition", "queue", "resource"]
+        self._amounts = {
+            name: GaugeMetricFamily(f"evenhand_queue_{name}", f"{text} a queue. vcore is in cores.", labels=labels)
+            for name, text in _AMOUNTS.items()
+        }
+        self._counts = {
+            name: GaugeMetricFamily(f"evenhand_{name}", f"The {name.replace('_', ' ')} now.", labels=["partition"])
+            for name in ("nodes", "lapsed_nodes", "applications", "waiting_asks", "running_allocations")
+        }
+
+    def add(self, partition: str, state: State) -> None:
+        lapsed, running = sum(node.lapsed for node in state.nodes.values()), len(state.asks) - state.waiting_count
+        counts = len(state.nodes), lapsed, len(state.apps), state.waiting_count, running
+        for family, count in zip(self._counts.values(), counts, strict=True):
+            family.add_metric([partition], count)
+        unpack = state.lanes.resource
+        for queue in sorted(state.queues.values(), key=lambda q: (q.dynamic, len(q.lineage)))[:_QUEUES_SHOWN_MAX]:
+            most = queue.settings.max if queue.parent else unpack(state.capacity)
+            amounts = unpack(queue.used), unpack(queue.pending), queue.settings.guaranteed, most
+            self._add_queue(partition, queue.path, amounts)
+
+    def families(self) -> list[Metric]:
+        return [*self._counts.values(), *self._amounts.values()]
+
+    def _add_queue(self, partition: str, path: str, amounts: Iterable[Resource]) -> None:
+        for family, resource in zip(self._amounts.values(), amounts, strict=True):
+            for name, amount in resource.items():
+                family.add_metric([partition, path, name], amount)
+
+
+class ProjectorProbe:
+    def __init__(self) -> None:
+        self.statuses: dict[str, ProjectorStatus] = {}  # for `projector.serve` to fill
+
+    async def troubles(self) -> list[str]:
+        return _unready("projector", self.statuses) if self.statuses else ["The projector is starting."]
+
+    async def metrics(self) -> list[Metric]:
+        gauge, counter = (partial(_family, kind, self.statuses) for kind in (GaugeMetricFamily, CounterMetricFamily))
+        dated = {partition: status for partition, status in self.statuses.items() if status.as_of_ns}
+        return [
+            gauge("projector_writing", "1 if this process writes history.", lambda status: status.role == "following"),
+            gauge("projector_entry", "The last journal entry in history.", lambda status: status.entry),
+            counter("projector_events", "Events written.", lambda status: status.events_written),
+            counter("projector_transactions", "SQL transactions committed.", lambda status: status.transactions),
+            _family(
+                GaugeMetricFamily,
+                dated,
+                "projector_lag_seconds",
+                "How long ago history was last known to be whole.",
+                lambda status: max(0, time.time_ns() - status.as_of_ns) / SECOND,
+            ),
+        ]
+
+
+def _unready(service: str, statuses: Mapping[str, SchedulerStatus | ProjectorStatus]) -> list[str]:
+    return [f"The {service} of {name} is {status.role}." for name, status in statuses.items() if not status.ready]
+
+
+def _family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    statuses: Mapping[str, S],
+    name: str,
+    text: str,
+    value: Callable[[S], float],
+) -> Metric:
+    family = kind(f"evenhand_{name}", text, labels=["partition"])
+    for partition, status in statuses.items():
+        family.add_metric([partition], value(status))
+    return family

@@ -1,0 +1,103 @@
+"""Who leads a partition, how far the services lag, and what is wrong."""
+
+import asyncio
+from contextlib import suppress
+from typing import Final
+
+from evenhand import config
+from evenhand.audit import Auditor, questions
+from evenhand.bus import BusError, Denied, Log, MissingTopic, Unavailable
+from evenhand.client.connection import Connection
+from evenhand.journal import last_entry
+from evenhand.model.commands import Heartbeat, Sender
+from evenhand.model.errors import EvenhandError
+from evenhand.model.record import Record
+from evenhand.model.topics import COMMAND_TOPICS
+
+ANSWER_SECONDS: Final = 5.0
+_LAG_SECONDS_MAX: Final = 30.0
+# An idle leader writes next to nothing, so only an answer shows that it lives. This is always rejected, and a
+# Heartbeat is not journalled, so it changes nothing.
+_PING: Final = Heartbeat("evenhand status", sender=Sender("evenhand-status", "reader"))
+
+
+class Leadership(Record, frozen=True):
+    """`leader` wrote the journal's last `entry`. `commands_waiting` may count a minute of answered Heartbeats."""
+
+    leader: str | None
+    entry: int
+    time_nano: int | None
+    commands_waiting: int
+
+
+class Status(Record, frozen=True):
+    """A partition works if there are no `problems`. `answerSeconds` is how long the leader took over a command."""
+
+    partition: str
+    leadership: Leadership | None
+    answer_seconds: float | None
+    history_lag: float | None
+    problems: list[str]
+    warnings: list[str]
+
+
+async def leadership(log: Log) -> Leadership:
+    entry, spans = await last_entry(log), await log.spans(COMMAND_TOPICS)
+    offsets = entry.offsets if entry else {}
+    waiting = sum(max(0, span.end - offsets.get(topic, span.start)) for topic, span in spans.items())
+    return Leadership(entry.leader, entry.number, entry.time, waiting) if entry else Leadership(None, 0, None, waiting)
+
+
+async def examine(partition: str, log: Log, connection: Connection, auditor: Auditor) -> Status:
+    """What cannot be reached is one of the problems, and the rest is still looked at."""
+    problems: list[str] = []
+    warnings: list[str] = []
+    (led, seconds), lag = await asyncio.gather(
+        _examine_log(log, connection, problems, warnings),
+        asyncio.to_thread(_examine_history, auditor, problems, warnings),
+    )
+    return Status(partition, led, seconds, lag, sorted(problems), sorted(warnings))
+
+
+async def _examine_log(
+    log: Log, connection: Connection, problems: list[str], warnings: list[str]
+) -> tuple[Leadership | None, float | None]:
+    try:
+        await _check_topics(log, problems, warnings)
+        seconds = await _ping(connection)
+        if seconds is None:
+            problems.append(f"No scheduler answered within {ANSWER_SECONDS:g} s: none runs, or it is far behind.")
+        return await leadership(log), seconds
+    except EvenhandError as error:
+        problems.append(str(error))
+        return None, None
+
+
+async def _check_topics(log: Log, problems: list[str], warnings: list[str]) -> None:
+    try:
+        warnings += await log.prepare(create=False)
+    except (Unavailable, MissingTopic, Denied):
+        raise
+    except BusError as error:  # A harmful setting.
+        problems.append(str(error))
+
+
+async def _ping(connection: Connection) -> float | None:
+    clock = asyncio.get_running_loop().time
+    began = clock()
+    with suppress(TimeoutError):
+        await asyncio.wait_for(connection.send([_PING], patient=True), ANSWER_SECONDS)
+        return clock() - began
+    return None
+
+
+def _examine_history(auditor: Auditor, problems: list[str], warnings: list[str]) -> float | None:
+    try:
+        page = auditor.answer(questions.Configurations(limit=1))
+        warnings += [f"queues.yaml: {warning}" for row in page.rows for warning in config.load(row.text).warnings]
+    except EvenhandError as error:
+        problems.append(f"History: {error}")
+        return None
+    if page.freshness.lag > _LAG_SECONDS_MAX:
+        problems.append(f"History is {page.freshness.lag:,.0f} s behind: no projector runs, or it cannot keep up.")
+    return page.freshness.lag

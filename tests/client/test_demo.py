@@ -21,7 +21,7 @@ def test_the_demo_tells_who_displaced_whom(tmp_path):
 
 
 def test_other_commands_find_the_sample_cluster(spawn, tmp_path):
-    demo = spawn("demo", "--serve", cwd=tmp_path)
+    demo = spawn("demo", "--serve", "--port", 0, cwd=tmp_path)
     wait_for(lambda: "is running" in demo.output)
     wait_for(lambda: "allocated" in evenhand("tail", "decisions", "--from-start", "--no-follow", cwd=tmp_path).stdout)
     assert demo.stop() == 0

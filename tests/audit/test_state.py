@@ -135,6 +135,13 @@ def test_a_node_is_described_in_each_of_its_states(history):
         run.answer(q.DescribeNode("n", at=0))
 
 
+def test_nodes_are_found_by_a_part_of_their_id_and_by_state(history):
+    run = history.play([node("gpu_1", 1), node("gpu-2", 1, schedulable=False), node("GPU_3", 1, lease=60)])
+    asked = [{"name": "gpu"}, {"name": "u_"}, {"state": "READY"}, {"state": "UNSCHEDULABLE"}, {"state": "LAPSED"}]
+    found = [[row.node_id for row in run.rows(q.Nodes(**filters))] for filters in asked]
+    assert found == [["gpu-2", "gpu_1"], ["gpu_1"], ["gpu_1"], ["gpu-2"], ["GPU_3"]]
+
+
 def test_an_applications_timeline_has_its_states_and_holds(history):
     run = history.play(
         [

@@ -399,6 +399,11 @@ def test_a_young_ask_is_not_given_the_reason_of_the_older_ones_in_its_group(hist
     assert found == [(50, "DELAY"), (80, "NO_VICTIMS")]
 
 
+def test_an_ask_that_will_never_preempt_is_not_told_to_wait_for_the_delay(history):
+    run = history.play(takeover(owner={"guaranteed": None}))
+    assert [step.waiting.no_preemption for step in steps(run) if step.waiting] == ["NO_GUARANTEE"]
+
+
 def test_an_unconfirmed_release_is_overdue_and_its_preemptor_says_so(history):
     run = history.play(takeover(properties={"preemption.grace": "5s"}), confirm_after=None)
     assert [step.code for step in steps(run, "new")][-2:] == ["RELEASING", "OVERDUE"]

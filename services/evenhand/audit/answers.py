@@ -18,7 +18,8 @@ AskState: TypeAlias = Literal["WAITING", "RUNNING", "RELEASING", "ENDED"]
 AppStatus: TypeAlias = Literal[AppState, "REJECTED", "REMOVED"]
 Rule: TypeAlias = Literal["GUARANTEE", "REQUIRED_NODE", "QUOTA"]
 Outcome: TypeAlias = Literal["PENDING", "OVERDUE", "CONFIRMED", "FORCED", "GONE"]  # GONE: with its node or application
-NodeStatus: TypeAlias = Literal["READY", "UNSCHEDULABLE", "LAPSED", "REMOVED"]
+LiveNodeStatus: TypeAlias = Literal["READY", "UNSCHEDULABLE", "LAPSED"]
+NodeStatus: TypeAlias = Literal[LiveNodeStatus, "REMOVED"]
 Reason: TypeAlias = Literal[
     WaitCode,
     "QUEUE_APPLICATIONS",  # subject, for this and the next two: the queue whose count is full

@@ -75,14 +75,17 @@ def _of_subtree(scope: Scope, question: Events, queue: str, where: list[Conditio
     path = tables.queues.c.path
     paths = sa.select(path).where(scope.own(tables.queues), tables.in_subtree(path, queue)).distinct()
     each = paths.subquery()
-    own_end = sa.select(_SEQUENCE).where(*where, _indexed(_EVENTS.c.queue, each.c.path)).correlate(each)
-    own_end = own_end.order_by(*_directed(question, _EVENTS.c.queue, _EVENTS.c.partition, _SEQUENCE))
+    own = sa.select(_SEQUENCE).where(*where, _indexed(_EVENTS.c.queue, each.c.path)).correlate(each)
+    own = own.order_by(*_directed(question, _EVENTS.c.queue, _EVENTS.c.partition, _SEQUENCE))
     soonest = sa.func.max if question.newest_first else sa.func.min
-    ends = sa.select(own_end.offset(question.limit).limit(1).scalar_subquery().label("sequence")).select_from(each)
+    ends = sa.select(own.offset(question.limit).limit(1).scalar_subquery().label("sequence")).select_from(each)
     end = scope.connection.scalar(sa.select(soonest(ends.subquery().c.sequence)))
-    if end is not None:
-        where = [*where, end <= _SEQUENCE if question.newest_first else end >= _SEQUENCE]
-    query = sa.select(_SEQUENCE).where(*where, _EVENTS.c.queue.in_(paths)).correlate(None)
+    within = [] if end is None else [end <= _SEQUENCE if question.newest_first else end >= _SEQUENCE]
+    if scope.connection.dialect.name == "postgresql":  # Given a plain join, it may choose to scan all events.
+        pages = own.where(*within).limit(question.limit + 1).lateral()
+        query = sa.select(pages.c.sequence).select_from(each.join(pages, sa.true()))
+        return query.order_by(*_directed(question, pages.c.sequence)).limit(question.limit + 1)
+    query = sa.select(_SEQUENCE).where(*where, *within, _EVENTS.c.queue.in_(paths)).correlate(None)
     return query.order_by(*_directed(question, _SEQUENCE + 0)).limit(question.limit + 1)
 
 

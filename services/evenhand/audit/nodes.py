@@ -18,8 +18,14 @@ _ALLOCATIONS_SHOWN: Final = 1_000
 
 
 def listing(scope: Scope, question: Nodes) -> Page[NodeRow]:
-    later = _NODES.c.node_id > (scope.after(str) or "")
-    versions = scope.load(rows.Node, scope.held(_NODES), later, order=[_NODES.c.node_id], limit=question.limit + 1)
+    node_id = _NODES.c.node_id
+    where = [scope.held(_NODES), node_id > (scope.after(str) or "")]
+    if question.name:  # Unlike LIKE, this has no wildcards and minds case in both databases.
+        where.append(sa.func.replace(node_id, question.name, "") != node_id)
+    if question.state is not None:
+        state = sa.case((_NODES.c.lapsed, "LAPSED"), (_NODES.c.schedulable, "READY"), else_="UNSCHEDULABLE")
+        where.append(state == question.state)
+    versions = scope.load(rows.Node, *where, order=[node_id], limit=question.limit + 1)
     return scope.page(question, _rows(scope, versions), lambda index: versions[index].node_id)
 
 

@@ -42,9 +42,11 @@ class Queues(Listing[answers.QueueRow], frozen=True, kw_only=True):
 
 
 class Nodes(Listing[answers.NodeRow], frozen=True, kw_only=True):
-    """The registered nodes, by ID."""
+    """The registered nodes, by ID. With `name`, only those whose ID contains that text."""
 
     at: Moment = None
+    name: Text | None = None
+    state: answers.LiveNodeStatus | None = None
 
 
 class Apps(Listing[answers.AppRow], frozen=True, kw_only=True):

@@ -111,10 +111,8 @@ class Wait:
         required = self.ask.required_node is not None
         if wait.code not in (("REQUIRED_NODE_FULL",) if required else ("QUEUE_MAX", "NO_ROOM")):
             return "NOT_ELIGIBLE"
-        if wait.no_preemption in ("DISABLED", "NOT_ALLOWED"):
+        if wait.no_preemption in ("DISABLED", "NOT_ALLOWED", "NO_GUARANTEE"):  # No delay's end would change these.
             return cast(NoPreemption, wait.no_preemption)
-        if not required and not self.ask.allow_preempt_other:
-            return "NOT_ALLOWED"
         if self.rounds(moment) >= ROUNDS:
             return "ROUNDS_USED"
         if required:

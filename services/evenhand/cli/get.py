@@ -27,7 +27,9 @@ QUEUE_HEADER: Final = ("QUEUE", "USED", "GUARANTEED", "BORROWED", "MAX", "DEMAND
 ASK_HEADER: Final = ("KEY", "APPLICATION", "QUEUE", "STATE", "RESOURCE", "NODE", "SINCE", "NOTE")
 
 _Ended = Annotated[bool, typer.Option("--all", "-a", help="Also those that had ended.")]
-_State = Annotated[str | None, typer.Option("--state", metavar="STATE", help="Only in this state, such as running.")]
+_State = Annotated[
+    str | None, typer.Option("--state", metavar="STATE", help="Only those with this in the STATE column.")
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -50,12 +52,20 @@ def queues(session: Session, at: At = None, queue: Queue = None) -> None:
     session.list_lines(Queues(at=moment(at), queue=queue), QUEUE_HEADER, lines)
 
 
-def nodes(session: Session, at: At = None) -> None:
+def nodes(
+    session: Session,
+    at: At = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="TEXT", help="Only those whose ID contains this.")
+    ] = None,
+    state: _State = None,
+) -> None:
     """List the nodes, and how full each is."""
+    from evenhand.audit.answers import LiveNodeStatus
     from evenhand.audit.questions import Nodes
 
     header = ("NODE", "STATE", "FULL", "ALLOCATED", "CAPACITY", "ALLOCATIONS", "RESERVED FOR")
-    session.list(Nodes(at=moment(at)), header, _node_cells)
+    session.list(Nodes(at=moment(at), name=name, state=choice(state, LiveNodeStatus, "--state")), header, _node_cells)
 
 
 def apps(

@@ -113,7 +113,7 @@ class MemoryBus(Bus):
     def __init__(self, broker):
         self.broker = broker
         self.dead = self.has_reached_log = False
-        self.crash = None  # The number of calls still to pass, and what to do then.
+        self.fault = None  # The number of calls still to pass, and what to do then.
         self._stalled_until = 0.0
         self._cut_off = False
 
@@ -138,11 +138,11 @@ class MemoryBus(Bus):
         asyncio.get_running_loop().call_later(SESSION_SECONDS, self.broker.expel, self)
 
     async def hop(self, failure=Unavailable):
-        """The way to the broker or back. Every call takes both, so a crash can fall on either side of its effect."""
+        """The way to the broker or back. Every call takes both, so a fault can fall on either side of its effect."""
         self.broker.calls += 1
-        if self.crash:
-            left, act = self.crash
-            self.crash = (left - 1, act) if left else None
+        if self.fault:
+            left, act = self.fault
+            self.fault = (left - 1, act) if left else None
             if not left:
                 act()
         await asyncio.sleep(self.broker.rng.uniform(0.0005, 0.004))

@@ -145,7 +145,7 @@ class Run(World):
             return ended == asked
 
         for process in (*self.processes, *self.projectors):
-            process.bus.crash = None
+            process.bus.fault = None
         self.broker.commit_faults.clear()
         await until(drained, 120)
         await self.settle(seconds=0.5)
@@ -197,7 +197,7 @@ class Run(World):
             lambda: self._crash(self._victim()),
             lambda: self._crash(rng.choice(self.projectors)),
             lambda: self._victim().task.cancel(),
-            lambda: self._victim().bus.stall(rng.choice([1.5, 8])),
+            lambda: self._pause(self._victim()),
             lambda: self._victim().bus.stall(11, cut_off=True),
             lambda: self.broker.commit_faults.append(rng.choice(["lost", "applied", "late"])),
             lambda: self.database.faults.append(rng.choice(["lost", "applied"])),
@@ -213,7 +213,10 @@ class Run(World):
         if self.rng.random() < 0.3:
             process.kill()
         else:
-            process.bus.crash = (self.rng.randrange(20), process.kill)
+            process.bus.fault = (self.rng.randrange(20), process.kill)
+
+    def _pause(self, process):
+        process.bus.fault = (self.rng.randrange(30), lambda: process.bus.stall(self.rng.choice([1.5, 8])))
 
     def _elect_a_second_leader(self):
         self._start_scheduler()

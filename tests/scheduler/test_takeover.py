@@ -169,3 +169,22 @@ async def test_snapshots_are_taken_and_only_two_are_kept(world):
     assert leader.status.snapshots > 2
     assert len(world.topics[SNAPSHOTS].records) == 2
     assert world.topics[JOURNAL].start == 0
+
+
+@pytest.mark.parametrize("calls", range(0, 32, 2))
+@virtually
+async def test_a_pause_in_the_middle_of_a_takeover_is_not_taken_for_a_loss(world, calls):
+    first = world.start()
+    await world.settle(node(), app(), ask("x"))
+    paused = world.start()
+    await asyncio.sleep(1)
+    paused.bus.fault = (calls, lambda: paused.bus.stall(20))
+    await first.stop()
+    await asyncio.sleep(0.1)
+    world.start()
+    world.send(ask("y"))
+    await asyncio.sleep(30)
+    world.send(ask("z"))
+    await asyncio.sleep(30)
+    assert paused.status.ready and not paused.task.done()
+    assert world.allocated() == ["x", "y", "z"]

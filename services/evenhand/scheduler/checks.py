@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from typing import Final
 
 from evenhand.bus import BusError, Log, LostRecords, Stored
 from evenhand.engine import Sequences
@@ -13,6 +14,8 @@ from evenhand.wire import avro
 
 logger = logging.getLogger(__name__)
 
+_OUTPUTS: Final = (DECISIONS, EVENTS, REPLIES)  # in the order of `Sequences`
+
 
 async def check_journal_start(log: Log) -> None:
     """A snapshot would hide the loss, until the day when the snapshot is damaged or history is rebuilt."""
@@ -23,15 +26,15 @@ async def check_journal_start(log: Log) -> None:
         )
 
 
-async def check_published(log: Log, sequences: Sequences) -> None:
-    """A journal that was deleted, or lost its end, looks whole. Only what consumers were told gives it away.
+async def last_published(log: Log) -> Sequences:
+    found = await asyncio.gather(*(find_last(log, topic, _sequence_in) for topic in _OUTPUTS))
+    return Sequences(*(sequence or 0 for sequence in found))
 
-    Call it after fencing and folding, since one commit reaches its topics at different moments.
-    """
-    journalled = {DECISIONS: sequences.decisions, EVENTS: sequences.events, REPLIES: sequences.replies}
-    published = await asyncio.gather(*(find_last(log, topic, _sequence_in) for topic in journalled))
-    for (topic, expected), found in zip(journalled.items(), published, strict=True):
-        if found is not None and found > expected:
+
+def check_published(log: Log, published: Sequences, journalled: Sequences) -> None:
+    """A journal that was deleted, or lost its end, looks whole. Only what consumers were told gives it away."""
+    for topic, found, expected in zip(_OUTPUTS, published, journalled, strict=True):
+        if found > expected:
             raise JournalError(
                 f"The journal {log.name(JOURNAL)} was deleted or truncated: it accounts for {expected} messages "
                 f"on {log.name(topic)}, which has reached sequence {found}. {RESTORE}"

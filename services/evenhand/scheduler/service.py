@@ -146,9 +146,10 @@ class _Partition:
         log, settings, status = self._log, self._settings, self.status
         async with AsyncExitStack() as stack:
             writer = await stack.enter_async_context(await log.writer())
+            published = await checks.last_published(log)  # Before the mark: after it, a successor may publish more.
             await writer.commit({JOURNAL: [encode_mark(name, settings.write_version)]})
             await folded.wait()
-            await checks.check_published(log, replica.state.sequences)
+            checks.check_published(log, published, replica.state.sequences)
             status.offsets = await checks.command_offsets(log, replica.offsets, settings.skip_lost_commands)
             commands = await stack.enter_async_context(await log.reader(status.offsets))
             take = partial(settings.take_snapshot, self.name) if settings.take_snapshot else partial(take_snapshot, log)

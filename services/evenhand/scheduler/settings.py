@@ -28,6 +28,6 @@ class Settings:
     pulse_after_reading: float = 60.0
     pulse_when_idle: float = 900.0
 
-    snapshot_facts_min: int = 20_000
+    snapshot_facts_min: int = 30_000
     take_snapshot: Callable[[str], Awaitable[None]] | None = None  # Of a partition. By default, in this process.
     wall_clock: Callable[[], int] = time.time_ns

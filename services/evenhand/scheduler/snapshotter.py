@@ -17,7 +17,7 @@ from evenhand.scheduler.status import Status
 
 logger = logging.getLogger(__name__)
 
-_LIVE_PER_FACT: Final = 4  # So folding what follows a snapshot costs less than loading it.
+_LIVE_PER_FACT: Final = 2  # So folding what follows a snapshot costs less than loading it.
 _REST_SECONDS_MAX: Final = 60.0
 
 
@@ -67,9 +67,12 @@ async def take_in_child(bus_url: str, partition: str) -> None:
     assert child.stdin is not None and child.stdout is not None
     try:
         cause = await child.stdout.read()
-    finally:
-        child.stdin.close()
         await child.wait()
+    finally:
+        if child.returncode is None:
+            child.kill()  # A handover must not wait for it.
+            await child.wait()
+        child.stdin.close()
     if child.returncode:
         raise EvenhandError(cause.decode().strip() or f"its process ended with status {child.returncode}")
 

@@ -1,4 +1,7 @@
 # Everything on one machine. From the host:
+#   export EVENHAND_URL=http://127.0.0.1:9080
+#   export EVENHAND_TOKEN=$(docker compose exec -T gateway evenhand token create admin --role operator)
+# Or, without the gateway:
 #   export EVENHAND_BUS=kafka://127.0.0.1:9092
 #   export EVENHAND_DB=postgresql://evenhand:evenhand@127.0.0.1:5432/evenhand
 
@@ -9,10 +12,20 @@ x-evenhand: &evenhand
   environment:
     EVENHAND_BUS: kafka://kafka:19092
     EVENHAND_DB: postgresql://evenhand:${POSTGRES_PASSWORD:-evenhand}@postgres/evenhand
+    EVENHAND_LOG_FORMAT: json
+    EVENHAND_METRICS_HOST: 0.0.0.0
+    EVENHAND_METRICS_PORT: "9080"
+
+x-ready: &ready
+  test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:9080/readyz')"]
+  interval: 10s
+  timeout: 5s
+  start_period: 60s
 
 x-scheduler: &scheduler
   <<: *evenhand
   command: [scheduler, --queues, /etc/evenhand/queues.yaml]
+  healthcheck: *ready
   volumes:
     - ${EVENHAND_QUEUES:-./examples/queues.yaml}:/etc/evenhand/queues.yaml:ro
   depends_on:
@@ -73,9 +86,17 @@ services:
   projector:
     <<: *evenhand
     command: [projector]
-    depends_on:
+    healthcheck: *ready
+    depends_on: &log-and-tables
       kafka: { condition: service_healthy }
       migrate: { condition: service_completed_successfully }
+
+  gateway:
+    <<: *evenhand
+    command: [gateway, --host, 0.0.0.0, --require-tokens]
+    ports: ["127.0.0.1:9080:9080"]
+    healthcheck: *ready
+    depends_on: *log-and-tables
 
 volumes:
   kafka:

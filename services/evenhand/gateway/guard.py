@@ -63,7 +63,7 @@ class Guard:
         return None
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
-        route = getattr(scope.get("route"), "path", "other")
+        route = getattr(scope.get("route"), "name", "other")
         self._requests.labels(route, status).inc()
         self._seconds.labels(route).observe(seconds)
         level = logging.WARNING if status >= 500 else logging.INFO if status in (401, 403, 429) else logging.DEBUG

@@ -4,7 +4,6 @@ Results go to standard output and all else to standard error. Users' text stays 
 """
 
 import csv
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,14 +15,13 @@ import msgspec
 import typer
 
 from evenhand.model.quantities import Resource
+from evenhand.wire.text import csv_cell
+from evenhand.wire.text import harmless as harmless
 
 Format: TypeAlias = Literal["table", "json", "csv"]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 
-# Control characters, line separators, overrides of the writing direction, and halves of surrogate pairs.
-_UNSAFE: Final = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_FORMULA: Final = re.compile(r"\s*[=+\-@]")
 _ROWS_MEASURED: Final = 1_000  # Later rows of a table stream, in the widths that these needed.
 _JSON: Final = msgspec.json.Encoder(enc_hook=Resource.json, decimal_format="number")
 
@@ -32,11 +30,6 @@ def chosen_format(as_json: bool, as_csv: bool = False) -> Format:
     if as_json and as_csv:
         raise typer.BadParameter("choose one of --json and --csv")
     return "json" if as_json else "csv" if as_csv else "table"
-
-
-def harmless(text: str) -> str:
-    """`text` on one line, with an escape such as `\\x1b` for each character that could steer a terminal."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def line(text: str = "", *, color: str | None = None, bold: bool = False) -> None:
@@ -77,7 +70,7 @@ def json_lines(rows: Iterable[object], *, flush: bool = False) -> None:
 def csv_rows(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Streams CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([_csv_cell(value) for value in row] for row in chain([header], rows))
+    writer.writerows([csv_cell(value) for value in row] for row in chain([header], rows))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -142,14 +135,3 @@ def _table_cell(value: object) -> str:
         case list() | tuple():
             return ", ".join(map(_table_cell, value)) or "-"
     return harmless(str(value))
-
-
-def _csv_cell(value: object) -> object:
-    match value:
-        case bool() | Mapping() | list() | tuple() | msgspec.Struct():
-            return harmless(_JSON.encode(value).decode())
-        case datetime():
-            return value.isoformat()
-        case str():
-            return harmless(f"'{value}" if _FORMULA.match(value) else value)
-    return value

@@ -1,0 +1,138 @@
+"""What each page asks the audit. A page's template has its function's name, and gets what that returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Final, TypeAlias
+
+from evenhand.audit import questions as q
+from evenhand.audit.answers import QueueRow
+from evenhand.gateway.console import charts, gauges
+from evenhand.gateway.console.view import View
+from evenhand.model.errors import Refused
+from evenhand.model.quantities import SECOND
+
+Context: TypeAlias = dict[str, Any]
+
+SEARCH_FILTERS: Final = ("since", "queue", "app", "key", "node", "user")
+SPANS: Final = {"15m": 900, "1h": 3600, "6h": 21_600, "1d": 86_400, "7d": 604_800, "all": None}
+
+_PREVIEW_ROWS: Final = 8
+_TREE_ROWS: Final = 250
+_COLUMNS_MAX: Final = 3
+_CHARTS_MAX: Final = 6
+_CHART_POINTS: Final = 200
+
+
+def overview(view: View) -> Context:
+    summary, queues = view.ask(q.Overview), view.ask(q.Queues, limit=q.PAGE_ROWS_MAX).rows
+    capacity = summary.cluster.max
+    busy = [row for row in queues if row.leaf and (row.running or row.waiting)]
+    busy.sort(key=lambda row: -gauges.dominant(row.used, capacity)[1])
+    return {"summary": summary, "capacity": capacity, "busiest": busy[:_PREVIEW_ROWS]}
+
+
+def queues(view: View) -> Context:
+    page, root = view.page(q.Queues, "queue", limit=_TREE_ROWS), _root(view)
+    return {"page": page, "capacity": root.max, **_columns(view, gauges.types_of([root, *page.rows]))}
+
+
+def queue(view: View) -> Context:
+    detail, root = view.ask(q.DescribeQueue, "queue"), _root(view)
+    span = view.parameters.get("span", "1d")
+    if span not in SPANS:
+        raise Refused(f"{span[:80]!r} is not a span; choose one of {', '.join(SPANS)}")
+    since = None if (seconds := SPANS[span]) is None else view.moment - seconds * SECOND
+    history = view.ask(q.QueueHistory, "queue", since=since, points=_CHART_POINTS, limit=q.PAGE_ROWS_MAX)
+    types = gauges.types_of([detail.queue, *history.rows, *detail.children])
+    shown = _columns(view, types, _CHARTS_MAX)
+    return {
+        "detail": detail,
+        "capacity": root.max,
+        "span": span,
+        "samples": history.rows,
+        "charts": [charts.draw(view, detail.queue.queue, history, name) for name in shown["columns"] if history.rows],
+        "page": view.page(q.Apps, "queue", limit=20),
+        **shown,
+    }
+
+
+def apps(view: View) -> Context:
+    return {"page": view.page(q.Apps, "queue", "user", "state", "ended")}
+
+
+def app(view: View) -> Context:
+    detail = view.ask(q.DescribeApp, "app")
+    waiting = view.ask(q.Asks, "app", state="WAITING", limit=1).rows
+    return {
+        "detail": detail,
+        "page": view.page(q.Asks, "app", ended=True),
+        "waiting": view.ask(q.Why, key=waiting[0].allocation_key, limit=1).lives[0] if waiting else None,
+        "preemptions": view.ask(q.Preemptions, "app", newestFirst=True, limit=_PREVIEW_ROWS),
+    }
+
+
+def asks(view: View) -> Context:
+    return {"page": view.page(q.Asks, "queue", "app", "node", "user", "state", "reason", "ended")}
+
+
+def ask(view: View) -> Context:
+    return {"story": view.ask(q.Why, "key", "limit")}
+
+
+def nodes(view: View) -> Context:
+    return {"page": view.page(q.Nodes, "name", "state"), **_columns(view, gauges.types_of([_root(view)]))}
+
+
+def node(view: View) -> Context:
+    return {"detail": view.ask(q.DescribeNode, "node"), "page": view.page(q.Asks, "node")}
+
+
+def preemptions(view: View) -> Context:
+    return {
+        "takings": view.ask(q.Takings, *SEARCH_FILTERS, limit=_PREVIEW_ROWS),
+        "page": view.page(q.Preemptions, *SEARCH_FILTERS, newestFirst=True),
+    }
+
+
+def events(view: View) -> Context:
+    newest_first = view.parameters.get("order") != "oldest"
+    return {"page": view.page(q.Events, *SEARCH_FILTERS, "detail", newestFirst=newest_first)}
+
+
+def find(view: View) -> Context:
+    """What has exactly this name, as (noun, link), and what the audit says of the kinds that have not."""
+    found, misses = [], []
+    if name := view.parameters.get("name"):
+        for noun, (path, kind, field) in _FINDABLE.items():
+            try:
+                view.ask(kind, **{field: name})
+                found.append((noun, view.link(path, **{field: name})))
+            except Refused as refusal:
+                misses.append(str(refusal))
+        with suppress(Refused):
+            if view.ask(q.Nodes, "name", limit=1).rows and not found:
+                found.append(("nodes whose ID contains", view.link("/nodes", name=name)))
+    return {"found": found, "misses": misses}
+
+
+_FINDABLE: Final[dict[str, tuple[str, type[q.Question[Any]], str]]] = {
+    "queue": ("/queue", q.DescribeQueue, "queue"),
+    "application": ("/app", q.DescribeApp, "app"),
+    "ask": ("/ask", q.Why, "key"),
+    "node": ("/node", q.DescribeNode, "node"),
+    "user": ("/apps", q.Apps, "user"),
+}
+
+PAGES: Final[Mapping[str, Callable[[View], Context]]] = {"/": overview} | {
+    f"/{page.__name__}": page for page in (queues, queue, apps, app, asks, ask, nodes, node, preemptions, events, find)
+}
+
+
+def _root(view: View) -> QueueRow:
+    return view.ask(q.Queues, limit=1).rows[0]
+
+
+def _columns(view: View, types: Sequence[str], count: int = _COLUMNS_MAX) -> Context:
+    """There is room for only a few resource types side by side, so any one can be chosen."""
+    chosen = view.parameters.get("resource")
+    return {"types": types, "columns": [chosen] if chosen else types[:count]}

@@ -1,0 +1,90 @@
+"""One look at the console. Its URL holds the partition, the moment and the filters, and links carry them on."""
+
+import time
+from typing import Any, Final
+from urllib.parse import urlencode
+
+from fastapi import Request
+
+from evenhand.audit import Audit
+from evenhand.audit import questions as q
+from evenhand.audit.answers import Freshness
+from evenhand.audit.times import format_time, parse_time
+from evenhand.gateway.backend import backend_of
+from evenhand.model.commands import Sender
+from evenhand.model.errors import Refused
+
+_PAGE_ROWS: Final = 50
+_STALE_SECONDS: Final = 15.0  # Older than this, a page that says "live" would mislead.
+
+
+class View:
+    """It can be made from any request, so that the page about an error has one too. `open` fills in the time."""
+
+    def __init__(self, request: Request, caller: Sender | None = None) -> None:
+        self.backend = backend_of(request)
+        self.caller = caller
+        self.path: str = request.scope["path"]
+        self.parameters = {name: value for name, value in request.query_params.items() if value}
+        self.partition = self.parameters.get("partition") or next(iter(self.backend.partitions))
+        self.at: int | None = None
+        self.freshness: Freshness | None = None
+
+    @property
+    def audit(self) -> Audit:
+        return self.backend.partition(self.partition).audit
+
+    @property
+    def moment(self) -> int:
+        """What the page is about: a time that history has not reached yet shows the newest."""
+        newest = self.freshness.as_of_nano if self.freshness else 0
+        return newest if self.at is None else min(self.at, newest)
+
+    @property
+    def live(self) -> bool:
+        return not self.parameters.keys() & {"at", "cursor"}
+
+    @property
+    def stale(self) -> bool:
+        return self.live and self.freshness is not None and self.freshness.lag > _STALE_SECONDS
+
+    def open(self) -> None:
+        """Also writes `2h ago` as the moment that it means, which is the same for whoever gets the link."""
+        self.freshness = self.audit.answer(q.Lag())
+        typed = self.parameters.pop("at", "now")
+        if typed.strip().lower() == "now":
+            return
+        self.at = parse_time(typed, time.time_ns())
+        self.parameters["at"] = format_time(self.at)
+        if self.at < self.freshness.first_nano:
+            raise Refused(f"history begins at {format_time(self.freshness.first_nano)}; choose a later time")
+
+    def question(self, kind: type[q.Asked], *names: str, **fixed: object) -> q.Asked:
+        """About this view's moment, with the parameters in `names` taken from its URL."""
+        fields = {name: self.parameters[name] for name in names if name in self.parameters}
+        return q.from_parameters(kind, {"at" if "at" in kind.__struct_fields__ else "until": self.at} | fields | fixed)
+
+    def ask(self, kind: type[q.Question[q.Result]], *names: str, **fixed: object) -> q.Result:
+        return self.audit.answer(self.question(kind, *names, **fixed))
+
+    def page(self, kind: type[q.Listing[Any]], *names: str, limit: int = _PAGE_ROWS, **fixed: object) -> Any:
+        """The page of the one listing that this view pages through."""
+        return self.ask(kind, "cursor", *names, limit=limit, **fixed)
+
+    def link(self, path: str, **parameters: str | int | None) -> str:
+        """To another page at the same moment. An integer is a moment."""
+        return url_of(path, {**parameters, **self.kept, **parameters})
+
+    def changed(self, path: str | None = None, **parameters: str | int | None) -> str:
+        """To the start of this page, with the same filters but for these."""
+        return url_of(path or self.path, {**self.parameters, "cursor": None, **parameters})
+
+    @property
+    def kept(self) -> dict[str, str]:
+        return {name: self.parameters[name] for name in ("partition", "at") if name in self.parameters}
+
+
+def url_of(path: str, parameters: dict[str, str | int | None]) -> str:
+    given = {name: value for name, value in parameters.items() if value is not None}
+    texts = {name: format_time(value) if isinstance(value, int) else value for name, value in given.items()}
+    return f"{path}?{urlencode(texts, safe=':')}" if texts else path

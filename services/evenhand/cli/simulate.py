@@ -1,5 +1,6 @@
 """`evenhand simulate`: the engine on a virtual clock."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -55,7 +56,8 @@ def simulate(
                 yield outcome.messages[start : start + _MESSAGES_PER_WRITE]
 
     thresholds = gc.get_threshold()
-    gc.set_threshold(100_000, 50, 100)  # The engine makes few cycles, and each collection walks its whole state.
+    gc.set_threshold(2_000_000)  # The engine makes little cyclic garbage, and each collection walks its state.
+    atexit.register(gc.freeze)  # Nor need that state be taken apart at the end.
     try:
         for messages in batches():
             if as_json:

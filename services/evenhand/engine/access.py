@@ -3,9 +3,10 @@
 from evenhand.engine.handlers.asks import CREATION_TAG
 from evenhand.engine.handlers.placement import FORCE_TAG, QUOTA_TAGS
 from evenhand.engine.state import State
-from evenhand.model import commands
+from evenhand.model import commands, limits
 from evenhand.model.commands import Command, Sender
 from evenhand.model.errors import Refused
+from evenhand.model.quantities import Resource
 
 _OF_NODES = (
     commands.RegisterNode, commands.UpdateNode, commands.Heartbeat, commands.SyncNode, commands.RemoveNode,
@@ -32,6 +33,26 @@ def check_access(state: State, command: Command, sender: Sender) -> None:
         problem = f"not send {type(command).__name__}"
     if problem:
         raise Refused(f"a {sender.role} may {problem}", "forbidden")
+    if isinstance(command, commands.Ask):
+        _check_modest(state, [command.resource])
+    elif isinstance(command, commands.RegisterNode):
+        _check_modest(state, [command.capacity])
+    elif isinstance(command, commands.UpdateNode):
+        _check_modest(state, [resource for resource in (command.capacity, command.occupied) if resource])
+
+
+def _check_modest(state: State, resources: list[Resource]) -> None:
+    amounts = [part for resource in resources for part in resource.items_stored if part[1]]
+    for name, amount in amounts:
+        if amount > limits.TOKEN_AMOUNT_MAX:
+            raise Refused(f"only an operator may name more than {limits.TOKEN_AMOUNT_MAX:,} units of {name}", "limit")
+    names = {name for name, _ in amounts}
+    if len(names | state.lanes.shifts.keys()) > limits.TOKEN_RESOURCE_TYPES_MAX:
+        in_use = state.types_in_use()
+        if not names <= in_use and len(names | in_use) > limits.TOKEN_RESOURCE_TYPES_MAX:
+            raise Refused(
+                f"only an operator may bring more than {limits.TOKEN_RESOURCE_TYPES_MAX} types into use", "limit"
+            )
 
 
 def _submission_problem(command: commands.SubmitApplication, sender: Sender) -> str:

@@ -19,10 +19,11 @@ _SIZES_KEPT: Final = 16_384
 class Size:
     """A resource in packed form. It fits `room` if `(room + size.test) & size.types == size.types`."""
 
-    __slots__ = ("packed", "parts", "resource", "test", "types")
+    __slots__ = ("has_zeros", "packed", "parts", "resource", "test", "types")
 
     def __init__(self, resource: Resource, shifts: dict[str, int]) -> None:
         self.resource = resource
+        self.has_zeros = not all(resource.stored.values())
         self.parts = tuple((shifts[name], amount) for name, amount in resource.items_stored)
         self.packed = sum(amount << shift for shift, amount in self.parts)
         self.types = sum(GUARD << shift for shift, _ in self.parts)

@@ -21,6 +21,10 @@ REASON_LENGTH_MAX: Final = 2_000  # A Reply's reason is cut here.
 COMMAND_IDS_REMEMBERED: Final = 100_000
 ENDED_APPLICATIONS_REMEMBERED: Final = 100_000
 
+# One slip by the holder of a producer's or node's token must not use up the partition's sums or types for everybody.
+TOKEN_AMOUNT_MAX: Final = 2**50
+TOKEN_RESOURCE_TYPES_MAX: Final = RESOURCE_TYPES_MAX // 2  # Past this, only an operator brings a new type.
+
 # A queues.yaml is loaded inside the scheduler, so none may take long or much memory.
 CONFIG_NESTING_MAX: Final = 100  # Each level of queues takes two.
 CONFIG_VALUES_MAX: Final = 400_000  # Keys, values, lists and mappings, with every alias written out.

@@ -38,9 +38,9 @@ def admit_types(ledger: Ledger, resources: Iterable[Resource]) -> None:
 
 def sized(ledger: Ledger, resource: Resource) -> Size:
     """Without its zeros."""
-    resource = resource.positive()
     size = ledger.state.lanes.known(resource)
-    if size is None:
+    if size is None or size.has_zeros:
+        resource = resource.positive()
         admit_types(ledger, [resource])
         size = ledger.state.lanes.size(resource)
     return size

@@ -12,7 +12,7 @@ from typing import Final, TypeAlias
 from evenhand.engine.entities import Node
 from evenhand.engine.index.order import Order
 from evenhand.engine.index.selectors import Selector
-from evenhand.engine.index.sizes import SizeSet
+from evenhand.engine.index.shapes import ShapeSet
 from evenhand.engine.index.turns import Obstacle
 from evenhand.engine.packing import LANE, Size
 from evenhand.engine.state import State
@@ -70,7 +70,7 @@ class _Unreservable(Obstacle):
         self.bays, self.shape = 0, shape
 
     def passable(self) -> bool:
-        return self.shape.nodes.best_to_reserve(self.shape) is not None
+        return self.shape.nodes.can_reserve(self.shape)
 
 
 class NodeOrder(Obstacle):
@@ -87,8 +87,8 @@ class NodeOrder(Obstacle):
         self._scales: dict[int, tuple[list[tuple[int, int]], int]] = {}
         self._blocks = [_Block([])]
         self._starts: list[tuple[float, str]] = []  # of each block but the first
-        self._starved = SizeSet[Shape](state.lanes)  # those with `candidates`
-        self._unreservable = SizeSet[Shape](state.lanes)
+        self._starved = ShapeSet[Shape](state.lanes)  # those with `candidates`
+        self._unreservable = ShapeSet[Shape](state.lanes)
         self._by_capacity: dict[int, set[Node]] = {}  # the listed nodes
         self._recent: list[Listing] = []  # the newest listings, for shapes to catch up on
         self._listed_ever = 0
@@ -102,11 +102,11 @@ class NodeOrder(Obstacle):
     def add_shape(self, shape: Shape) -> None:
         if shape.selected is not None and len(shape.selected) <= _CANDIDATES_MAX:
             shape.candidates = dict.fromkeys(shape.selected)
-            self._starved.add(shape.size, shape)
+            self._starved.add(shape, shape.size, shape.selected)
 
     def remove_shape(self, shape: Shape) -> None:
-        self._starved.discard(shape.size, shape)
-        self._unreservable.discard(shape.size, shape)
+        self._starved.discard(shape)
+        self._unreservable.discard(shape)
 
     def unlist(self, node: Node) -> None:
         if node.listing:
@@ -147,7 +147,7 @@ class NodeOrder(Obstacle):
         self._recent.append(listing)
         if len(self._recent) > 2 * self.count + 256:
             del self._recent[: -self.count - 128]
-        if self._starved.count and (old is None or self.lanes.negative_types(old[2] - room)):
+        if self._starved.members and (old is None or self.lanes.negative_types(old[2] - room)):
             self._offer(node, room)
         if old is None:
             self._welcome(node)
@@ -156,19 +156,18 @@ class NodeOrder(Obstacle):
         self.count += 1
         self._by_capacity.setdefault(node.capacity.packed, set()).add(node)
         self._order.open(self)
-        for shape in self._unreservable.fitting(node.capacity.packed) if self._unreservable.count else ():
-            if shape.selected is None or node in shape.selected:
-                self._unreservable.discard(shape.size, shape)
-                self._order.open(shape.unreservable)
+        for shape in self._unreservable.fitting(node, node.capacity.packed) if self._unreservable.members else ():
+            self._unreservable.discard(shape)
+            self._order.open(shape.unreservable)
 
     def _offer(self, node: Node, room: int) -> None:
-        for shape in self._starved.fitting(room):
-            if shape.candidates is not None and (shape.selected is None or node in shape.selected):
+        for shape in self._starved.fitting(node, room):
+            if shape.candidates is not None:
                 shape.candidates[node] = None
                 self._order.open(shape)
                 if len(shape.candidates) > _CANDIDATES_MAX:
                     shape.candidates = None
-                    self._starved.discard(shape.size, shape)
+                    self._starved.discard(shape)
 
     def _load(self, node: Node) -> float:
         """One division of integers, so that equal loads are equal floats."""
@@ -208,14 +207,20 @@ class NodeOrder(Obstacle):
                 if len(block.misses) < _CACHED_MAX:
                     block.misses.add(key)
         shape.candidates = {}
-        self._starved.add(shape.size, shape)
+        self._starved.add(shape, shape.size, shape.selected)
         return None
 
     def _suiting(self, shape: Shape) -> Iterator[Node]:
         test, types = shape.size.test, shape.size.types
         for capacity, alike in self._by_capacity.items():
             if (capacity + test) & types == types:
-                yield from alike if shape.selected is None else alike & shape.selected
+                yield from alike if shape.selected is None else filter(shape.selected.__contains__, alike)
+
+    def can_reserve(self, shape: Shape) -> bool:
+        if next(self._suiting(shape), None):
+            return True
+        self._unreservable.add(shape, shape.size, shape.selected)
+        return False
 
     def best_to_reserve(self, shape: Shape) -> Node | None:
         behind, scores = self._listed_ever - shape.scores_upto, shape.scores
@@ -232,7 +237,7 @@ class NodeOrder(Obstacle):
             if listing[3].listing is listing:
                 return listing[3]
             heappop(scores)
-        self._unreservable.add(shape.size, shape)
+        self._unreservable.add(shape, shape.size, shape.selected)
         return None
 
 

@@ -21,6 +21,7 @@ from evenhand.engine.state import State
 Attempt: TypeAlias = Callable[[Ask, Any], Obstacle | None]  # takes the turn too; None if it has decided something
 _QueueEntry: TypeAlias = "tuple[float, float, list[int], str, Rank]"
 _TIERS: Final = 3
+_OPENINGS_KEPT: Final = 1024
 
 
 class Tally:
@@ -57,7 +58,7 @@ class Bay:
 
 
 class Desk:
-    __slots__ = ("awake", "bays", "bays_beneath", "front", "front_max", "lineage", "obstacles", "woken")
+    __slots__ = ("awake", "bays", "bays_beneath", "front", "front_max", "lineage", "obstacles", "openings", "woken")
 
     def __init__(self, parent: Desk | None) -> None:
         self.lineage: tuple[Desk, ...] = (self, *parent.lineage) if parent else (self,)
@@ -67,6 +68,7 @@ class Desk:
         self.bays: dict[Obstacle, Bay] = {}
         self.woken: dict[Turn, None] = {}  # not yet in `front`, since keys may change until the search
         self.front: list[Any] = []
+        self.openings = 0  # how many of all openings so far it has seen
         self.front_max = 64  # past this, outdated entries are swept
 
 
@@ -93,6 +95,8 @@ class Order:
         self.moved_apps: dict[App, None] = {}
         self._state = state
         self._open: set[Obstacle] = set()
+        self._opened: list[Obstacle] = []  # the newest openings
+        self._openings = 0
         self._serial = 0
         self._capacity, self._types = state.capacity, state.lanes.by_name
         for queue in state.queues.values():
@@ -219,8 +223,12 @@ class Order:
     # Waking and parking
 
     def open(self, obstacle: Obstacle) -> None:
-        if obstacle.bays:
+        if obstacle.bays and obstacle not in self._open:
             self._open.add(obstacle)
+            self._opened.append(obstacle)
+            self._openings += 1
+            if len(self._opened) > 2 * _OPENINGS_KEPT:
+                del self._opened[:_OPENINGS_KEPT]
 
     def wake(self, turn: Turn) -> None:
         if turn.retired:
@@ -306,9 +314,11 @@ class Order:
             for woken in desk.woken:
                 heappush(front, _entry(woken))
             desk.woken.clear()
-        if self._open and desk.bays:
-            for obstacle in desk.obstacles & self._open:
-                if (bay := desk.bays[obstacle]).entry is None:
+        if unseen := self._openings - desk.openings:
+            desk.openings = self._openings
+            few = unseen <= min(len(desk.bays), len(self._opened))
+            for obstacle in self._opened[-unseen:] if few else desk.obstacles & self._open:
+                if (bay := desk.bays.get(obstacle)) and bay.entry is None:
                     _offer(bay, front)
         while front:
             entry = front[0]
@@ -318,12 +328,15 @@ class Order:
             elif type(turn) is Bay:
                 heappop(front)
                 self._draw(turn, front)
-            elif (ask := turn.head()).age != entry[2] or ask.app.key is not entry[0]:
-                turn.entry = entry = (ask.app.key, entry[1], ask.age, entry[3], turn)
-                heapreplace(front, entry)
-            elif (met := attempts[turn.stage](ask, turn)) is None:
-                return True
             else:
+                ask = turn.head()
+                if ask.age != entry[2] or ask.app.key is not entry[0]:
+                    turn.entry = entry = (ask.app.key, entry[1], ask.age, entry[3], turn)
+                    heapreplace(front, entry)
+                    if front[0] is not entry:
+                        continue
+                if (met := attempts[turn.stage](ask, turn)) is None:
+                    return True
                 heappop(front)
                 if met is ASLEEP:
                     turn.entry = None

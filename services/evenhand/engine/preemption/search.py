@@ -12,7 +12,7 @@ from typing import TypeAlias
 from evenhand.engine.entities import Ask, Node, Queue
 from evenhand.engine.index import Index
 from evenhand.engine.index.groups import STALE_AFTER, Group
-from evenhand.engine.index.sizes import SizeSet
+from evenhand.engine.index.shapes import ShapeSet
 from evenhand.engine.index.turns import PREEMPT, Line, Solo, Turn
 from evenhand.engine.packing import Lanes
 from evenhand.engine.preemption import laws
@@ -49,7 +49,7 @@ class _Party:
     def __init__(self, key: _PartyKey, ask: Ask, lanes: Lanes, nodes: Iterable[Node]) -> None:
         self.key = key
         self.ask = Ask(ask.key, ask.spec, ask.app, ask.size, ask.age, ask.group_id)  # a copy that never changes
-        self.searches = SizeSet[_Search](lanes)
+        self.searches = ShapeSet[_Search](lanes)
         self.asleep: dict[_Search, None] = {}
         self.unseen = dict.fromkeys(nodes)
         self.offers: dict[Node, Offer] = {}  # of the nodes that are open and not firmly shielded
@@ -105,8 +105,8 @@ class Searches:
         search = self._searches.get(group)
         if search is None:
             search = self._searches[group] = _Search(group, party)
-            party.searches.add(group.size, search)
             selected = group.shape.selected
+            party.searches.add(search, group.size, selected)
             self._add_entries(search, party, party.offers if selected is None else selected & party.offers.keys())
         self._reopen(search)
         if search.changed:
@@ -178,8 +178,8 @@ class Searches:
             self._watches.remove(condition, search)
         if party := search.party:
             party.asleep.pop(search, None)
-            party.searches.discard(group.size, search)
-            if not party.searches.count:
+            party.searches.discard(search)
+            if not party.searches.members:
                 del self._parties[party.key]
 
     def settle(self) -> None:
@@ -211,17 +211,16 @@ class Searches:
                 party.offers.pop(node, None)
                 continue
             party.offers[node] = offer = self.stock.offer(node, party.ask)
-            searches = party.searches.fitting(offer.reach)
+            searches = party.searches.fitting(node, offer.reach)
             shield = self._shield(node) if searches and node.holders else None
             for search in searches:
-                if search.group.shape.selected is None or node in search.group.shape.selected:
-                    if shield:
-                        search.entries.pop(node, None)
-                        self._file(search, shield, node)
-                    else:
-                        search.changed[node] = None
-                        if search.sleepers:
-                            self._wake(search)
+                if shield:
+                    search.entries.pop(node, None)
+                    self._file(search, shield, node)
+                else:
+                    search.changed[node] = None
+                    if search.sleepers:
+                        self._wake(search)
         party.unseen.clear()
 
     def _shield(self, node: Node) -> Trace | None:

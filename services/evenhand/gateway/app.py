@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
 
-from evenhand.gateway import commands, queries, replays, streams, yunikorn
+from evenhand.gateway import commands, console, queries, replays, streams, yunikorn
 from evenhand.gateway.access import admit
 from evenhand.gateway.backend import Backend
 from evenhand.gateway.description import describe
@@ -44,6 +44,7 @@ def build(backend: Backend, monitor: Monitor) -> FastAPI:
     app.include_router(replays.router, prefix="/api/v1", dependencies=[Depends(admit)])
     app.include_router(yunikorn.router, prefix="/ws/v1")
     app.include_router(_operations(monitor))
+    app.include_router(console.router)
     app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
     return app
 

@@ -76,8 +76,14 @@ def _schemas(kinds: Sequence[Any]) -> tuple[dict[Any, Any], dict[str, Any]]:
     )
     schemas: dict[Any, Any] = dict(zip(single, made, strict=True))
     schemas |= {kind: {"anyOf": [schemas[one] for one in kind]} for kind in kinds if isinstance(kind, tuple)}
-    # Python's end of text is `\Z`, and JSON Schema's is `$`.
-    return schemas, msgspec.json.decode(msgspec.json.encode(components).replace(rb'*\\Z"', b'*$"'))
+    return schemas, _without_patterns(components)
+
+
+def _without_patterns(schema: Any) -> Any:
+    """They only rule out NUL, in Python's dialect, and the page would make up examples from them."""
+    if isinstance(schema, dict):
+        return {key: _without_patterns(value) for key, value in schema.items() if key != "pattern"}
+    return list(map(_without_patterns, schema)) if isinstance(schema, list) else schema
 
 
 def _content(schema: object, media_type: str = "application/json") -> dict[str, Any]:

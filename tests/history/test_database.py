@@ -16,6 +16,7 @@ from evenhand.history.database import REVISION
 from evenhand.history.migrate import migrate
 from evenhand.model.errors import EvenhandError
 from tests.history.support import execute
+from tests.support.waiting import wait_for
 
 
 def differences(database):
@@ -107,6 +108,7 @@ def test_an_unreachable_server_is_one_line_without_the_password(address):
         "mysql://a:hunter2@h/db",
         "postgresql://a:x@hunter2@h/db",
         "postgresql://a:hunter2@h:x/db",
+        "postgresql://a:hunter2@/db?host=127.0.0.1&port=x",
         "sqlite://",
     ],
 )
@@ -120,6 +122,16 @@ def test_a_missing_table_is_not_worth_waiting_for(database):
     with pytest.raises(EvenhandError, match="no_such_table") as raised:
         execute(database, "SELECT * FROM no_such_table")
     assert not isinstance(raised.value, DatabaseUnavailable)
+
+
+def test_a_server_that_is_read_only_or_has_ended_an_idle_session_is_worth_waiting_for(postgres_url):
+    with Database(postgres_url) as database:
+        with pytest.raises(DatabaseUnavailable, match="read-only"):
+            execute(database, "SET TRANSACTION READ ONLY; CREATE TABLE t ()")
+        with pytest.raises(DatabaseUnavailable), database.write() as connection:
+            session = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 1")
+            wait_for(lambda: not execute(database, f"SELECT 1 FROM pg_stat_activity WHERE pid = {session}"))
 
 
 def test_a_reader_sees_one_moment(database):

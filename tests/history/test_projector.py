@@ -53,8 +53,8 @@ async def test_two_projectors_do_no_harm_and_either_can_carry_on(bus, database, 
     tasks = [asyncio.create_task(rival.run()) for rival in rivals]
     await eventually(lambda: all(rival.status.ready for rival in rivals))
     await reaches(database, await publish(bus, outcomes[:30]))
-    await eventually(lambda: any(rival.status.transactions for rival in rivals))
-    winner = tasks.pop(0 if rivals[0].status.transactions else 1)
+    await eventually(lambda: any(rival.status.role == "standby" for rival in rivals))
+    winner = tasks.pop(1 if rivals[0].status.role == "standby" else 0)
     winner.cancel()
     await reaches(database, await publish(bus, outcomes[30:]))
     tasks[0].cancel()

@@ -31,6 +31,8 @@ _POSTGRESQL_DEFAULTS: Final = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
+# A server that is read-only during a failover, and a session that was ended for idling in a transaction.
+_PASSING_STATES: Final = ("25006", "25P03")
 
 
 class DatabaseUnavailable(EvenhandError):
@@ -49,7 +51,10 @@ class Database:
         self.postgresql = parsed.drivername != "sqlite"
         self.schema = parsed.normalized_query.get("schema", (None,))[-1]
         self.file = None if self.postgresql or parsed.database == ":memory:" else Path(parsed.database or "")
-        self.engine = _postgresql(parsed, self.schema) if self.postgresql else _sqlite(parsed)
+        try:
+            self.engine = _postgresql(parsed, self.schema) if self.postgresql else _sqlite(parsed)
+        except sa.exc.ArgumentError as error:
+            raise EvenhandError(f"the database URL has a bad option: {error}") from None
 
     def __enter__(self) -> Self:
         return self
@@ -109,8 +114,7 @@ class Database:
         except (sa.exc.DBAPIError, driver.Error) as error:  # Bulk writes go past SQLAlchemy, to the driver.
             cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
             text = f"cannot use the database {self.name}: {str(cause).strip().partition(chr(10))[0]}"
-            passing = isinstance(cause, driver.OperationalError | driver.InterfaceError) and not _is_bad_sql(cause)
-            raise (DatabaseUnavailable if passing else EvenhandError)(text) from error
+            raise (DatabaseUnavailable if _may_pass(cause, driver) else EvenhandError)(text) from error
 
 
 def open_database(url: str) -> Database:
@@ -124,9 +128,11 @@ def open_database(url: str) -> Database:
     return database
 
 
-def _is_bad_sql(error: object) -> bool:
-    """SQLite calls a missing table operational too, though waiting will not bring it back."""
-    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR
+def _may_pass(error: object, driver: Any) -> bool:
+    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:  # Such as a missing table.
+        return False
+    operational = isinstance(error, driver.OperationalError | driver.InterfaceError)
+    return operational or getattr(error, "sqlstate", None) in _PASSING_STATES
 
 
 def _parse(url: str) -> sa.URL:

@@ -119,6 +119,10 @@ def ensure_position(connection: sa.Connection, partition: str) -> None:
     connection.execute(_insert(connection, positions).on_conflict_do_nothing(), start)
 
 
+def read_caught_up(connection: sa.Connection, partition: str) -> int:
+    return connection.scalar(sa.select(watermarks.c.caught_up_ns).where(watermarks.c.partition == partition)) or 0
+
+
 def mark_caught_up(connection: sa.Connection, partition: str, time_ns: int) -> None:
     mark = {"caught_up_ns": time_ns}
     insert = _insert(connection, watermarks).values(partition=partition, **mark)

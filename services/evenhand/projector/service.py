@@ -15,7 +15,7 @@ import msgspec
 from evenhand.bus import Bus, Log, MissingTopic, Unavailable
 from evenhand.history import Database, DatabaseUnavailable, rows
 from evenhand.history.feed import Feed, open_feed
-from evenhand.history.recorder import Batch, PositionMoved, Recorder, mark_caught_up, read_position
+from evenhand.history.recorder import Batch, PositionMoved, Recorder, mark_caught_up, read_caught_up, read_position
 from evenhand.model.topics import JOURNAL
 
 logger: Final = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ Role: TypeAlias = Literal["starting", "following", "standby", "waiting"]
 _IDLE_SECONDS: Final = 0.5  # After this long without a batch, it makes sure that it is caught up, and says so.
 _PACE_SECONDS: Final = 0.05  # The least time from write to write, so that a trickle is not committed batch by batch.
 _RETRY_SECONDS: Final = (0.1, 0.2, 0.5, 1.0, 2.0)
-_STANDBY_SECONDS: Final = 1.0
+_STANDBY_SECONDS: Final = 1.5
 # A projector that is paused in mid-write loses its locks, and one that waits for a lock can still be stopped.
 _POSTGRESQL_PATIENCE: Final = "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 
@@ -117,13 +117,14 @@ class Projector:
         now = time.time_ns()
         if feed.has_passed((await self._log.ends([JOURNAL]))[JOURNAL]):
             await asyncio.to_thread(mark)
-            self.status.as_of_ns = max(self.status.as_of_ns, now)
+            self._note(position, now)
 
     async def _stand_by(self) -> None:
-        """Loading the open rows is costly, so it waits for as long as the rival is seen to write."""
+        """Loading the open rows is costly, so it waits for as long as the rival shows life, busy or idle."""
         seen = None
-        while (position := await asyncio.to_thread(self._position)) != seen:
-            self._note(seen := position)
+        while (signs := await asyncio.to_thread(self._signs_of_life)) != seen:
+            position, caught_up = seen = signs
+            self._note(position, caught_up)
             await asyncio.sleep(_STANDBY_SECONDS)
 
     def _load(self) -> Recorder:
@@ -131,18 +132,18 @@ class Projector:
         with self._database.read() as connection:
             return Recorder(connection, self._partition)
 
-    def _position(self) -> rows.Position:
+    def _signs_of_life(self) -> tuple[rows.Position, int]:
         with self._database.read() as connection:
-            return read_position(connection, self._partition)
+            return read_position(connection, self._partition), read_caught_up(connection, self._partition)
 
     async def _wait(self, for_what: str, level: int = logging.WARNING) -> None:
         self._become("waiting", for_what, level)
         self._failures += 1
         await asyncio.sleep(_RETRY_SECONDS[min(self._failures, len(_RETRY_SECONDS)) - 1])
 
-    def _note(self, position: rows.Position) -> None:
+    def _note(self, position: rows.Position, caught_up_ns: int = 0) -> None:
         self.status.entry = position.entry
-        self.status.as_of_ns = max(self.status.as_of_ns, position.time_ns)
+        self.status.as_of_ns = max(self.status.as_of_ns, position.time_ns, caught_up_ns)
 
     def _become(self, role: Role, waiting_for: str = "", level: int = logging.INFO) -> None:
         if (role, waiting_for) != (self.status.role, self.status.waiting_for):

@@ -28,7 +28,13 @@ def simulate(seed, fencing=True):
 
     async def story():
         run = Run(seed, fencing, _database().emptied())
-        await run.play()
+        try:
+            await run.play()
+        finally:
+            tasks = [process.task for process in (*run.processes, *run.projectors)]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
         await judge(run)
         return run
 

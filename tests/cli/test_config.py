@@ -56,17 +56,19 @@ async def stack(request, tmp_path, monkeypatch, run):
     monkeypatch.chdir(tmp_path)
     data = tmp_path / ".evenhand"
     data.mkdir()
-    done = asyncio.Event()
+    ready, done = asyncio.Event(), asyncio.Event()
     on_kafka = getattr(request, "param", "sqlite") == "kafka"
     urls = Stack(*map(request.getfixturevalue, ("kafka_url", "postgres_url"))) if on_kafka else sqlite_stack(data)
 
     async def serve():
         async with services(urls, LIVE):
             with announce(data, {"EVENHAND_BUS": urls.bus_url, "EVENHAND_DB": urls.db_url}):
+                ready.set()
                 await done.wait()
 
     async with asyncio.timeout(60):
         serving = asyncio.create_task(serve())
+        await ready.wait()  # pytest parses each module as it is imported, which two threads cannot do at once.
         while (await run("config", "show"))[0]:
             await asyncio.sleep(0.05)
     yield

@@ -5,6 +5,9 @@ from typing import get_args
 import pytest
 import sqlalchemy as sa
 
+from evenhand.audit.events import search
+from evenhand.audit.questions import Events
+from evenhand.audit.scope import open_scope
 from evenhand.engine import State, facts
 from evenhand.history import Database, rows, tables
 from evenhand.history.migrate import migrate
@@ -228,3 +231,19 @@ def test_a_restart_does_no_more_work_after_a_long_history():
             return len(steps)
 
     assert steps_to_load(200) < steps_to_load(2) * 1.2
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_a_page_of_a_subtrees_events_does_no_more_work_in_a_long_history(memory, newest_first):
+    def steps_to_search(partition, count):
+        asks = [ask("a", f"k{number}", {"gpu": 1}) for number in range(count)]
+        fill(memory, runs.run([app("a", "root.labs.vision"), *asks], runs.labs()), partition)
+        question, steps = Events(queue="root.labs", limit=5, newest_first=newest_first), []
+        with memory.read() as connection:
+            scope = open_scope(connection, partition, question)
+            connection.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 1)
+            assert len(search(scope, question).rows) == 5
+            connection.connection.driver_connection.set_progress_handler(None, 1)
+        return len(steps)
+
+    assert steps_to_search("long", 500) < steps_to_search("short", 20) * 1.2

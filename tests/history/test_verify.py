@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from evenhand.audit import Audit
 from evenhand.audit.rebuild import rebuild
 from evenhand.audit.verify import verify
 from evenhand.cli import main
@@ -110,3 +111,12 @@ async def test_the_commands_tell_by_their_exit_status(log, sqlite_url, history, 
     status, said = await evenhand("verify", "--json")
     assert status == 1
     assert 'has preemptor_key "innocent", but the log gives "v1"' in json.loads(said)["difference"]
+
+
+async def test_python_can_rebuild_verify_replay_and_export(log, sqlite_url, history):
+    with Audit(history.name) as audit:
+        await asyncio.to_thread(audit.rebuild, sqlite_url)
+        assert (await asyncio.to_thread(audit.verify, sqlite_url)).difference is None
+        root = audit.whatif(runs.labs(speech_max=3)).queues[0]
+        assert (root.recorded.preempted, root.replayed.preempted) == (1, 0)
+        assert json.loads(next(audit.export(configurations=False)))["nodeID"] == "n1"

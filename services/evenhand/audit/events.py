@@ -34,7 +34,8 @@ def latest(scope: Scope, **filters: Any) -> tuple[EventRecord, ...]:
 
 
 def _find(scope: Scope, question: Events) -> list[EventRecord]:
-    where = [scope.own(_EVENTS), *_bounds(scope, question)]
+    low, high = _bounds(scope, question)
+    where = [scope.own(_EVENTS), _SEQUENCE.between(low, high)]
     given = [(column, value) for name, column in _FILTERS.items() if (value := getattr(question, name)) is not None]
     order: list[sa.ColumnElement[Any]] = [_EVENTS.c.partition, _SEQUENCE]
     if given:
@@ -46,13 +47,13 @@ def _find(scope: Scope, question: Events) -> list[EventRecord]:
     elif question.queue is not None and given:
         where.append(tables.in_subtree(_unindexed(_EVENTS.c.queue), question.queue))
     elif question.queue is not None:
-        where = [scope.own(_EVENTS), _SEQUENCE.in_(_of_subtree(scope, question, question.queue, where))]
+        where = [scope.own(_EVENTS), _SEQUENCE.in_(_of_subtree(scope, question, question.queue, low, high))]
     query = sa.select(*(_EVENTS.c[name] for name in _RECORD.split())).where(*where)
     query = query.order_by(*_directed(question, *order)).limit(question.limit + 1)
     return [EventRecord(*row) for row in scope.connection.execute(query)]
 
 
-def _bounds(scope: Scope, question: Events) -> list[Condition]:
+def _bounds(scope: Scope, question: Events) -> tuple[int, int]:
     """Time never runs backwards, so a window is a range of sequences."""
     low, high = question.after, 2**63 - 1
     if scope.since is not None:
@@ -61,7 +62,7 @@ def _bounds(scope: Scope, question: Events) -> list[Condition]:
         high = _last_sequence(scope, scope.until)
     if (after := scope.after(int)) is not None:
         low, high = (low, min(high, max(after, 1) - 1)) if question.newest_first else (max(low, after), high)
-    return [_SEQUENCE.between(min(low, 2**63 - 2) + 1, high)]
+    return min(low, 2**63 - 2) + 1, high
 
 
 def _last_sequence(scope: Scope, moment: int) -> int:
@@ -70,22 +71,25 @@ def _last_sequence(scope: Scope, moment: int) -> int:
     return scope.connection.scalar(query.order_by(*order).limit(1)) or 0
 
 
-def _of_subtree(scope: Scope, question: Events, queue: str, where: list[Condition]) -> sa.Select[Any]:
+def _of_subtree(scope: Scope, question: Events, queue: str, low: int, high: int) -> sa.Select[Any]:
     """The page's sequences. It ends no later than the page of any one queue would, which bounds what is sorted."""
     path = tables.queues.c.path
     paths = sa.select(path).where(scope.own(tables.queues), tables.in_subtree(path, queue)).distinct()
     each = paths.subquery()
-    own = sa.select(_SEQUENCE).where(*where, _indexed(_EVENTS.c.queue, each.c.path)).correlate(each)
+    own = sa.select(_SEQUENCE).where(scope.own(_EVENTS), _indexed(_EVENTS.c.queue, each.c.path)).correlate(each)
     own = own.order_by(*_directed(question, _EVENTS.c.queue, _EVENTS.c.partition, _SEQUENCE))
     soonest = sa.func.max if question.newest_first else sa.func.min
-    ends = sa.select(own.offset(question.limit).limit(1).scalar_subquery().label("sequence")).select_from(each)
+    own_end = own.where(_SEQUENCE.between(low, high)).offset(question.limit).limit(1)
+    ends = sa.select(own_end.scalar_subquery().label("sequence")).select_from(each)
     end = scope.connection.scalar(sa.select(soonest(ends.subquery().c.sequence)))
-    within = [] if end is None else [end <= _SEQUENCE if question.newest_first else end >= _SEQUENCE]
+    if end is not None:  # It replaces a bound: of two on one side, SQLite seeks by only one.
+        low, high = (end, high) if question.newest_first else (low, end)
+    within = _SEQUENCE.between(low, high)
     if scope.connection.dialect.name == "postgresql":  # Given a plain join, it may choose to scan all events.
-        pages = own.where(*within).limit(question.limit + 1).lateral()
+        pages = own.where(within).limit(question.limit + 1).lateral()
         query = sa.select(pages.c.sequence).select_from(each.join(pages, sa.true()))
         return query.order_by(*_directed(question, pages.c.sequence)).limit(question.limit + 1)
-    query = sa.select(_SEQUENCE).where(*where, *within, _EVENTS.c.queue.in_(paths)).correlate(None)
+    query = sa.select(_SEQUENCE).where(scope.own(_EVENTS), within, _EVENTS.c.queue.in_(paths)).correlate(None)
     return query.order_by(*_directed(question, _SEQUENCE + 0)).limit(question.limit + 1)
 
 

@@ -1,7 +1,8 @@
 """The auditor that reads history from its database."""
 
-from collections.abc import Callable
-from typing import Any, Final, cast
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Final, cast
 
 import msgspec
 
@@ -10,7 +11,12 @@ from evenhand.audit import questions as q
 from evenhand.audit.auditor import Auditor
 from evenhand.audit.names import with_known_names
 from evenhand.audit.scope import Scope, open_scope
+from evenhand.bus import Log, open_bus
 from evenhand.history import Database
+
+if TYPE_CHECKING:  # These bring in the engine and Alembic, which a question does not need.
+    from evenhand.audit.verify import Verdict
+    from evenhand.audit.whatif import Comparison
 
 _ANSWERERS: Final[dict[type[q.Question[Any]], Callable[[Scope, Any], object]]] = {
     q.Queues: queues.listing,
@@ -44,15 +50,46 @@ class Audit(Auditor):
     def answer(self, question: q.Question[q.Result]) -> q.Result:
         # Constructing a record checks nothing.
         question = q.from_parameters(type(question), msgspec.to_builtins(question))
-        if not self._checked:
-            self._database.check()
-            self._checked = True
-        with self._database.read() as connection:
+        with self._checked_database().read() as connection:
             if self._database.postgresql:
                 # Look-ups for each row make a query seem costly, and compiling it would take longer than running it.
                 connection.exec_driver_sql("SET LOCAL jit = off")
             scope = open_scope(connection, self._partition, question)
             return cast(q.Result, _ANSWERERS[type(question)](scope, with_known_names(scope, question)))
 
+    def whatif(self, config_text: str | None, since: q.Moment = None, until: q.Moment = None) -> "Comparison":
+        """The recorded demand under this `queues.yaml`, or with None under the recorded ones, beside what happened."""
+        from evenhand.audit.whatif import whatif
+
+        return whatif(self._checked_database(), self._partition, config_text, since, until)
+
+    def export(self, since: q.Moment = None, until: q.Moment = None, configurations: bool = True) -> Iterator[bytes]:
+        """The demand that `whatif` replays, as the lines of a command file."""
+        from evenhand.audit.whatif import export
+
+        return export(self._checked_database(), self._partition, since, until, configurations)
+
+    def verify(self, bus_url: str) -> "Verdict":
+        """Compares the tables with the log. Like `rebuild`, it runs an event loop of its own."""
+        from evenhand.audit.verify import verify
+
+        return asyncio.run(self._with_log(bus_url, verify))
+
+    def rebuild(self, bus_url: str) -> None:
+        """Makes the partition's rows anew from the log, in one transaction."""
+        from evenhand.audit.rebuild import rebuild
+
+        asyncio.run(self._with_log(bus_url, rebuild))
+
     def close(self) -> None:
         self._database.close()
+
+    async def _with_log(self, bus_url: str, job: Callable[[Log, Database, str], Awaitable[q.Result]]) -> q.Result:
+        async with open_bus(bus_url) as bus:
+            return await job(bus.log(self._partition), self._checked_database(), self._partition)
+
+    def _checked_database(self) -> Database:
+        if not self._checked:
+            self._database.check()
+            self._checked = True
+        return self._database

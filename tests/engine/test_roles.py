@@ -97,9 +97,9 @@ def test_producer_cannot_escape_its_groups_limit_by_leaving_the_group_out():
 def test_one_command_with_a_token_cannot_use_up_the_partitions_sums_or_types(resource):
     cluster = cluster_with_work()
     heard = cluster.send(
-        ask("greedy") | {"resource": resource, "sender": SENDERS["ines"]},
+        ask("a-greedy") | {"resource": resource, "sender": SENDERS["ines"]},
         node("n2") | {"capacity": resource, "sender": SENDERS["n2"]},
         on_node("UpdateNode", "n1") | {"occupied": resource, "sender": SENDERS["n1"]},
     )
     assert len(heard.refusals) == 3
-    assert cluster.send(ask("greedy") | {"resource": resource, "sender": SENDERS["operator"]}).refusals == []
+    assert cluster.send(ask("a-greedy") | {"resource": resource, "sender": SENDERS["operator"]}).refusals == []

@@ -16,6 +16,7 @@ from evenhand.audit.words import counted
 from evenhand.gateway.console.view import View
 from evenhand.gateway.console.words import clock, unit_of
 from evenhand.model.quantities import SECOND, spoken_amount
+from evenhand.wire.text import harmless
 
 _TICKS_MAX: Final = 5
 _DAY: Final = 86_400
@@ -50,7 +51,7 @@ def draw(view: View, queue: str, history: Page[Sample], name: str) -> Chart:
     peaks = {line: max(filter(None, amounts), default=0) for line, amounts in lines.items()}
     remark = ""
     if 0 < 4 * max(peaks["used"], peaks["demand"], peaks["guaranteed"]) < peaks["max"]:
-        remark, lines["max"] = f"The maximum, {spoken_amount(name, peaks.pop('max'))}, is off the chart.", []
+        remark, lines["max"] = f"the maximum, {spoken_amount(name, peaks.pop('max'))}, is off the chart", []
     unit, size = unit_of(name, max(peaks.values()))
     ticks = _amount_ticks(max(peaks.values()) / size or 1, whole=size == 1)
     rail = ticks[-1] * 1.1  # The marks stand above the lines.
@@ -78,7 +79,7 @@ def _steps(times: list[float], amounts: list[int | None], size: int) -> Iterator
 
 def _mark(time: float, height: float, text: str, link: str) -> dict[str, Any]:
     """The page lists the same as text, so a mark need not be a stop for the keyboard."""
-    return {"value": (time, height), "tooltip": text, "xlink": {"href": link, "tabindex": "-1"}}
+    return {"value": (time, height), "tooltip": harmless(text), "xlink": {"href": link, "tabindex": "-1"}}
 
 
 def _change(view: View, time: float, height: float, sample: Sample) -> dict[str, Any]:

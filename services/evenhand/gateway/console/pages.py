@@ -1,7 +1,6 @@
 """What each page asks the audit. A page's template has its function's name, and gets what that returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Final, TypeAlias
 
 from evenhand.audit import questions as q
@@ -28,7 +27,8 @@ def overview(view: View) -> Context:
     capacity = summary.cluster.max
     busy = [row for row in queues if row.leaf and (row.running or row.waiting)]
     busy.sort(key=lambda row: -gauges.dominant(row.used, capacity)[1])
-    return {"summary": summary, "capacity": capacity, "busiest": busy[:_PREVIEW_ROWS]}
+    oldest = view.ask(q.Asks, state="WAITING", limit=3).rows
+    return {"summary": summary, "capacity": capacity, "busiest": busy[:_PREVIEW_ROWS], "oldest": oldest}
 
 
 def queues(view: View) -> Context:
@@ -109,9 +109,10 @@ def find(view: View) -> Context:
                 found.append((noun, view.link(path, **{field: name})))
             except Refused as refusal:
                 misses.append(str(refusal))
-        with suppress(Refused):
-            if view.ask(q.Nodes, "name", limit=1).rows and not found:
-                found.append(("nodes whose ID contains", view.link("/nodes", name=name)))
+        if not found and view.ask(q.Nodes, "name", limit=1).rows:
+            found.append(("nodes", view.link("/nodes", name=name)))
+    if len(found) == 1:
+        return {"redirect": found[0][1]}
     return {"found": found, "misses": misses}
 
 

@@ -53,8 +53,12 @@ async def show(request: Request, caller: Caller) -> Response:
         return _trouble(view, error)
 
 
-def download(request: Request) -> Response:
-    return export(View(request))
+def download(request: Request, caller: Caller) -> Response:
+    view = View(request, caller)
+    try:
+        return export(view)
+    except EvenhandError as error:
+        return _trouble(view, error)
 
 
 for _path in PAGES:
@@ -92,8 +96,8 @@ async def sign_out() -> Response:
 def _page(view: View, context: Context) -> Response:
     page = PAGES[view.path]
     context |= page(view)
-    if len(context.get("found", ())) == 1:
-        return RedirectResponse(context["found"][0][1], 303, HEADERS)
+    if "redirect" in context:
+        return RedirectResponse(context["redirect"], 303, HEADERS)
     return render(page.__name__, view, **context)
 
 

@@ -34,7 +34,7 @@ _TONES: Final = {
     for tone, codes in {
         "good": "RUNNING READY",
         "waiting": f"WAITING NEW ACCEPTED RESUMING UNSCHEDULABLE PENDING {' '.join(REASONS)}",
-        "bad": "PREEMPTED RELEASING OVERDUE FORCED FAILED FAILING REJECTED NODE_LOST TIMED_OUT LAPSED",
+        "bad": "PREEMPTED BEING_PREEMPTED RELEASING OVERDUE FORCED FAILED FAILING REJECTED NODE_LOST TIMED_OUT LAPSED",
     }.items()
     for code in codes.split()
 }
@@ -51,7 +51,9 @@ def tone(code: str) -> str:
 
 def standing(ask: AskRow) -> str:
     """The ask's state, or that it was preempted."""
-    return "PREEMPTED" if ask.state == "ENDED" and ask.termination_type == "PREEMPTED_BY_SCHEDULER" else ask.state
+    if ask.termination_type != "PREEMPTED_BY_SCHEDULER":
+        return ask.state
+    return "PREEMPTED" if ask.state == "ENDED" else "BEING_PREEMPTED"
 
 
 def verdict(steps: tuple[Step, ...]) -> Step:
@@ -67,7 +69,9 @@ def clock(moment: int, today: int | None = None) -> str:
 
 
 def amount(resource: Resource, name: str) -> str:
-    return spoken_amount(name, resource.stored.get(name, 0))
+    """From a hundred cores on, their thousandths are only noise."""
+    stored = resource.stored.get(name, 0)
+    return spoken_amount(name, round(stored, -3) if name == "vcore" and stored >= 100_000 else stored)
 
 
 def brief(resource: Resource, name: str) -> str:

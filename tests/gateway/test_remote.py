@@ -54,7 +54,7 @@ def test_commands_need_only_the_gateway(dev, run, tmp_path):
     (tmp_path / "work.jsonl").write_text(f"{json.dumps(app('f'))}\n{json.dumps(ask('f', 'f', {'tpu': 1}, runFor=0.1))}")
     assert json.loads(run("producer", "play", tmp_path / "work.jsonl", "--json"))["allocated"] == 1
     assert "by-hand" in run("reader", "tail", "decisions", "--from-start", "--no-follow")
-    assert "root.a" in run("reader", "get", "queues") and "train-big" in run("reader", "why", "train-big")
+    assert "64 cores" in run("reader", "get", "queues") and "train-big" in run("reader", "why", "train-big")
     assert "Nothing is wrong" in run("reader", "status")
     assert "root.a" in run("reader", "whatif") and '"train-big"' in run("reader", "export")
     (tmp_path / "queues.yaml").write_text(QUEUES + "          - name: c\n")
@@ -68,6 +68,7 @@ def test_mistakes_are_one_line(dev, run):
     assert "a reader may not" in run("reader", "node", "drain", "n1", status=1)
     assert "only default" in run("reader", "tail", "events", "--partition", "other", status=1)
     assert "not both" in run("reader", "get", "queues", "--db", dev.db, "--url", dev.url, status=1)
+    assert "too long" in run("reader", "why", "é" * 16_000, status=1)
     assert "no token has" in run("reader", "get", "queues", "--token", "é", status=1)
     told = run("reader", "get", "queues", "--url", dev.url.replace("//", "//olga:hunter2@"), status=1)
     assert "must be http://" in told and "hunter2" not in told

@@ -87,6 +87,13 @@ def test_a_bad_query_is_refused_with_its_cause(dev, path, status, cause):
     assert response.status_code == status and cause in response.json()["detail"]
 
 
+async def test_endless_headers_are_refused(dev):
+    reader, writer = await asyncio.open_connection("127.0.0.1", httpx.URL(dev.url).port)
+    writer.write(b"GET /".ljust(65_537, b"x"))
+    assert b"exceed 65,536 bytes" in await reader.read()
+    writer.close()
+
+
 def test_only_a_tokens_hash_is_stored(dev):
     with Database(dev.db) as database, database.read() as connection:
         stored = str(connection.exec_driver_sql("SELECT * FROM tokens").all())

@@ -59,6 +59,8 @@ class Remote:
     def reaching(self) -> Iterator[None]:
         try:
             yield
+        except httpx.InvalidURL as error:
+            raise Refused(f"The gateway cannot be asked that: {error}", "limit") from None
         except httpx.RequestError as error:
             raise Unavailable(f"Cannot reach the gateway at {self.url}: {str(error) or type(error).__name__}") from None
 

@@ -89,7 +89,10 @@ def backend_of(request: Request) -> Backend:
     return backend
 
 
-async def _partition_in_path(request: Request, partition: Annotated[str, Path(examples=["default"])]) -> Partition:
+_Name = Annotated[str, Path(openapi_examples={"default": {"value": "default"}})]
+
+
+async def _partition_in_path(request: Request, partition: _Name) -> Partition:
     return backend_of(request).partition(partition)
 
 

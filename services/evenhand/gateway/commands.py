@@ -21,11 +21,15 @@ from evenhand.wire import json
 router: Final = APIRouter(tags=["Commands"])
 
 _SMALL_BYTES_MAX: Final = 10_000  # Reading so little costs less than handing it to a thread.
+_EXAMPLE: Final = [
+    {"kind": "SubmitApplication", "applicationID": "render", "queue": "root.default", "user": "ada"},
+    {"kind": "Ask", "applicationID": "render", "allocationKey": "frame-1", "resource": {"vcore": 2, "memory": "4Gi"}},
+]
 _Commands = Annotated[list[Command], msgspec.Meta(max_length=COMMANDS_PER_SEND_MAX)]
 
 
 @router.post("/partitions/{partition}/commands")
-@Shapes(answer=(Reply, list[Reply]), body=(Command, _Commands))
+@Shapes(answer=(Reply, list[Reply]), body=(Command, _Commands), example=_EXAMPLE)
 async def send_commands(request: Request, partition: InPath, caller: Caller) -> Response:
     """Send one command and get its Reply, or a list and get theirs. They take effect in order.
 
@@ -47,7 +51,7 @@ async def send_commands(request: Request, partition: InPath, caller: Caller) -> 
 def _read(body: bytes, stamp: Stamp) -> tuple[list[Command], bool]:
     """Also says whether it was a list."""
     if not body.lstrip().startswith(b"["):
-        return [stamp.command(json.parse_object(body))], False
+        return [stamp.command(body)], False
     try:
         parts = msgspec.json.decode(body, type=list[msgspec.Raw])
     except json.STRICT_ERRORS as error:
@@ -57,7 +61,7 @@ def _read(body: bytes, stamp: Stamp) -> tuple[list[Command], bool]:
     commands: list[Command] = []
     try:
         for part in parts:
-            commands.append(stamp.command(json.parse_object(bytes(part))))
+            commands.append(stamp.command(bytes(part)))
     except Refused as refusal:
         raise Refused(f"command {len(commands) + 1} of the list: {refusal}", refusal.code) from None
     return commands, True

@@ -28,6 +28,7 @@ class Shapes:
     answer_media: str = "application/json"
     body: Any = None
     body_media: str = "application/json"
+    example: object = None  # of a body
     query: type | None = None
 
     def __call__(self, endpoint: Endpoint) -> Endpoint:
@@ -47,7 +48,8 @@ def describe(app: FastAPI) -> dict[str, Any]:
         for operation in methods.values():
             problem = schemas[YuniKornProblem if path.startswith("/ws/") else Problem]
             operation["responses"].pop("422", None)
-            operation["responses"]["default"] = {"description": "What is wrong.", **_content(problem)}
+            causes = {"application/json": {"schema": problem}, "text/plain": {}}  # Text, if it is no valid HTTP.
+            operation["responses"]["default"] = {"description": "What is wrong.", "content": causes}
             if shapes := _SHAPES.get(operation["operationId"]):
                 _fill_in(operation, shapes, schemas)
     bearer = {"type": "http", "scheme": "bearer", "description": "From `evenhand token create`."}
@@ -60,6 +62,8 @@ def _fill_in(operation: dict[str, Any], shapes: Shapes, schemas: dict[Any, Any])
     operation["responses"]["200"] = {"description": "OK", **_content(schemas[shapes.answer], shapes.answer_media)}
     if shapes.body:
         operation["requestBody"] = {"required": True, **_content(schemas[shapes.body], shapes.body_media)}
+    if shapes.example:
+        operation["requestBody"]["content"][shapes.body_media]["example"] = shapes.example
     if shapes.query:
         fields = _schemas([shapes.query])[1][shapes.query.__name__]
         operation["parameters"] += [

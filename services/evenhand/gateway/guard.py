@@ -38,7 +38,7 @@ class Guard:
 
         async def observed(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["X-Content-Type-Options"] = "nosniff"
+                MutableHeaders(scope=message).update({"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"})
                 self._record(scope, message["status"], time.monotonic() - began)
             await send(message)
 

@@ -1,11 +1,12 @@
 """What the gateway writes on a caller's commands, and takes off the answers again."""
 
 import hashlib
-from typing import Any, Final, TypeVar
+from contextlib import suppress
+from typing import Final, TypeVar
 
 from msgspec.structs import replace
 
-from evenhand.model.commands import Command, Sender
+from evenhand.model.commands import Command, Sender, SubmitApplication
 from evenhand.model.errors import Refused
 from evenhand.model.limits import NAME_LENGTH_MAX
 from evenhand.model.messages import Message, NodeState, Reply
@@ -28,14 +29,15 @@ class Stamp:
             digest = hashlib.sha256(f"{caller.role} {caller.user}".encode()).hexdigest()
             self._prefix = f"{digest[: _PREFIX_LENGTH - 1]}/"
 
-    def command(self, written: dict[str, Any]) -> Command:
-        """The command for the log. Raises `Refused`."""
-        command = json.parse_command(self._overwritten(written))
+    def command(self, written: bytes) -> Command:
+        """The command for the log, from its JSON. Raises `Refused`."""
+        command, caller = self._parse(written), self._caller
         if len(command.command_id or "") > COMMAND_ID_LENGTH_MAX:
             raise Refused(f"commandID is longer than the gateway's limit of {COMMAND_ID_LENGTH_MAX} characters")
-        if self._caller:
-            own_id = command.command_id and self._prefix + command.command_id
-            command = replace(command, sender=self._caller, actor=self._caller.user, command_id=own_id)
+        own_id = command.command_id and self._prefix + command.command_id
+        command = replace(command, sender=caller, actor=caller.user if caller else command.actor, command_id=own_id)
+        if caller and caller.role != "operator" and isinstance(command, SubmitApplication):
+            command = replace(command, user=caller.user, groups=caller.groups)
         check_size(avro.encode(command))
         return command
 
@@ -47,10 +49,12 @@ class Stamp:
                 return replace(message, command_id=stamped.removeprefix(self._prefix))
         return message
 
-    def _overwritten(self, written: dict[str, Any]) -> dict[str, Any]:
-        fields = written | {"sender": None}
-        submits = str(fields.get("kind")).lower() == "submitapplication"
-        # An operator may submit for someone else.
-        if self._caller and submits and (self._caller.role != "operator" or fields.get("user") is None):
-            fields |= {"user": self._caller.user, "groups": self._caller.groups}
-        return fields
+    def _parse(self, written: bytes) -> Command:
+        """What is stamped anyway may be left out."""
+        with suppress(*json.STRICT_ERRORS):
+            command: Command = json.decode_strictly(written)
+            return command
+        fields = json.parse_object(written) | {"sender": None}
+        if self._caller and str(fields.get("kind")).lower() == "submitapplication" and fields.get("user") is None:
+            fields["user"] = self._caller.user
+        return json.parse_command(fields)

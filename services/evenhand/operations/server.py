@@ -13,10 +13,12 @@ from typing import Final
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from evenhand.model.errors import EvenhandError
 
 _IDLE_SECONDS: Final = 75  # Longer than load balancers keep a connection, so that they are the ones to close it.
+_HEAD_BYTES_MAX: Final = 65_536
 _STOP_SECONDS: Final = 2
 
 
@@ -36,6 +38,13 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+class _Protocol(H11Protocol):
+    def send_400_response(self, msg: str) -> None:
+        super().send_400_response(
+            f"The request is not valid HTTP, or its URL and headers exceed {_HEAD_BYTES_MAX:,} bytes."
+        )
 
 
 class _Server(uvicorn.Server):
@@ -79,6 +88,8 @@ def _configure(app: ASGIApp, address: Address) -> uvicorn.Config:
     config = uvicorn.Config(
         app,
         lifespan="off",
+        http=_Protocol,
+        h11_max_incomplete_event_size=_HEAD_BYTES_MAX,
         ws="none",
         log_config=None,
         log_level=logging.ERROR,

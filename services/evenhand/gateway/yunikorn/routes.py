@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from importlib.metadata import version
 from typing import Annotated, Final, TypeVar, cast
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from evenhand.audit import questions
 from evenhand.bus import Unavailable
@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 router: Final = APIRouter(tags=["YuniKorn"])
 _reads: Final = APIRouter(dependencies=[Depends(admit)])
+_State = Annotated[str, Path(examples=["active"])]
 _Count = Annotated[int, Query(ge=0, le=2**63 - 1)]
 
 
@@ -118,7 +119,7 @@ async def get_node_utilizations(request: Request) -> Response:
 
 
 @_reads.get("/partition/{partition}/applications/{state}")
-async def get_applications(request: Request, partition: InPath, state: str, status: str | None = None) -> Response:
+async def get_applications(request: Request, partition: InPath, state: _State, status: str | None = None) -> Response:
     """`state` is `active`, `completed` or `rejected`."""
     if state.lower() == "active":
         return await _show(partition, lambda now: applications.active(partition.name, now.apps.values(), status))
@@ -134,7 +135,7 @@ async def get_queue_applications(partition: InPath, queue: str) -> Response:
 
 @_reads.get("/partition/{partition}/queue/{queue}/applications/{state}")
 async def get_queue_applications_by_state(
-    partition: InPath, queue: str, state: str, status: str | None = None
+    partition: InPath, queue: str, state: _State, status: str | None = None
 ) -> Response:
     """`state` is `active`."""
     if state.lower() != "active":

@@ -1,6 +1,7 @@
 """What is shipped: the wheel and the compose file."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,9 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     output_of(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--target", site, wheel)
     outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site)}}
     assert output_of(sys.executable, "-c", "import evenhand; print(evenhand.__file__)", **outside).startswith(str(site))
+    console = Path("evenhand/gateway/console")
+    for folder in (console / "templates", console / "static"):
+        assert sorted(os.listdir(site / folder)) == sorted(os.listdir(ROOT / "services" / folder))
 
     migrated = evenhand("migrate", "--db", "sqlite:///history.db", **outside)
     assert migrated.returncode == 0 and (tmp_path / "history.db").exists(), migrated.stderr

@@ -58,6 +58,7 @@ async function follow(pause) {
 
 // A browser withholds the cookie when a link on another site leads here, but not from this page's own requests.
 async function resume(form) {
+  if (document.referrer.startsWith(`${location.origin}/`)) return;
   const target = form.elements.next.value;
   if ((await fetch(target)).status !== 401) location.replace(target);
 }

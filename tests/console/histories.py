@@ -1,0 +1,61 @@
+"""Simulated histories, each a partition of one database. Their time starts in 1970."""
+
+from evenhand.history import Database
+from evenhand.history.migrate import migrate
+from evenhand.model.quantities import SECOND
+from evenhand.simulation import simulate
+from tests.audit.scripts import app, ask, busy_cluster, configure, lines, node, queue, release, takeover
+from tests.history.support import fill
+
+MARKUP = """"'></title></svg><img src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}&amp;#?/"""
+FORMULA = "=1+1"
+REVERSING = "right\u202eleft"
+
+# `k` preempts `new` at 40 s, which stops at 45 s.
+PREEMPTED_AT = "1970-01-01T00:00:40Z"
+JUST_BEFORE = "1970-01-01T00:00:39.999999999Z"
+
+
+def _takeover():
+    return [
+        *takeover(),
+        configure(queue("a", guaranteed=2), queue("b", guaranteed=1, max=8), at=60, actor="olga"),
+        node("spare", {"vcore": 1.5, "memory": "4Gi"}, at=70),
+        ask("owner", "huge", 64, at=80),
+    ]
+
+
+def _markup():
+    """Wherever a user's text may stand. The ask of that name preempts, and another is its victim."""
+    both = {MARKUP: MARKUP}
+    return [
+        configure(queue("a", guaranteed={MARKUP: 2}), queue("b"), actor=MARKUP),
+        node(MARKUP, {MARKUP: 2}, attributes=both),
+        app(MARKUP, "b", tags=both, actor=MARKUP),
+        ask(MARKUP, f"victim {MARKUP}", {MARKUP: 2}, tags=both, nodeSelector={MARKUP: [MARKUP]}),
+        app(FORMULA, "a", at=1),
+        ask(FORMULA, MARKUP, {MARKUP: 2}),
+        ask(FORMULA, REVERSING, {MARKUP: 9}),
+        release(FORMULA, MARKUP, message=MARKUP, at=50),
+    ]
+
+
+def _wide():
+    nodes = [node(f"n{number:03}", 1, schedulable=number != 7) for number in range(120)]
+    return [configure(queue("a")), *nodes, app("many", "a"), *(ask("many", f"k{number}", 1) for number in range(130))]
+
+
+SCRIPTS = {
+    "default": _takeover,
+    "markup": _markup,
+    "wide": _wide,
+    "busy": lambda: busy_cluster(seed=1),
+    "idle": lambda: [configure(queue("a"))],
+}
+
+
+def record(url):
+    migrate(url)
+    with Database(url) as database:
+        for name, script in SCRIPTS.items():
+            fill(database, simulate(lines(script(), name), None, 300 * SECOND, 5 * SECOND, name), name)

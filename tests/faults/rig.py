@@ -32,6 +32,7 @@ async def running_services(directory, bus_url, db_url, schedulers):
         await services.log.prepare()
         await asyncio.gather(*map(services.start, ["scheduler"] * schedulers + ["projector"]))
         yield services
+        assert [process.log.name for process in services.started if "Traceback" in process.output] == []
 
 
 @asynccontextmanager

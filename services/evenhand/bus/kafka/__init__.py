@@ -7,6 +7,8 @@ lets one topic's backlog delay the others, and hides why it cannot connect.
 
 import logging
 
+from aiokafka.errors import KafkaError
+
 from evenhand.bus.kafka.log import KafkaBus
 
 __all__ = ["KafkaBus"]
@@ -14,3 +16,12 @@ __all__ = ["KafkaBus"]
 # aiokafka logs every retry as an error. The adapter says once what it waits for.
 if logging.getLogger("aiokafka").level == logging.NOTSET:
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A failing producer also puts its error into private futures that nobody awaits. The adapter has raised it."""
+    from_kafka = record.exc_info is not None and isinstance(record.exc_info[1], KafkaError)
+    return not (from_kafka and str(record.msg).startswith("Future exception was never retrieved"))
+
+
+logging.getLogger("asyncio").addFilter(_is_news)

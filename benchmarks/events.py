@@ -22,7 +22,7 @@ from tests.history import runs
 from tests.history.support import execute, fill
 
 RATIO_MAX = 2
-ROUNDS = 15
+ROUNDS = 50
 NANOS_PER_EVENT = 1_000_000
 
 # An ask has 5 events, and an application 50 asks.

@@ -161,7 +161,7 @@ def _measure(connection: sa.Connection, demand: Demand, scope: Scope) -> dict[st
     }
 
 
-def _waits(demand: Demand, scope: Scope) -> sa.Select[tuple[str, int, int, int, int, int, int]]:
+def _waits(demand: Demand, scope: Scope) -> sa.Executable:
     asks, until, counted = tables.asks.c, scope.until, sa.func.count().filter
     waited_to = sa.func.coalesce(asks.allocated_ns, asks.to_ns, until + 1)
     waited = _clipped(waited_to, scope) - _clipped(asks.from_ns, scope)

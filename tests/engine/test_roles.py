@@ -101,5 +101,5 @@ def test_one_command_with_a_token_cannot_use_up_the_partitions_sums_or_types(res
         node("n2") | {"capacity": resource, "sender": SENDERS["n2"]},
         on_node("UpdateNode", "n1") | {"occupied": resource, "sender": SENDERS["n1"]},
     )
-    assert len(heard.refusals) == 3
+    assert heard.refusals == ["limit"] * 3
     assert cluster.send(ask("a-greedy") | {"resource": resource, "sender": SENDERS["operator"]}).refusals == []

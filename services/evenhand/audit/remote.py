@@ -65,4 +65,5 @@ def _connect(gateway: Gateway, partition: str, seconds: float) -> tuple["Remote"
     from evenhand.client.http import Remote
 
     remote = Remote(gateway, partition)
-    return remote, httpx.Client(**remote.settings | {"timeout": httpx.Timeout(seconds, connect=5)})
+    remote.settings["timeout"] = httpx.Timeout(seconds, connect=5)
+    return remote, httpx.Client(**remote.settings)

@@ -218,6 +218,14 @@ def test_application_held_by_its_queues_count_hears_when_it_begins_and_ends(star
     assert heard.notices == ["Application a2 does not fit into root.a queue"] * 2
 
 
+def test_application_that_lost_its_whole_gang_is_told_of_a_count_at_its_next_ask(start):
+    cluster = start("{name: a, maxapplications: 1}")
+    cluster.given(node("n1"), app("a", placeholderTimeout=5), placeholder("a-1"))
+    cluster.wait(6, release("a-1"))
+    cluster.given(app("a2"), ask("a2-1"))
+    assert cluster.given(ask("a-2")).events("APP/NONE") == ["APP/NONE/APP_CANNOTRUN_QUEUE a"]
+
+
 def test_application_held_by_its_users_count_is_told_when_it_is_free_though_it_cannot_run(start):
     cluster = start(root="limits: [{users: ['*'], maxapplications: 1}]")
     heard = cluster.given(node("n1"), app("a"), app("b"), ask("a-1"), ask("b-1", 9))

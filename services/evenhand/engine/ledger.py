@@ -137,6 +137,8 @@ class Ledger:
         ask, index = self.state.asks[fact.allocation_key], self.index
         if ask.age == ask.app.age:
             index.order.moved_apps[ask.app] = None
+        if ask.app.entrance:
+            index.reasons.apps[ask.app] = None  # It was not judged while it had no ask.
         if fact.placeholder:
             index.count_placeholder(ask, 1)
             index.placeholders_changed(ask, first_or_last=True)

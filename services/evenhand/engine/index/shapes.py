@@ -11,6 +11,8 @@ from evenhand.engine.packing import LANE, Lanes, Size
 T = TypeVar("T", bound=Hashable)
 
 _TABLE_MAX: Final = 2048  # A table's memory grows with the square of its members.
+_LOOSE_FREE: Final = 8  # So many are tested one by one as quickly as by a table.
+_TABLE_COST: Final = 16  # of making one, in tests for each member
 
 
 class _Table(Generic[T]):
@@ -67,8 +69,8 @@ class ShapeSet(Generic[T]):
             table.present &= ~(1 << place)
 
     def fitting(self, node: Node, room: int) -> list[T]:
-        self._loose_tests += max(len(self._loose) - 8, 0)
-        if self._loose_tests > 16 * len(self.members):  # They have cost as much as new tables do.
+        self._loose_tests += max(len(self._loose) - _LOOSE_FREE, 0)
+        if self._loose_tests > _TABLE_COST * len(self.members):  # They have cost as much as new tables do.
             self._tabulate()
         found = [
             member

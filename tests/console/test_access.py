@@ -1,4 +1,4 @@
-"""Tokens, and a history that cannot be read."""
+"""Tokens, and what stands behind the console."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -7,14 +7,16 @@ import httpx
 import pytest
 
 from evenhand.gateway import serving, tokens
+from evenhand.gateway.backend import Partition
 from evenhand.gateway.console.exports import EXPORTS
 from evenhand.gateway.console.pages import PAGES
 from evenhand.history import Database
 from evenhand.history.migrate import migrate
+from evenhand.local.stack import Stack, services
 from evenhand.operations.server import Address
 from evenhand.simulation import simulate
 from tests.audit.scripts import lines, takeover
-from tests.gateway.support import make_token
+from tests.gateway.support import API, QUEUES, app, ask, make_token, node
 from tests.history.support import execute, fill
 from tests.support.waiting import TIMEOUT, eventually
 
@@ -77,3 +79,25 @@ async def test_a_history_that_cannot_be_read_is_explained_and_tried_again(databa
         response = await http.get("/queues")
     assert response.status_code == 503
     assert all(part in response.text for part in ("History cannot be read", "evenhand status", "data-live"))
+
+
+async def test_the_overview_does_without_a_log_that_hangs(database, tmp_path, monkeypatch):
+    monkeypatch.setattr(Partition, "leader", lambda _: asyncio.Event().wait())
+    async with client_of(tmp_path) as http:
+        response = await http.get("/")
+    assert "the log cannot be read" in response.text and "4 of 4 cores" in response.text
+
+
+async def test_the_pages_work_on_kafka_and_postgresql(kafka_url, postgres_url):
+    stack = services(Stack(kafka_url, postgres_url), QUEUES, port=0)
+    async with stack as url, httpx.AsyncClient(base_url=url, timeout=TIMEOUT, follow_redirects=True) as http:
+
+        async def shown():
+            return "1.5 of 4 cores" in (await http.get("/")).text
+
+        await http.post(f"{API}/commands", json=[node("n1", vcore=4), app("train"), ask("train", "k", {"vcore": 1.5})])
+        await eventually(shown)
+        assert (await http.get(f"{API}/status")).json()["leadership"]["leader"] in (await http.get("/")).text
+        for path in [*PAGES, *EXPORTS]:
+            response = await http.get(f"{path}?queue=root.b&app=train&key=k&node=n1&name=n")
+            assert response.status_code == 200, path

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from evenhand.cli import main
+from evenhand.local.process import free_ports
 from tests.client.cluster import claim, node, scheduler
 from tests.support.waiting import TIMEOUT, wait_for
 
@@ -110,6 +111,27 @@ def test_without_a_scheduler_there_is_one_clear_line(sqlite_url, run, script):
         printed = run(sqlite_url, command, script(SUBMIT), "--timeout", 0.3, status=1)
         assert printed.err.startswith("error: No scheduler answered within 0.3 s")
         assert printed.err.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("flag", "scheme", "start"),
+    [("--bus", "kafka", "error: Cannot find the offsets"), ("--url", "http", "error: Cannot reach the gateway")],
+)
+def test_a_wrong_address_is_not_waited_for(capfd, script, flag, scheme, start):
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    for command in (["send", str(script(SUBMIT))], ["tail", "events"]):
+        assert main([*command, flag, f"{scheme}://{address}"]) == 1
+        [line] = capfd.readouterr().err.splitlines()
+        assert line.startswith(start)
+        assert address in line
+
+
+def test_ask_says_when_it_cannot_heed_the_flags_for_a_new_application(quick_url, run):
+    assert run(quick_url, "ask", "app", "vcore=1", "--queue", "root.owner").err == ""
+    assert run(quick_url, "ask", "app", "vcore=1").err == ""
+    assert run(quick_url, "ask", "app", "vcore=1", "--queue", "root.other").err == (
+        "warning: The application app exists already, and keeps its queue, user and groups.\n"
+    )
 
 
 def test_nodes_and_asks_by_hand(quick_url, run):

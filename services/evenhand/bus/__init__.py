@@ -1,6 +1,15 @@
 """The log interface, with a Kafka and an SQLite adapter. An adapter is imported only when it is opened."""
 
-from evenhand.bus.errors import BusError, CommitFailed, Denied, Fenced, LostRecords, MissingTopic, Unavailable
+from evenhand.bus.errors import (
+    BusError,
+    CommitFailed,
+    Denied,
+    Fenced,
+    LostRecords,
+    MissingTopic,
+    Unavailable,
+    Unreachable,
+)
 from evenhand.bus.interface import Bus, Log, Membership, Reader, Span, Stored, Term, Writer
 from evenhand.bus.settings import KafkaSettings, parse_url
 
@@ -19,6 +28,7 @@ __all__ = [
     "Stored",
     "Term",
     "Unavailable",
+    "Unreachable",
     "Writer",
     "open_bus",
 ]

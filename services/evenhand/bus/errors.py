@@ -11,6 +11,10 @@ class Unavailable(BusError):
     """The log did not answer in time, or cannot write now. Whether an append took effect is unknown."""
 
 
+class Unreachable(Unavailable):
+    """Nothing answers at this address. Unless something did before, it may well be wrong."""
+
+
 class Denied(BusError):
     """The broker refused the credentials, or an ACL is missing."""
 

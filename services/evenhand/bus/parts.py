@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from evenhand.bus.errors import BusError, Unavailable
 from evenhand.bus.interface import Closing, Stored, check_sizes
@@ -139,14 +139,15 @@ class Appender:
         del self._callers[:count]
 
 
-async def cancel(*tasks: asyncio.Task[None] | None) -> None:
+async def cancel(*tasks: asyncio.Task[Any] | None) -> None:
+    """Returns once they have all ended."""
     running = [task for task in tasks if task is not None]
     for task in running:
         task.cancel()
     await asyncio.gather(*running, return_exceptions=True)
 
 
-async def wait(event: asyncio.Event, seconds: float) -> None:
+async def wait(event: asyncio.Event, seconds: float | None) -> None:
     """Until the event is set or the time is up."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):

@@ -86,7 +86,10 @@ def ask(
     async def run(connection: "Connection") -> tuple[object, str]:
         crew = Crew()
         try:
-            handle = await _ask(connection, Tracker(connection, crew), submission, command, wait and key is not None)
+            resume = wait and key is not None
+            handle, submitted = await _ask(connection, Tracker(connection, crew), submission, command, resume)
+            if not submitted and (queue or user or group):
+                output.warning(f"The application {application} exists already, and keeps its queue, user and groups.")
             if not wait:
                 names = {"applicationID": application, "allocationKey": handle.allocation_key}
                 return names | {"allocationID": handle.allocation_id}, handle.allocation_key
@@ -105,8 +108,8 @@ def ask(
 
 async def _ask(
     connection: "Connection", tracker: "Tracker", submission: SubmitApplication, command: Ask, resume: bool
-) -> "AskHandle":
-    """Asking comes first, so that the audit trail does not fill with rejected submissions."""
+) -> tuple["AskHandle", bool]:
+    """Also says whether it submitted. Asking comes first, so that audit does not fill with rejected submissions."""
     from evenhand.client.connection import check
 
     try:
@@ -117,7 +120,8 @@ async def _ask(
         [reply] = await connection.send([submission])
         check(reply, "conflict")
         [(handle, _)] = await tracker.ask([command])
-    return handle
+        return handle, reply.accepted
+    return handle, False
 
 
 def cancel(

@@ -50,7 +50,8 @@ class Target:
         async def connected() -> T:
             transport = open_transport(self.bus, self.partition, self.url, self.token)
             try:
-                return await work(Connection(transport, self.timeout, getpass.getuser() if by_hand else None))
+                actor = getpass.getuser() if by_hand else None
+                return await work(Connection(transport, self.timeout, actor, fail_fast=True))
             finally:
                 await transport.close()
 

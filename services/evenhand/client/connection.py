@@ -15,7 +15,7 @@ from typing import Final, TypeVar, cast
 
 from msgspec.structs import replace
 
-from evenhand.bus import Unavailable
+from evenhand.bus import Unavailable, Unreachable
 from evenhand.client.errors import Gap
 from evenhand.client.tasks import within
 from evenhand.client.transport import COMMANDS_PER_SEND_MAX, Batch, Transport
@@ -34,12 +34,19 @@ _RETRY_SECONDS: Final = 0.25
 
 
 class Connection:
-    """`timeout` bounds each wait for Replies or for the log. Calls that are `patient` wait without a bound."""
+    """`timeout` bounds each wait for Replies or for the log. Calls that are `patient` wait without a bound.
 
-    def __init__(self, transport: Transport, timeout: float | None, actor: str | None = None) -> None:
+    A program may start before its servers do. One that a person has just typed is better off with `fail_fast`, which
+    does not try an address again if nothing has ever answered there.
+    """
+
+    def __init__(
+        self, transport: Transport, timeout: float | None, actor: str | None = None, *, fail_fast: bool = False
+    ) -> None:
         self.transport = transport
         self.timeout = timeout
         self._actor = actor
+        self._fail_fast = fail_fast
         self._id_prefix = secrets.token_hex(10)
         self._id_numbers = count(1)
 
@@ -95,8 +102,12 @@ class Connection:
         async with within(timeout, complaint):
             while True:
                 try:
-                    return await attempt()
+                    result = await attempt()
+                    self._fail_fast = False
+                    return result
                 except Unavailable as error:
+                    if self._fail_fast and isinstance(error, Unreachable):
+                        raise
                     trouble = error
                     logger.info("Trying again: %s", error)
                     await asyncio.sleep(_RETRY_SECONDS)

@@ -7,7 +7,7 @@ from typing import Any, Final, TypeVar
 import httpx
 import msgspec
 
-from evenhand.bus import Unavailable
+from evenhand.bus import Unavailable, Unreachable
 from evenhand.bus.discovery import Gateway
 from evenhand.bus.settings import check_partition
 from evenhand.client.errors import Gap
@@ -62,7 +62,8 @@ class Remote:
         except httpx.InvalidURL as error:
             raise Refused(f"The gateway cannot be asked that: {error}", "limit") from None
         except httpx.RequestError as error:
-            raise Unavailable(f"Cannot reach the gateway at {self.url}: {str(error) or type(error).__name__}") from None
+            kind = Unreachable if isinstance(error, httpx.ConnectError) else Unavailable
+            raise kind(f"Cannot reach the gateway at {self.url}: {str(error) or type(error).__name__}") from None
 
     def check(self, response: httpx.Response) -> None:
         if response.status_code == 200:

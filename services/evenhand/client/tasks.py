@@ -5,20 +5,14 @@ import inspect
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar, cast
 
+from evenhand.bus.parts import cancel as cancel
+from evenhand.bus.parts import wait
 from evenhand.client.errors import TimedOut
 
 T = TypeVar("T")
-
-
-async def cancel(*tasks: asyncio.Task[Any] | None) -> None:
-    """Returns once they have all ended."""
-    started = [task for task in tasks if task]
-    for task in started:
-        task.cancel()
-    await asyncio.gather(*started, return_exceptions=True)
 
 
 @asynccontextmanager
@@ -65,10 +59,8 @@ class Signal:
 
     async def wait(self, timeout: float | None = None) -> None:
         """Returns at the next change, or after `timeout` seconds."""
-        event = self._event = self._event or asyncio.Event()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await event.wait()
+        self._event = self._event or asyncio.Event()
+        await wait(self._event, timeout)
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():

@@ -12,7 +12,7 @@ from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
-from evenhand.bus.errors import BusError, Denied, MissingTopic, Unavailable
+from evenhand.bus.errors import BusError, Denied, MissingTopic, Unavailable, Unreachable
 from evenhand.bus.settings import KafkaSettings
 
 RETRY_SECONDS = 0.1
@@ -133,8 +133,10 @@ class Cluster:
                     except (OSError, errors.KafkaError, BusError) as error:
                         failure = explain(error, self.settings, action)
                     self._leaders.clear()
+                    if isinstance(failure, Unavailable) and not self._brokers:
+                        raise Unreachable(str(failure))
                     spreading = isinstance(failure, MissingTopic) and clock() < started + _SPREAD_SECONDS
-                    if not (spreading or (isinstance(failure, Unavailable) and self._brokers)):
+                    if not (spreading or isinstance(failure, Unavailable)):
                         raise failure
                     await asyncio.sleep(RETRY_SECONDS)
         except TimeoutError:

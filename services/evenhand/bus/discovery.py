@@ -64,15 +64,26 @@ def announce(data: Path, variables: Mapping[str, str]) -> Iterator[None]:
     env, draft, link = data.absolute() / "env", data / "env.new", _newest()
     draft.touch(mode=0o600)  # It may hold the database's password.
     draft.write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()))
-    with suppress(OSError):  # Without a home to write to, `env` still serves.
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.unlink(missing_ok=True)
-        link.symlink_to(env)
+    earlier = _point(link, env)
     draft.replace(env)  # Whoever waits for the file never sees half of it.
     try:
         yield
     finally:
         env.unlink(missing_ok=True)
+        with suppress(OSError):
+            if earlier and link.readlink() == env:  # That `dev` may still be running.
+                _point(link, earlier)
+
+
+def _point(link: Path, env: Path) -> Path | None:
+    """Returns where it pointed before."""
+    earlier = None
+    with suppress(OSError):  # Without a home to write to, `env` still serves.
+        earlier = link.readlink() if link.is_symlink() else None
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(env)
+    return earlier
 
 
 def _newest() -> Path:

@@ -1,5 +1,6 @@
 """The flags that say where Evenhand is. Without them, a command uses the local `evenhand dev`."""
 
+import os
 from typing import Annotated, Any, Literal
 
 import typer
@@ -119,6 +120,9 @@ def partitions(given: list[str] | None) -> list[str]:
 
 
 def _from_dev(flag: str, variable: str) -> str:
-    if found := find_dev().get(variable):
+    dev, url = find_dev(), os.getenv("EVENHAND_URL")
+    if url and url != dev.get("EVENHAND_URL"):  # The user means that cluster, and not the local one.
+        raise EvenhandError(f"This command cannot go through the gateway of EVENHAND_URL. Give {flag} or {variable}.")
+    if found := dev.get(variable):
         return found
     raise EvenhandError(f"No local `evenhand dev` was found. Start one, or give {flag} or {variable}.")

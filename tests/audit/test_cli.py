@@ -57,6 +57,18 @@ def test_csv_flattens_records_and_writes_times_with_their_zone(history, cli):
     assert json.loads(row["victim.used"]) == {"vcore": 4}
 
 
+def test_usage_has_a_column_for_each_group_and_never_rounds_a_use_to_nothing(history, cli):
+    run = history.play([node("n", 4, attributes={"model": "A100"}), app("a"), ask("a", "k", 1)], until=9)
+    header, row = csv.reader(io.StringIO(cli(run, "usage", "--by", "app,node:model,tag:none", "--csv").out))
+    assert header[:5] == ["app", "node:model", "tag:none", "resource", "hours"]
+    assert row[:5] == ["a", "A100", "", "vcore", "0.0025"]
+    assert cells(cli(run, "usage", "--by", "app"))[1][:3] == ["a", "core-hours", "<0.01"]
+
+
+def test_whatif_says_how_far_history_lags(history, cli):
+    assert "History lags the log by at most" in cli(history.play(takeover()), "whatif").err
+
+
 def test_queues_are_a_tree_with_a_line_for_each_type(history, cli):
     run = history.play([*takeover(), node("n2", {"gpu": 1})])
     assert cli(run, "get", "queues", "--at", "1970-01-01T00:00:40Z").out.splitlines()[1:] == [

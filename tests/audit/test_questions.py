@@ -34,7 +34,7 @@ def test_every_question_and_answer_survives_the_way_over_http(busy):
         if kind is not q.Lag:
             assert msgspec.structs.replace(decoded, freshness=answer.freshness) == answer
         for row in getattr(answer, "rows", ()):
-            assert len(flat.cells(row)) == len(flat.columns(type(row)))
+            assert len(flat.cells(row)) == len(flat.columns(type(row), getattr(row, "group", ())))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,9 @@ def test_a_bad_question_is_refused_with_its_cause(busy, question, cause):
 def test_an_unknown_name_is_an_error_that_suggests_near_ones(history, question, text):
     with pytest.raises(Refused) as refusal:
         history.play(takeover()).answer(question)
-    assert (refusal.value.code, str(refusal.value)) == ("unknown", f"history has {text}")
+    said, _, lag = str(refusal.value).partition(" (history lags the log by up to ")
+    assert (refusal.value.code, said) == ("unknown", f"history has {text}")
+    assert lag  # This history ends in 1970.
 
 
 def test_a_near_name_is_found_among_many(history):

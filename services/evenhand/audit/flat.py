@@ -1,22 +1,27 @@
 """Any row as the cells of a spreadsheet. Moments become ISO 8601, and a nested record's fields become columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, tzinfo
 from functools import cache
 from typing import get_args
 
 import msgspec
 
+from evenhand.audit.answers import UsageRow
 from evenhand.audit.times import format_time
 
 
-def columns(kind: type[msgspec.Struct]) -> list[str]:
-    """The JSON names, such as `allocationKey` and `preemptor.queue`, with `asked` for `askedNano`."""
-    return [title for title, _ in _layout(kind)]
+def columns(kind: type[msgspec.Struct], groups: Iterable[str] = ()) -> list[str]:
+    """The JSON names, such as `allocationKey` and `preemptor.queue`, with `asked` for `askedNano`.
+
+    A row of usage begins with a column for each of the `groups` that it was summed by.
+    """
+    return [*groups, *(title for title, _ in _layout(kind))]
 
 
 def cells(row: msgspec.Struct, zone: tzinfo | None = UTC) -> list[object]:
-    return [_cell(row, names, zone) for _, names in _layout(type(row))]
+    groups = row.group.values() if isinstance(row, UsageRow) else ()
+    return [*groups, *(_cell(row, names, zone) for _, names in _layout(type(row)))]
 
 
 def _cell(value: object, names: tuple[str, ...], zone: tzinfo | None) -> object:
@@ -27,7 +32,7 @@ def _cell(value: object, names: tuple[str, ...], zone: tzinfo | None) -> object:
 
 @cache
 def _layout(kind: type[msgspec.Struct]) -> list[tuple[str, tuple[str, ...]]]:
-    return list(_fields(kind))
+    return [(title, names) for title, names in _fields(kind) if (kind, title) != (UsageRow, "group")]
 
 
 def _fields(kind: type[msgspec.Struct]) -> Iterator[tuple[str, tuple[str, ...]]]:

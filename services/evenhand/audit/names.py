@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from evenhand.audit.questions import Asked
 from evenhand.audit.scope import Scope
+from evenhand.audit.times import spoken_duration
 from evenhand.history import tables
 from evenhand.model.errors import Refused
 from evenhand.model.limits import QUEUE_PATH_LENGTH_MAX
+from evenhand.model.quantities import SECOND
 
 # By the field of a question: what it names, and an indexed column that has every such name.
 _NAMES: Final[dict[str, tuple[str, sa.Column[Any]]]] = {
@@ -20,6 +22,7 @@ _NAMES: Final[dict[str, tuple[str, sa.Column[Any]]]] = {
     "node": ("node", tables.nodes.c.node_id),
     "user": ("user", tables.events.c.user_name),
 }
+_USUAL_LAG_SECONDS: Final = 10
 _NEIGHBOURS: Final = 30
 _NEWEST: Final = 500
 _COMPARED_LENGTH: Final = 120  # Comparing is quadratic.
@@ -36,12 +39,20 @@ def with_known_names(scope: Scope, question: Asked) -> Asked:
         if not _first(scope, column, column.in_([name, name]), column, 1):
             near = _near(scope, column, name[:QUEUE_PATH_LENGTH_MAX])
             hint = f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
-            raise Refused(f"history has no {noun} {name[:200]!r}{hint}", "unknown")
+            raise Refused(f"history has no {noun} {name[:200]!r}{hint}{_behind(scope)}", "unknown")
     return question
 
 
 def not_yet(noun: str, name: str) -> Refused:
     return Refused(f"there was no {noun} {name!r} yet at that time", "unknown")
+
+
+def _behind(scope: Scope) -> str:
+    """Without a projector, a name may be right and yet unknown."""
+    lag = scope.freshness.lag
+    return (
+        f" (history lags the log by up to {spoken_duration(round(lag * SECOND))})" if lag > _USUAL_LAG_SECONDS else ""
+    )
 
 
 def _near(scope: Scope, column: sa.Column[Any], name: str) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Final
 import sqlalchemy as sa
 
 from evenhand import config
+from evenhand.audit.answers import Freshness
 from evenhand.audit.demand import Demand, command_file
 from evenhand.audit.questions import Moment, QueueHistory
 from evenhand.audit.scope import Scope, open_scope
@@ -48,6 +49,7 @@ class QueueComparison(Record, frozen=True):
 
 
 class Comparison(Record, frozen=True):
+    freshness: Freshness
     since_nano: int
     until_nano: int
     queues: tuple[QueueComparison, ...]
@@ -88,6 +90,7 @@ def whatif(
         recorded, replayed = (_measure(side, demand, scope) for side in (connection, scratch))
         queues = sorted(recorded | replayed, key=lambda path: path.split("."))
         return Comparison(
+            scope.freshness,
             scope.start,
             scope.until,
             tuple(QueueComparison(q, recorded.get(q, Figures()), replayed.get(q, Figures())) for q in queues),

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from evenhand.audit import Auditor
     from evenhand.audit.answers import Answer, Page
     from evenhand.audit.questions import Listing, Question
+    from evenhand.audit.whatif import Comparison
 
 Cells = Sequence[object]
 Row = TypeVar("Row")
@@ -90,7 +91,7 @@ class Session:
         if self.as_json:
             output.json_lines([answer])
         else:
-            output.line(_coverage(answer, windowed=False), color="bright_black")
+            output.line(coverage_of(answer, windowed=False), color="bright_black")
             draw(answer)
 
     def list(self, listing: Listing[Row], header: Sequence[str], cells: Callable[[Row], Cells]) -> None:
@@ -107,7 +108,7 @@ class Session:
             for last in chain([first], pages):
                 yield from last.rows
 
-        coverage = _coverage(first, windowed=hasattr(listing, "since"))
+        coverage = coverage_of(first, windowed=hasattr(listing, "since"))
         if self.format != "table":
             self.export(listing, rows())
             output.note(coverage)
@@ -121,13 +122,14 @@ class Session:
             output.note(f"There are more. Add --limit 0 for all, or go on with --cursor {last.next}")
 
     def export(self, listing: Listing[Any], rows: Iterable[Any]) -> None:
-        from evenhand.audit import flat, questions
+        from evenhand.audit import flat, questions, usage
 
         if self.as_json:
             output.json_lines(rows)
         else:
             page: type[Page[Any]] = questions.answer_type(type(listing))
-            output.csv_rows(flat.columns(get_args(page)[0]), (flat.cells(row, None) for row in rows))
+            groups = usage.dimensions(listing.by) if isinstance(listing, questions.Usage) else ()
+            output.csv_rows(flat.columns(get_args(page)[0], groups), (flat.cells(row, None) for row in rows))
 
 
 def audit_command(command: Callable[..., None], limit: int | None = None) -> Callable[..., None]:
@@ -194,7 +196,7 @@ def seconds(duration: float) -> str | None:
     return lasted(0, round(duration * 10**9))
 
 
-def _coverage(answer: Answer, windowed: bool) -> str:
+def coverage_of(answer: Answer | Comparison, windowed: bool) -> str:
     freshness = answer.freshness
     since = freshness.first_nano if answer.since_nano is None else answer.since_nano
     until = clock(answer.until_nano, zoned=True)

@@ -125,7 +125,7 @@ def _table_cell(value: object) -> str:
         case int():
             return f"{value:,}"
         case float():
-            return f"{value:,.2f}"
+            return "<0.01" if 0 < value < 0.005 else f"{value:,.2f}"
         case datetime():
             return value.isoformat(" ", "seconds")
         case Resource():

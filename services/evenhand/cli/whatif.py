@@ -9,7 +9,7 @@ import typer
 
 from evenhand.bus.discovery import Gateway, find_way
 from evenhand.cli import options, output
-from evenhand.cli.auditing import Limit, Since, Until, clock, moment, seconds
+from evenhand.cli.auditing import Limit, Since, Until, coverage_of, moment, seconds
 
 if TYPE_CHECKING:
     from evenhand.audit.whatif import Comparison, Figures
@@ -87,7 +87,7 @@ def _show(comparison: "Comparison", chosen: output.Format, limit: int) -> None:
     from evenhand.audit.whatif import Figures
 
     queues = comparison.queues[: limit or None]
-    output.note(f"From {clock(comparison.since_nano, zoned=True)} to {clock(comparison.until_nano, zoned=True)}.")
+    output.note(coverage_of(comparison, windowed=True))
     if chosen == "json":
         output.json_lines(queues)
     else:

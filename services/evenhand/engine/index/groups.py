@@ -46,12 +46,13 @@ def promises(leaf: Queue, size: Size) -> list[tuple[Queue, int]]:
 class Group:
     __slots__ = (
         "asks", "caps", "id", "key", "leaf", "lines", "may_preempt", "no_preemption", "no_swap", "promises",
-        "required", "ripe_after", "selector", "shape", "size", "task_group", "told", "untold",
+        "required", "ripe_after", "sample", "selector", "shape", "size", "task_group", "told", "untold",
     )  # fmt: skip
 
     def __init__(self, key: GroupKey, first: Ask, shape: Shape, preemption: bool) -> None:
         self.id, self.key, self.shape, self.size = first.group_id, key, shape, first.size
         self.leaf, self.caps, self.required = first.app.queue, first.app.caps, first.spec.required_node
+        self.sample = Ask(first.key, first.spec, first.app, first.size, first.age, self.id)  # as any of them, waiting
         self.selector: Selector | None = None
         self.task_group: TaskGroup | None = None
         self.asks: dict[Ask, None] = {}

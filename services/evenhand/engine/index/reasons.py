@@ -114,7 +114,7 @@ class Reasons:
                 return cap.code, cap.queue.path
         if group.required is not None:
             node = self._state.nodes.get(group.required)
-            suits = node is not None and node.suits(next(reversed(group.asks)))
+            suits = node is not None and node.suits(group.sample)
             return "REQUIRED_NODE_FULL" if suits else "REQUIRED_NODE_UNSUITABLE", group.required
         if group.shape.witness and not group.shape.suited_by(group.shape.witness):
             self._find_witness(group.shape)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from evenhand.engine.entities import Ask, Queue
+from evenhand.engine.packing import LANE_BITS
 
 Gauge: TypeAlias = Callable[[Queue], int]
 Condition: TypeAlias = tuple[Gauge, Queue, int, int, int]  # and the offset (with guards), the types, and the answer
@@ -45,6 +46,11 @@ def deficit(queue: Queue) -> int:
 
 def room_soon(queue: Queue) -> int:
     return queue.cap.room_soon() if queue.cap else 0
+
+
+def lanes_of(types: int) -> int:
+    """All bits of the types' lanes."""
+    return 2 * types - (types >> (LANE_BITS - 1))
 
 
 def victim_order(victim: Ask) -> tuple[bool, bool, int]:

@@ -6,21 +6,22 @@ from typing import Final
 
 from evenhand.engine.entities import Ask, Node, Queue
 from evenhand.engine.index import Index
-from evenhand.engine.packing import LANE, Size
-from evenhand.engine.preemption.laws import Rivalry, of_age_at, victim_order
+from evenhand.engine.packing import Size
+from evenhand.engine.preemption.laws import Condition, Rivalry, lanes_of, of_age_at, surplus, victim_order
+from evenhand.engine.preemption.watches import Watches
 
 _RIVALRIES_MAX: Final = 100_000
 
 
 class Offer:
-    """What a node offers to the asks of one leaf and priority that use the same types, whatever the queues' usage.
+    """What a node offers to asks that use certain types, if all of `victims` may be taken.
 
     `ladder[k]` is the most room that `k` victims could leave, type by type, and `reach` is its top.
     """
 
     __slots__ = ("followers", "ladder", "reach", "victims", "willing")
 
-    def __init__(self, room: int, victims: list[Ask], size: Size) -> None:
+    def __init__(self, room: int, victims: list[Ask], types: int) -> None:
         self.victims = victims
         self.willing = self.followers = room  # the room without opted-out victims; without originators
         for victim in victims:
@@ -29,8 +30,9 @@ class Offer:
             if not victim.spec.originator:
                 self.followers += victim.size.packed
         steps = [0] * len(victims)
-        for shift, _ in size.parts if victims else ():
-            lane = LANE << shift
+        while types and victims:
+            lane = lanes_of(types & -types)
+            types &= types - 1
             for place, amount in enumerate(sorted([victim.size.packed & lane for victim in victims], reverse=True)):
                 steps[place] += amount
         self.ladder = list(accumulate(steps, initial=room))
@@ -50,10 +52,23 @@ def cost(opted_out: bool, originator: bool, count: int) -> int:
     return opted_out << 29 | originator << 28 | count
 
 
+class _NodeStock:
+    """It leaves out the allocations that their own leaf cannot spare, for as long as `unspared` hold."""
+
+    __slots__ = ("offers", "room", "unspared", "victims")
+
+    def __init__(self, room: int) -> None:
+        self.room = room
+        self.victims: list[Ask] = []
+        self.unspared: list[Condition] = []
+        self.offers: dict[int | tuple[Queue, int, int], Offer] = {}
+
+
 class Stock:
     def __init__(self, index: Index, look_again: Callable[[Ask, int], None]) -> None:
         self.index = index
-        self.nodes: dict[Node, dict[tuple[Queue, int, int], Offer]] = {}
+        self.watches = Watches[Node]()
+        self._nodes: dict[Node, _NodeStock] = {}
         self._look_again = look_again
         self._queues: dict[Queue, tuple[int, list[Ask]]] = {}
         self._rivalries: dict[tuple[Queue, Queue], Rivalry] = {}
@@ -79,18 +94,54 @@ class Stock:
         leaf = ask.app.queue
         return (v for v in victims if v.app.queue is not leaf and self.rivalry(leaf, v.app.queue).admits(ask, v))
 
-    def offer(self, node: Node, ask: Ask) -> Offer:
-        if ask.victims is not None and node is ask.reserved:
-            return self._make_offer(node, ask, self.index.room_soon(node, ask))
-        offers, key = self.nodes.setdefault(node, {}), (ask.app.queue, ask.spec.priority, ask.size.types)
-        found = offers.get(key)
-        if found is None:
-            found = offers[key] = self._make_offer(node, ask, self.index.room_soon(node))
-        return found
+    def _unspared(self, victim: Ask) -> Condition | None:
+        """Why no ask can take it: its leaf would be below its guarantee in every guaranteed type that it holds."""
+        leaf = victim.app.queue
+        if named := leaf.guaranteed.types & victim.size.types:
+            offset = self.index.state.lanes.guards - (victim.size.packed & lanes_of(named))
+            if not (surplus(leaf) + offset) & named:
+                return surplus, leaf, offset, named, 0
+        return None
 
-    def _make_offer(self, node: Node, ask: Ask, room: int) -> Offer:
-        victims = filter(self.takeable, self.candidates(ask, node.allocations.values()))
-        return Offer(room, sorted(victims, key=victim_order), ask.size)
+    def _on(self, node: Node) -> _NodeStock:
+        stock = self._nodes.get(node)
+        if stock is None:
+            stock = self._nodes[node] = _NodeStock(self.index.room_soon(node))
+            for victim in filter(self.takeable, node.allocations.values()):
+                if condition := self._unspared(victim):
+                    stock.unspared.append(condition)
+                    self.watches.add(condition, node)
+                else:
+                    stock.victims.append(victim)
+            stock.victims.sort(key=victim_order)
+        return stock
+
+    def forget(self, node: Node) -> None:
+        for condition in stock.unspared if (stock := self._nodes.pop(node, None)) else ():
+            self.watches.discard(condition, node)
+
+    def overstated(self, node: Node) -> bool:
+        """Whether it lists a victim that can no longer be spared. That does no harm, but loosens bounds."""
+        return any(map(self._unspared, self._on(node).victims))
+
+    def common_offer(self, node: Node, types: int) -> Offer:
+        """No ask of these types is offered more."""
+        stock = self._on(node)
+        return stock.offers.get(types) or stock.offers.setdefault(types, Offer(stock.room, stock.victims, types))
+
+    def offer(self, node: Node, ask: Ask) -> Offer:
+        stock, types = self._on(node), ask.size.types
+        if ask.victims is not None and node is ask.reserved:
+            return Offer(self.index.room_soon(node, ask), list(self.candidates(ask, stock.victims)), types)
+        key = ask.app.queue, ask.spec.priority, types
+        found = stock.offers.get(key)
+        if found is None:
+            victims = list(self.candidates(ask, stock.victims))
+            everyone = len(victims) == len(stock.victims)
+            found = stock.offers[key] = (
+                self.common_offer(node, types) if everyone else Offer(stock.room, victims, types)
+            )
+        return found
 
     def beneath(self, queue: Queue) -> list[Ask]:
         """In victim order, takeable or not. Preemptions come in bursts, during which nothing starts or ends."""

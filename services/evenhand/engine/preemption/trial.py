@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from evenhand.engine.entities import Ask, Node, Queue
 from evenhand.engine.index.groups import STALE_AFTER, Group
-from evenhand.engine.packing import LANE_BITS, Size
+from evenhand.engine.packing import Size
 from evenhand.engine.preemption import laws
 from evenhand.engine.preemption.laws import Trace, probe
 from evenhand.engine.preemption.stock import Offer, Stock, cost
@@ -131,7 +131,7 @@ class Trial:
         for queue in rivalry.giving.guaranteed:
             if named := queue.guaranteed.types & victim.size.types:
                 # The guard. Only the guaranteed types go into the offsets, so that more victims share one condition.
-                lanes, before = _lanes_of(named), guards
+                lanes, before = laws.lanes_of(named), guards
                 for other in taken:
                     if queue in other.app.queue.lineage:
                         before -= other.size.packed & lanes
@@ -200,7 +200,3 @@ class Trial:
         if self.ask.size.short_in(offer.reach) or self.shielded(node):
             return None
         return self.plan(node, offer)
-
-
-def _lanes_of(types: int) -> int:
-    return 2 * types - (types >> (LANE_BITS - 1))

@@ -24,11 +24,12 @@ class Watches(Generic[T]):
         by_gauge = self._watchers.setdefault(condition[1], {})
         by_gauge.setdefault(condition[0], {}).setdefault(condition, {})[watcher] = None
 
-    def remove(self, condition: Condition, watcher: T) -> None:
-        watchers = self._watchers[condition[1]][condition[0]][condition]
-        del watchers[watcher]
-        if not watchers:
-            self._drop(condition)
+    def discard(self, condition: Condition, watcher: T) -> None:
+        watchers = self._watchers.get(condition[1], {}).get(condition[0], {}).get(condition)
+        if watchers and watcher in watchers:
+            del watchers[watcher]
+            if not watchers:
+                self._drop(condition)
 
     def _drop(self, condition: Condition) -> None:
         gauge, queue = condition[:2]

@@ -46,10 +46,10 @@ def simulate(
 
     end = None if until is None else _nanos("--until", until)
     confirm = None if confirm_after.lower() == "never" else _nanos("--confirm-after", confirm_after)
-    loaded = None if queues is None else config.load_file(queues)
+    config_text = None if queues is None else config.load_file(queues).text
 
     def batches() -> Iterator[list[Message]]:
-        for outcome in simulation.simulate(script.read_script(file), loaded and loaded.text, end, confirm, partition):
+        for outcome in simulation.simulate(script.read_script(file), config_text, end, confirm, partition):
             for warning in outcome.warnings:
                 output.warning(warning)
             for start in range(0, len(outcome.messages), _MESSAGES_PER_WRITE):

@@ -35,9 +35,20 @@ def statuses(dev, secret):
 
 
 @pytest.mark.parametrize("role", ROLES)
-def test_every_role_may_read_everything_and_all_but_a_reader_may_send(dev, role):
+def test_every_role_may_read_everything_and_only_what_changes_things_is_guarded(dev, role):
     refused = {path: status for path, status in statuses(dev, dev.tokens[role]).items() if status != 200}
-    assert refused == ({"/api/v1/partitions/{partition}/commands": 403} if role == "reader" else {})
+    guarded = ["commands"] * (role == "reader") + ["verify", "rebuild"] * (role != "operator")
+    assert refused == {f"/api/v1/partitions/{{partition}}/{route}": 403 for route in guarded}
+
+
+def test_operator_rebuilds_and_verifies_history(dev):
+    rebuilt, verdict = (
+        dev.http.post(f"{API}/{route}", headers=bearer(dev.tokens["operator"])).json()
+        for route in ("rebuild", "verify")
+    )
+    assert verdict["difference"] is None
+    assert verdict["entries"] >= rebuilt["entries"] > 0
+    assert verdict["rows"] > rebuilt["events"] > 0
 
 
 @pytest.mark.parametrize("secret", [None, "evh_wrong"])

@@ -9,7 +9,7 @@ import typer
 
 from evenhand.bus.discovery import Gateway, find_way
 from evenhand.cli import options, output
-from evenhand.cli.auditing import Limit, Since, Until, coverage_of, moment, seconds
+from evenhand.cli.auditing import Limit, Since, Until, connect, coverage_of, moment, seconds
 
 if TYPE_CHECKING:
     from evenhand.audit.whatif import Comparison, Figures
@@ -72,9 +72,12 @@ def export(
     It is what `whatif` replays: nodes, applications, and asks with their run times, on a clock that starts at 0.
     """
     from evenhand.audit import remote
+    from evenhand.audit.questions import Lag
     from evenhand.audit.whatif import export as lines
     from evenhand.history import open_database
 
+    with connect(db, url, token, partition) as auditor:
+        output.note(f"History lags the log by at most {seconds(auditor.answer(Lag()).lag)}.")
     way = find_way("DB", db, url, token)
     if isinstance(way, Gateway):
         sys.stdout.buffer.writelines(remote.export(way, partition, moment(since), moment(until), configurations))

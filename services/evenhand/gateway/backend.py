@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from evenhand.audit import Audit
-from evenhand.bus import Bus, BusError
+from evenhand.bus import BusError, open_bus
 from evenhand.client.connection import Connection
 from evenhand.client.direct import DirectTransport
 from evenhand.gateway import bounds
@@ -26,10 +26,12 @@ STREAMED_TOPICS: Final = (DECISIONS, EVENTS, REPLIES)
 
 
 class Partition:
-    """Closing it closes the bus."""
+    """It has a bus of its own."""
 
-    def __init__(self, name: str, bus: Bus, db_url: str) -> None:
+    def __init__(self, name: str, bus_url: str, db_url: str) -> None:
+        bus = open_bus(bus_url)
         self.name = name
+        self.bus_url = bus_url
         self.log = bus.log(name)
         self.audit = Audit(db_url, name)
         self.connection = Connection(DirectTransport(bus, name), bounds.REPLY_SECONDS_MAX)

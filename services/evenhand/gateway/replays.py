@@ -1,22 +1,27 @@
-"""`whatif` and `export`, which go through all the demand in a window, and so are few at a time."""
+"""`whatif`, `export`, `verify` and `rebuild`, which go through a long stretch of history, and so are few at a time."""
 
 import asyncio
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import IO, Annotated, Final, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from evenhand.audit.rebuild import rebuild
+from evenhand.audit.verify import Verdict, verify
 from evenhand.audit.whatif import Comparison, export, whatif
-from evenhand.bus import Unavailable
+from evenhand.bus import Log, Unavailable, open_bus
 from evenhand.gateway.access import Caller
-from evenhand.gateway.backend import InPath, backend_of
+from evenhand.gateway.backend import InPath, Partition, backend_of
 from evenhand.gateway.description import Shapes
 from evenhand.gateway.errors import answer
 from evenhand.gateway.guard import read_text
+from evenhand.history import Database
 from evenhand.model.commands import Sender
+from evenhand.model.errors import Refused
+from evenhand.model.record import Record
 
 T = TypeVar("T")
 
@@ -58,6 +63,43 @@ async def audit_export(
         return file
 
     return StreamingResponse(_chunks(await _run(request, caller, write)), media_type="application/jsonl")
+
+
+class Rebuilt(Record, frozen=True):
+    entries: int
+    events: int
+
+
+@router.post("/partitions/{partition}/verify", summary="Verify")
+@Shapes(Verdict)
+async def audit_verify(request: Request, partition: InPath, caller: Caller) -> Response:
+    """Check that the history tables hold exactly what the log gives. For operators."""
+    return answer(await _against_log(request, caller, partition, verify))
+
+
+@router.post("/partitions/{partition}/rebuild", summary="Rebuild")
+@Shapes(Rebuilt)
+async def audit_rebuild(request: Request, partition: InPath, caller: Caller) -> Response:
+    """Make the history anew from the log. If the request is broken off, the old rows stay. For operators."""
+    position = await _against_log(request, caller, partition, rebuild)
+    return answer(Rebuilt(position.entry, position.event_sequence))
+
+
+async def _against_log(
+    request: Request,
+    caller: Sender | None,
+    partition: Partition,
+    job: Callable[[Log, Database, str, Callable[[int], None]], Awaitable[T]],
+) -> T:
+    """The job blocks, so it gets an event loop, and with that a bus, of its own."""
+    if caller is not None and caller.role != "operator":
+        raise Refused(f"a {caller.role} may not verify or rebuild history", "forbidden")
+
+    async def work(go_on: Callable[[int], None]) -> T:
+        async with open_bus(partition.bus_url) as bus:
+            return await job(bus.log(partition.name), backend_of(request).database, partition.name, go_on)
+
+    return await _run(request, caller, lambda go_on: asyncio.run(work(go_on)))
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Final
 
-from evenhand.bus import MissingTopic, open_bus
+from evenhand.bus import MissingTopic
 from evenhand.client.tasks import cancel
 from evenhand.gateway.app import build
 from evenhand.gateway.backend import Backend, Partition
@@ -45,7 +45,7 @@ async def serving(
             )
         served = {}
         for name in partitions:
-            served[name] = Partition(name, open_bus(bus_url), db_url)
+            served[name] = Partition(name, bus_url, db_url)
             stack.push_async_callback(served[name].close)
         backend = Backend(served, database, keyring)
         with suppress(MissingTopic):

@@ -20,7 +20,7 @@ if logging.getLogger("aiokafka").level == logging.NOTSET:
 
 def _is_news(record: logging.LogRecord) -> bool:
     """A failing producer also puts its error into private futures that nobody awaits. The adapter has raised it."""
-    from_kafka = record.exc_info and isinstance(record.exc_info[1], KafkaError)
+    from_kafka = isinstance(record.exc_info, tuple) and isinstance(record.exc_info[1], KafkaError)
     return not (from_kafka and str(record.msg).startswith("Future exception was never retrieved"))
 
 

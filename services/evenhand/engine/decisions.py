@@ -77,8 +77,9 @@ class Decider:
         """What keeps the ask from being eligible or, with `maxima`, from being within its configured maxima."""
         if (entrance := ask.app.entrance) and not entrance.passable():
             return entrance
+        test, types = group.size.test, group.size.types
         for cap in group.caps:
-            binds = maxima or cap.code != "QUEUE_MAX"
+            binds = ~(cap.room + test) & types & cap.types and (maxima or cap.code != "QUEUE_MAX")
             if binds and (shortage := cap.shortage(group.size, 0 if ask.victims is None else cap.claims[ask][0])):
                 return shortage
         return None

@@ -118,7 +118,10 @@ class Resource(Mapping[str, int | float]):
     def json(self) -> msgspec.Raw:
         """The JSON form, in people's units. It serves as msgspec's `enc_hook`."""
         if self._json is None:
-            self._json = msgspec.Raw(msgspec.json.encode(dict(self)))
+            shown: dict[str, int | float] = dict(self.stored)
+            if "vcore" in shown:
+                shown["vcore"] = self["vcore"]
+            self._json = msgspec.Raw(msgspec.json.encode(shown))
         return self._json
 
     def __getitem__(self, name: str) -> int | float:

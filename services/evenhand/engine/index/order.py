@@ -15,11 +15,11 @@ from typing import Any, Final, TypeAlias
 
 from evenhand.engine.entities import App, Ask, Queue
 from evenhand.engine.index.turns import ASLEEP, AppKey, Entry, Obstacle, Turn
-from evenhand.engine.packing import LANE
+from evenhand.engine.packing import LANE, LANE_BITS
 from evenhand.engine.state import State
 
 Attempt: TypeAlias = Callable[[Ask, Any], Obstacle | None]  # takes the turn too; None if it has decided something
-_QueueEntry: TypeAlias = "tuple[float, float, list[int], str, Rank]"
+_QueueEntry: TypeAlias = "tuple[float, float, int, str, Rank]"
 _TIERS: Final = 3
 _OPENINGS_KEPT: Final = 1024
 
@@ -199,9 +199,9 @@ class Order:
         for shift, base in rank.bases:
             if (amount := used >> shift & LANE) and (part := amount / base if base else 1.0) > share:
                 share = part
-        wanted = []
+        wanted = 0  # The first type by name is the most significant.
         for _, shift in self._types:
-            wanted.append(-(pending >> shift & LANE))
+            wanted = (wanted << LANE_BITS) - (pending >> shift & LANE)
         if parent.policy.by_priority:
             rank.entry = entry = (-priority, share, wanted, queue.path, rank)
         else:
@@ -379,6 +379,6 @@ def _app_key(app: App, priority: int) -> AppKey:
     while used >> shift:
         if amount := used >> shift & LANE:
             share.append(amount / (guaranteed.get(shift) or 1))
-        shift += LANE.bit_length()
+        shift += LANE_BITS
     share.sort(reverse=True)
     return (-priority, share, app.age) if policy.by_priority else (share, -priority, app.age)

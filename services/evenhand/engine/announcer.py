@@ -232,13 +232,14 @@ class Announcer:
         app, spec, resource = ask.app, ask.spec, ask.size.resource
         if ask.told and ask.told & NOTICE_BITS["OVER_LIMIT"]:
             self._tell(ask, f"Request '{key}' fits in the available user quota")
-        self._decisions = sequence = self._decisions + 1
-        self.messages.append(
-            Allocation(self._partition, sequence, self._state.now, app.id, key, spec.allocation_id, app.spec.user,
-                       app.queue.path, fact.node_id, resource, spec.placeholder, spec.task_group, spec.tags)
+        partition, now, events, node_id = self._partition, self._state.now, self._events, fact.node_id
+        self._decisions, self._events = self._decisions + 1, events + 2
+        self.messages += (
+            Allocation(partition, self._decisions, now, app.id, key, spec.allocation_id, app.spec.user, app.queue.path,
+                       node_id, resource, spec.placeholder, spec.task_group, spec.tags),
+            EventRecord(partition, events + 1, now, "APP", app.id, key, "ADD", "APP_ALLOC", "", resource),
+            EventRecord(partition, events + 2, now, "NODE", node_id, key, "ADD", "NODE_ALLOC", "", resource),
         )  # fmt: skip
-        self._event("APP", "ADD", "APP_ALLOC", app.id, key, resource)
-        self._event("NODE", "ADD", "NODE_ALLOC", fact.node_id, key, resource)
         if app.queue.limited:
             self._usage_changed(app, "ADD", resource)
 

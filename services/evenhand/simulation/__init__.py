@@ -78,7 +78,8 @@ class Simulation:
 
     def _plan_releases(self, outcome: Outcome) -> None:
         asks = self.engine.state.asks
-        for fact in outcome.facts:
+        kinds = (Allocated, ReleaseRequested, AskEnded) if self._run_for else (ReleaseRequested,)
+        for fact in [fact for fact in outcome.facts if type(fact) in kinds]:
             if type(fact) is Allocated:
                 if self._run_for and (ask := asks.get(fact.allocation_key)) and ask.node:
                     self._plan(ask, self._run_for.pop(ask.key, None), outcome.time)

@@ -92,6 +92,7 @@ class NodeOrder(Obstacle):
         self._by_capacity: dict[int, set[Node]] = {}  # the listed nodes
         self._recent: list[Listing] = []  # the newest listings, for shapes to catch up on
         self._listed_ever = 0
+        self._scoring = False  # Until the first reservation no shape has scores to keep up.
 
     def passable(self) -> bool:
         return self.count > 0
@@ -143,10 +144,11 @@ class NodeOrder(Obstacle):
             self._blocks.insert(at + 1, _Block(block.listings[_BLOCK_MAX // 2 :]))
             self._starts.insert(at, block.listings[_BLOCK_MAX // 2][:2])
             del block.listings[_BLOCK_MAX // 2 :]
-        self._listed_ever += 1
-        self._recent.append(listing)
-        if len(self._recent) > 2 * self.count + 256:
-            del self._recent[: -self.count - 128]
+        if self._scoring:
+            self._listed_ever += 1
+            self._recent.append(listing)
+            if len(self._recent) > 2 * self.count + 256:
+                del self._recent[: -self.count - 128]
         if self._starved.members and (old is None or self.lanes.negative_types(old[2] - room)):
             self._offer(node, room)
         if old is None:
@@ -231,7 +233,7 @@ class NodeOrder(Obstacle):
             for new in self._recent[-behind:]:
                 if new[3].listing is new and shape.suited_by(new[3]):
                     heappush(scores, (_score(shape, new), new))
-        shape.scores_upto = self._listed_ever
+        shape.scores_upto, self._scoring = self._listed_ever, True
         while scores:
             listing = scores[0][1]
             if listing[3].listing is listing:

@@ -75,7 +75,18 @@ class Desk:
 class Rank:
     """A queue's standing among its siblings."""
 
-    __slots__ = ("bases", "children", "desks", "entry", "leaf", "priorities", "queue")
+    __slots__ = (
+        "bases",
+        "children",
+        "desks",
+        "entry",
+        "leaf",
+        "path",
+        "priorities",
+        "queue",
+        "siblings",
+        "siblings_by_priority",
+    )
 
     def __init__(self, queue: Queue) -> None:
         self.queue = queue
@@ -84,9 +95,13 @@ class Rank:
             Desk(queue.parent.rank.desks[tier] if queue.parent else None) for tier in range(_TIERS)
         )
         self.children: list[_QueueEntry] = []  # those with waiting asks, in order
+        parent = queue.parent
+        self.path: tuple[Rank, ...] = (self, *parent.rank.path) if parent else ()  # up to, but without, root
+        self.siblings: list[_QueueEntry] = parent.rank.children if parent else []
+        self.siblings_by_priority = parent is not None and parent.policy.by_priority
         self.priorities = Tally()  # of a leaf's waiting applications
         self.entry: _QueueEntry | None = None
-        self.bases: list[tuple[int, int]] | None = None  # lane and divisor, for its share
+        self.bases: list[tuple[int, int | None]] | None = None  # each type's lane and divisor, by name
 
 
 class Order:
@@ -99,8 +114,6 @@ class Order:
         self._openings = 0
         self._serial = 0
         self._capacity, self._types = state.capacity, state.lanes.by_name
-        for queue in state.queues.values():
-            queue.rank = Rank(queue)
 
     def serial(self) -> int:
         self._serial += 1
@@ -153,10 +166,9 @@ class Order:
         if state.capacity != self._capacity or state.lanes.by_name is not self._types:
             self._capacity, self._types = state.capacity, state.lanes.by_name
             self._rebase(state.queues["root"].rank)
-        for queue in self.moved:
-            while parent := queue.parent:
-                self._refresh_queue(queue, parent)
-                queue = parent
+        for leaf in self.moved:
+            for rank in leaf.rank.path:
+                self._refresh_queue(rank)
         self.moved.clear()
 
     def _refresh_app(self, app: App) -> None:
@@ -177,8 +189,9 @@ class Order:
         for entry in rank.children:
             self._rebase(entry[4])
 
-    def _refresh_queue(self, queue: Queue, parent: Queue) -> None:
-        rank, siblings, policy = queue.rank, parent.rank.children, queue.policy
+    def _refresh_queue(self, rank: Rank) -> None:
+        queue, siblings = rank.queue, rank.siblings
+        policy = queue.policy
         if entry := rank.entry:
             del siblings[0 if siblings[0] is entry else bisect_left(siblings, entry)]
         priority: float
@@ -195,25 +208,27 @@ class Order:
             priority = max(-(2**31), min(2**31 - 1, priority + policy.priority_offset))
         if rank.bases is None:
             rank.bases = self._bases(queue)
-        used, pending, share = queue.used, queue.pending, 0.0
+        used, pending = queue.used, queue.pending
+        share, wanted = 0.0, 0
         for shift, base in rank.bases:
-            if (amount := used >> shift & LANE) and (part := amount / base if base else 1.0) > share:
-                share = part
-        wanted = 0  # The first type by name is the most significant.
-        for _, shift in self._types:
             wanted = (wanted << LANE_BITS) - (pending >> shift & LANE)
-        if parent.policy.by_priority:
+            if base:
+                if (part := (used >> shift & LANE) / base) > share:
+                    share = part
+            elif base == 0 and used >> shift & LANE:
+                share = max(share, 1.0)
+        if rank.siblings_by_priority:
             rank.entry = entry = (-priority, share, wanted, queue.path, rank)
         else:
             rank.entry = entry = (share, -priority, wanted, queue.path, rank)
         insort(siblings, entry)
 
-    def _bases(self, queue: Queue) -> list[tuple[int, int]]:
+    def _bases(self, queue: Queue) -> list[tuple[int, int | None]]:
         bases = {shift: amount for _, shift in self._types if (amount := self._capacity >> shift & LANE)}
         for above in reversed(queue.lineage):
             bases.update(above.max.parts)
         bases.update(queue.guaranteed.parts)
-        return list(bases.items())
+        return [(shift, bases.get(shift)) for _, shift in self._types]
 
     def position(self, ask: Ask) -> list[Any]:
         """Sorts waiting asks into service order."""

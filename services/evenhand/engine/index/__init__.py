@@ -110,8 +110,8 @@ class Index:
 
     def arrange(self, ask: Ask, group: Group) -> None:
         """After any change to a waiting ask: its age, reservation, claim, swap, entrance or placeholders."""
-        self.unhold(ask)
         if node := ask.reserved:
+            self.unhold(ask)
             self.changed_nodes[node] = None
             if ask.victims is not None:
                 self.holds.add_claim(ask)

@@ -129,7 +129,7 @@ class Groups:
         now, created = self._state.now, ask.spec.created
         lines: tuple[int, ...] = ()
         solos: tuple[int, ...] = ()
-        times = [ask.reserved_at + STALE_AFTER] if ask.reserved else []
+        times = [ask.reserved_at + STALE_AFTER] if ask.reserved and now < ask.reserved_at + STALE_AFTER else []
         if group.task_group and group.kept:
             lines = () if ask.partner else (SWAP,)
         elif group.required is not None:
@@ -151,7 +151,7 @@ class Groups:
         self._set_lines(ask, group, lines)
         if solos or ask.solos:
             self._set_solos(ask, group, solos)
-        self.ripening.set(ask, min([time for time in times if time > now], default=None))
+        self.ripening.set(ask, min(times) if times else None)
 
     def _set_lines(self, ask: Ask, group: Group, stages: tuple[int, ...]) -> None:
         kept, have = [], []

@@ -58,11 +58,23 @@ class Bay:
 
 
 class Desk:
-    __slots__ = ("awake", "bays", "bays_beneath", "front", "front_max", "lineage", "obstacles", "openings", "woken")
+    __slots__ = (
+        "above",
+        "awake",
+        "bays",
+        "bays_beneath",
+        "front",
+        "front_max",
+        "lineage",
+        "obstacles",
+        "openings",
+        "woken",
+    )
 
-    def __init__(self, parent: Desk | None) -> None:
+    def __init__(self, rank: Rank, parent: Desk | None) -> None:
         self.lineage: tuple[Desk, ...] = (self, *parent.lineage) if parent else (self,)
-        self.awake = False  # some turn beneath it is worth a try
+        self.awake: dict[Rank, None] = {}  # the children with a turn beneath them that is worth a try
+        self.above: tuple[tuple[dict[Rank, None], Rank], ...] = ((parent.awake, rank), *parent.above) if parent else ()
         self.bays_beneath: dict[Obstacle, int] = {}
         self.obstacles = self.bays_beneath.keys()
         self.bays: dict[Obstacle, Bay] = {}
@@ -92,7 +104,7 @@ class Rank:
         self.queue = queue
         self.leaf = queue.settings.leaf
         self.desks: tuple[Desk, ...] = tuple(
-            Desk(queue.parent.rank.desks[tier] if queue.parent else None) for tier in range(_TIERS)
+            Desk(self, queue.parent.rank.desks[tier] if queue.parent else None) for tier in range(_TIERS)
         )
         self.children: list[_QueueEntry] = []  # those with waiting asks, in order
         parent = queue.parent
@@ -252,8 +264,8 @@ class Order:
             self._unpark(turn, turn.bay)
         turn.entry = None
         turn.desk.woken[turn] = None
-        for desk in turn.desk.lineage:
-            desk.awake = True
+        for awake, rank in turn.desk.above:
+            awake[rank] = None
 
     def retire(self, turn: Turn) -> None:
         if turn.bay:
@@ -307,16 +319,22 @@ class Order:
         return False
 
     def _serve(self, rank: Rank, tier: int, attempts: Sequence[Attempt]) -> bool:
-        is_open = self._open
+        is_open, obstacles, awake = self._open, rank.desks[tier].obstacles, rank.desks[tier].awake
+        opened = is_open and not obstacles.isdisjoint(is_open)
         for entry in rank.children:
             child = entry[4]
-            desk = child.desks[tier]
-            if desk.awake or (is_open and not desk.obstacles.isdisjoint(is_open)):
-                if self._serve_leaf(desk, attempts) if child.leaf else self._serve(child, tier, attempts):
-                    rank.desks[tier].awake = desk.awake = True
+            if child in awake or (opened and not child.desks[tier].obstacles.isdisjoint(is_open)):
+                if self._serve_leaf(child.desks[tier], attempts) if child.leaf else self._serve(child, tier, attempts):
+                    if child.leaf and _spent(child.desks[tier]):
+                        awake.pop(child, None)
+                    else:
+                        awake[child] = None
                     return True
-                desk.awake = False
-        rank.desks[tier].awake = False
+                awake.pop(child, None)
+                opened = opened and not obstacles.isdisjoint(is_open)
+                if not (opened or awake):
+                    break
+        awake.clear()
         return False
 
     def _serve_leaf(self, desk: Desk, attempts: Sequence[Attempt]) -> bool:
@@ -371,6 +389,14 @@ class Order:
         heappush(front, entry)
         if bay.count:
             _offer(bay, front)
+
+
+def _spent(desk: Desk) -> bool:
+    """Whether the turn that was just served was the last one there worth a try. If so the desk is cleared."""
+    if len(desk.front) != 1 or desk.woken or desk.front[0][4].entry is not None:
+        return False
+    desk.front.clear()
+    return True
 
 
 def _entry(turn: Any) -> Entry:

@@ -9,9 +9,9 @@ from itertools import count
 from benchmarks.live.stand import PATIENCE_SECONDS, Stand, encoded, kafka, open_stand, said
 from benchmarks.result import Result
 from evenhand.bus import KafkaSettings
-from evenhand.engine.facts import Allocated
 from evenhand.journal import JournalReader
 from evenhand.model.commands import Ask, RegisterNode, SubmitApplication
+from evenhand.model.facts import Allocated
 from evenhand.model.quantities import Resource
 
 SESSION_SECONDS = KafkaSettings(servers=()).session_timeout

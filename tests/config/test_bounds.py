@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evenhand.config import load
-from evenhand.engine.facts import Configured, QueueAdded
 from evenhand.model import limits
 from evenhand.model.errors import Refused
+from evenhand.model.facts import Configured, QueueAdded
 from evenhand.wire import avro
 from tests.config.builders import file_of, partition_with, refusal
 

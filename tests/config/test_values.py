@@ -4,9 +4,9 @@ import pytest
 
 from evenhand.config import load
 from evenhand.config.filters import admits, passes
-from evenhand.config.values import Filter, Limit, PartitionSettings, Rule, RuleStep, Template
 from evenhand.model.limits import DURATION_SECONDS_MAX
 from evenhand.model.quantities import SECOND, Resource
+from evenhand.model.settings import Filter, Limit, PartitionSettings, Rule, RuleStep, Template
 from tests.config.builders import file_of, partition_with, queue_with
 
 

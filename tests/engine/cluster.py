@@ -1,6 +1,7 @@
 """An engine to tell stories with. An ask named `a-1` belongs to the application `a`, which goes to `root.a`."""
 
-from evenhand.engine import Engine, State, snapshot
+from evenhand.engine import Engine, State
+from evenhand.engine.state import snapshot
 from evenhand.model import messages
 from evenhand.model.commands import Delivery
 from evenhand.model.quantities import nanos

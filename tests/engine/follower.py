@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from evenhand.engine import State, check_invariants, snapshot
+from evenhand.engine import State, check_invariants
+from evenhand.engine.state import snapshot
 from evenhand.model.messages import EventRecord, Reply
 from evenhand.wire import avro
 from tests.engine.referee import Referee

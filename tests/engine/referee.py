@@ -6,8 +6,8 @@ afresh each time. No cached total and no index of the engine is trusted.
 
 from collections import Counter
 
-from evenhand.engine import facts
-from evenhand.engine.entities import Node
+from evenhand.engine.state.entities import Node
+from evenhand.model import facts
 from evenhand.model.quantities import SECOND
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from evenhand.engine import snapshot
+from evenhand.engine.state import snapshot
 from evenhand.model import limits, topics
 from evenhand.model.commands import Delivery, Unreadable
 from evenhand.model.messages import Allocation, NodeState, Release, Reply

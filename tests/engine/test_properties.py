@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
-from evenhand.engine import Engine, snapshot
+from evenhand.engine import Engine
+from evenhand.engine.state import snapshot
 from tests.engine import worlds
 from tests.engine.cluster import Cluster, ask, on_node, release, remove_app
 

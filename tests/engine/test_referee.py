@@ -2,7 +2,7 @@
 
 import pytest
 
-from evenhand.engine import facts
+from evenhand.model import facts
 from evenhand.model.quantities import SECOND
 from tests.engine.cluster import Cluster, app, ask, node, queues_file
 

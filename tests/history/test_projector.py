@@ -3,8 +3,8 @@ import logging
 
 import pytest
 
-from evenhand.audit.rebuild import rebuild
-from evenhand.audit.verify import verify
+from evenhand.audit.replay.rebuild import rebuild
+from evenhand.audit.replay.verify import verify
 from evenhand.bus import open_bus
 from evenhand.cli import main
 from evenhand.history import Database

@@ -5,14 +5,14 @@ from typing import get_args
 import pytest
 import sqlalchemy as sa
 
-from evenhand.audit.events import search
+from evenhand.audit.queries.events import search
+from evenhand.audit.queries.scope import open_scope
 from evenhand.audit.questions import Events
-from evenhand.audit.scope import open_scope
-from evenhand.engine import State, facts
+from evenhand.engine import State
 from evenhand.history import Database, rows, tables
 from evenhand.history.migrate import migrate
 from evenhand.history.recorder import Batch, PositionMoved, Recorder
-from evenhand.model import limits
+from evenhand.model import facts, limits
 from evenhand.model.errors import EvenhandError
 from evenhand.model.messages import Allocation, Release
 from evenhand.model.quantities import SECOND, Resource

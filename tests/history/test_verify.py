@@ -4,8 +4,8 @@ import json
 import pytest
 
 from evenhand.audit import Audit
-from evenhand.audit.rebuild import rebuild
-from evenhand.audit.verify import verify
+from evenhand.audit.replay.rebuild import rebuild
+from evenhand.audit.replay.verify import verify
 from evenhand.cli import main
 from evenhand.history.tables import TABLE_OF, metadata
 from evenhand.journal import JournalError

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evenhand import projector, scheduler
-from evenhand.audit.whatif import Figures, export, whatif
+from evenhand.audit.replay.whatif import Figures, export, whatif
 from evenhand.cli import main
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Allocation

@@ -2,9 +2,10 @@ import msgspec
 import pytest
 
 from evenhand.bus import open_bus
-from evenhand.config.values import PartitionSettings
-from evenhand.engine import Sequences, facts
+from evenhand.engine import Sequences
 from evenhand.journal import FORMAT, Entry, JournalError, JournalReader, Position, encode_entry, encode_mark, last_entry
+from evenhand.model import facts
+from evenhand.model.settings import PartitionSettings
 from evenhand.model.topics import JOURNAL, WORKLOAD
 from tests.scheduler.virtual import virtually
 from tests.scheduler.world import World, read_entries

@@ -4,10 +4,11 @@ import msgspec
 import pytest
 
 from evenhand.bus import Denied
-from evenhand.engine import Sequences, facts
-from evenhand.engine.snapshot import dump
+from evenhand.engine import Sequences
+from evenhand.engine.state.snapshot import dump
 from evenhand.journal import Entry, encode_entry, take_snapshot
 from evenhand.journal.snapshots import Chunk
+from evenhand.model import facts
 from evenhand.model.quantities import Resource
 from evenhand.model.topics import JOURNAL, SNAPSHOTS, WORKLOAD
 from tests.scheduler.virtual import virtually

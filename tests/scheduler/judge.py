@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 
 import sqlalchemy as sa
 
-from evenhand.audit.verify import verify
+from evenhand.audit.replay.verify import verify
 from evenhand.engine import State
-from evenhand.engine.snapshot import dump
+from evenhand.engine.state.snapshot import dump
 from evenhand.history.tables import events
 from evenhand.model.topics import DECISIONS, EVENTS, REPLIES
 from tests.scheduler.world import of_kind, read_entries, recovered

@@ -16,7 +16,7 @@ import msgspec
 
 from evenhand import projector
 from evenhand.bus import open_bus
-from evenhand.engine.snapshot import dump
+from evenhand.engine.state.snapshot import dump
 from evenhand.history.migrate import migrate
 from evenhand.journal import last_entry, take_snapshot
 from evenhand.model.quantities import SECOND, Resource

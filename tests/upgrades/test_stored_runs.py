@@ -8,12 +8,12 @@ from typing import get_args
 
 import pytest
 
-from evenhand.audit.verify import verify
+from evenhand.audit.replay.verify import verify
 from evenhand.bus import open_bus
-from evenhand.engine.facts import Fact
-from evenhand.engine.snapshot import dump
+from evenhand.engine.state.snapshot import dump
 from evenhand.history import open_database
 from evenhand.history.migrate import migrate
+from evenhand.model.facts import Fact
 from evenhand.model.topics import DECISIONS, SNAPSHOTS, WORKLOAD
 from evenhand.scheduler import serve
 from evenhand.wire import avro

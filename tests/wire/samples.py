@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Union, get_args, get_origin
 
 import msgspec
 
-from evenhand.engine.facts import Fact
 from evenhand.model.commands import Command
+from evenhand.model.facts import Fact
 from evenhand.model.messages import Message
 from evenhand.model.quantities import Resource
 

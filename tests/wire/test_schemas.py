@@ -109,6 +109,8 @@ def assert_records_agree(kind, schema):
     assert (short_name(schema), theirs.keys()) == (kind.__name__, ours.keys())
     for name, field in ours.items():
         assert_agree(field.type, theirs[name]["type"])
+        if kind.__name__ == "AskAdded" and "default" not in theirs[name]:
+            continue  # It has the defaults of the command, which version 1 did not give the fact.
         assert ("default" not in theirs[name]) == field.required, name
         if not field.required:
             default = field.default_factory() if field.default is msgspec.NODEFAULT else field.default

@@ -5,12 +5,12 @@ An answer about a moment holds nothing that happened later.
 
 from typing import Generic, Literal, TypeAlias, TypeVar
 
-from evenhand.config.values import Acl, Limit
-from evenhand.engine.facts import AppState, Standing, WaitCode
 from evenhand.model.commands import TerminationType
+from evenhand.model.facts import AppState, Standing, WaitCode
 from evenhand.model.messages import EventRecord, Preemptor
 from evenhand.model.quantities import Resource
 from evenhand.model.record import Record
+from evenhand.model.settings import Acl, Limit
 
 Row = TypeVar("Row")
 

@@ -11,7 +11,7 @@ from evenhand.bus.discovery import Gateway
 if TYPE_CHECKING:
     import httpx
 
-    from evenhand.audit.whatif import Comparison
+    from evenhand.audit.replay.whatif import Comparison
     from evenhand.client.http import Remote
 
 _ANSWER_SECONDS: Final = 300  # Usage over a year of history takes a while.
@@ -36,7 +36,7 @@ class RemoteAudit(Auditor):
 
 
 def whatif(gateway: Gateway, partition: str, text: str | None, since: int | None, until: int | None) -> "Comparison":
-    from evenhand.audit.whatif import Comparison
+    from evenhand.audit.replay.whatif import Comparison
 
     remote, client = _connect(gateway, partition, _REPLAY_SECONDS)
     with client, remote.reaching():

@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any, Final, cast
 
 import msgspec
 
-from evenhand.audit import apps, asks, changes, events, nodes, preemptions, queues, shortfalls, story, usage
 from evenhand.audit import questions as q
 from evenhand.audit.auditor import Auditor
-from evenhand.audit.names import with_known_names
-from evenhand.audit.scope import Scope, open_scope
+from evenhand.audit.queries import apps, asks, changes, events, nodes, preemptions, queues, shortfalls, usage
+from evenhand.audit.queries.names import with_known_names
+from evenhand.audit.queries.scope import Scope, open_scope
+from evenhand.audit.why import story
 from evenhand.bus import Log, open_bus
 from evenhand.history import Database
 
 if TYPE_CHECKING:  # These bring in the engine and Alembic, which a question does not need.
-    from evenhand.audit.verify import Verdict
-    from evenhand.audit.whatif import Comparison
+    from evenhand.audit.replay.verify import Verdict
+    from evenhand.audit.replay.whatif import Comparison
 
 _ANSWERERS: Final[dict[type[q.Question[Any]], Callable[[Scope, Any], object]]] = {
     q.Queues: queues.listing,
@@ -59,25 +60,25 @@ class Audit(Auditor):
 
     def whatif(self, config_text: str | None, since: q.Moment = None, until: q.Moment = None) -> "Comparison":
         """The recorded demand under this `queues.yaml`, or with None under the recorded ones, beside what happened."""
-        from evenhand.audit.whatif import whatif
+        from evenhand.audit.replay.whatif import whatif
 
         return whatif(self._checked_database(), self._partition, config_text, since, until)
 
     def export(self, since: q.Moment = None, until: q.Moment = None, configurations: bool = True) -> Iterator[bytes]:
         """The demand that `whatif` replays, as the lines of a command file."""
-        from evenhand.audit.whatif import export
+        from evenhand.audit.replay.whatif import export
 
         return export(self._checked_database(), self._partition, since, until, configurations)
 
     def verify(self, bus_url: str) -> "Verdict":
         """Compares the tables with the log. Like `rebuild`, it runs an event loop of its own."""
-        from evenhand.audit.verify import verify
+        from evenhand.audit.replay.verify import verify
 
         return asyncio.run(self._with_log(bus_url, verify))
 
     def rebuild(self, bus_url: str) -> None:
         """Makes the partition's rows anew from the log, in one transaction."""
-        from evenhand.audit.rebuild import rebuild
+        from evenhand.audit.replay.rebuild import rebuild
 
         asyncio.run(self._with_log(bus_url, rebuild))
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from evenhand.audit import Auditor
     from evenhand.audit.answers import Answer, Page
     from evenhand.audit.questions import Listing, Question
-    from evenhand.audit.whatif import Comparison
+    from evenhand.audit.replay.whatif import Comparison
 
 Cells = Sequence[object]
 Row = TypeVar("Row")
@@ -122,7 +122,8 @@ class Session:
             output.note(f"There are more. Add --limit 0 for all, or go on with --cursor {last.next}")
 
     def export(self, listing: Listing[Any], rows: Iterable[Any]) -> None:
-        from evenhand.audit import flat, questions, usage
+        from evenhand.audit import flat, questions
+        from evenhand.audit.queries import usage
 
         if self.as_json:
             output.json_lines(rows)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from evenhand.audit import Auditor
     from evenhand.audit.answers import ConfigurationRow
     from evenhand.config.difference import Change
-    from evenhand.config.values import Config
+    from evenhand.model.settings import Config
 
 FileArgument = Annotated[
     str,

@@ -10,7 +10,7 @@ from evenhand.cli.auditing import At, Session, audit_command, clock, moment, sec
 
 if TYPE_CHECKING:
     from evenhand.audit.answers import AppDetail, NodeDetail, QueueDetail, ReasonCount, Story
-    from evenhand.config.values import Acl
+    from evenhand.model.settings import Acl
 
 
 def register(top: typer.Typer) -> None:

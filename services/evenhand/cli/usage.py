@@ -39,8 +39,8 @@ def usage(
 
     The first three add up to the total. What was lost is a part of it.
     """
+    from evenhand.audit.queries.usage import dimensions
     from evenhand.audit.questions import Shortfalls, Usage
-    from evenhand.audit.usage import dimensions
 
     if below_guarantee:
         if by or app or user:

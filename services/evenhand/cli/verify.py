@@ -33,7 +33,7 @@ def verify(
     The exit status is 1, and the first difference is shown, if a row was changed, removed or added. It only reads, and
     the services may go on running. It needs temporary disk space for a copy of the partition's history.
     """
-    from evenhand.audit.verify import verify as job
+    from evenhand.audit.replay.verify import verify as job
 
     verdict = _run(job, "Folding entries", bus, db, partition)
     if as_json:
@@ -57,7 +57,7 @@ def rebuild(
     Readers see the old rows until it has succeeded, and a failure leaves them as they were. A running projector waits,
     and then goes on. Tokens and other partitions are left alone.
     """
-    from evenhand.audit.rebuild import rebuild as job
+    from evenhand.audit.replay.rebuild import rebuild as job
 
     dev = find_dev()
     if bool(bus) != bool(db) and (bus or db) not in (dev.get("EVENHAND_BUS"), dev.get("EVENHAND_DB")):

@@ -12,7 +12,7 @@ from evenhand.cli import options, output
 from evenhand.cli.auditing import Limit, Since, Until, connect, coverage_of, moment, seconds
 
 if TYPE_CHECKING:
-    from evenhand.audit.whatif import Comparison, Figures
+    from evenhand.audit.replay.whatif import Comparison, Figures
 
 
 def register(app: typer.Typer) -> None:
@@ -42,7 +42,7 @@ def whatif(
     """
     from evenhand import config
     from evenhand.audit import remote
-    from evenhand.audit.whatif import whatif as compare
+    from evenhand.audit.replay.whatif import whatif as compare
     from evenhand.history import open_database
 
     chosen = output.chosen_format(as_json, as_csv)
@@ -73,7 +73,7 @@ def export(
     """
     from evenhand.audit import remote
     from evenhand.audit.questions import Lag
-    from evenhand.audit.whatif import export as lines
+    from evenhand.audit.replay.whatif import export as lines
     from evenhand.history import open_database
 
     with connect(db, url, token, partition) as auditor:
@@ -87,7 +87,7 @@ def export(
 
 
 def _show(comparison: "Comparison", chosen: output.Format, limit: int) -> None:
-    from evenhand.audit.whatif import Figures
+    from evenhand.audit.replay.whatif import Figures
 
     queues = comparison.queues[: limit or None]
     output.note(coverage_of(comparison, windowed=True))

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Final, Literal
 
-from evenhand.config.values import Acl, PartitionConfig, PartitionSettings, QueueSettings, RuleStep, Template
 from evenhand.model.quantities import parse_quantity
 from evenhand.model.record import Record
+from evenhand.model.settings import Acl, PartitionConfig, PartitionSettings, QueueSettings, RuleStep, Template
 
 _SUFFIXES: Final = ("Pi", "P", "Ti", "T", "Gi", "G", "Mi", "M")
 

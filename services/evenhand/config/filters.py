@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Final
 
-from evenhand.config.values import Acl, Filter
 from evenhand.model.errors import Refused
 from evenhand.model.limits import EXPRESSION_BYTES_MAX, EXPRESSIONS_MAX
+from evenhand.model.settings import Acl, Filter
 
 _SPECIAL: Final = re.compile(r"[\^$*+?()\[{}|]")
 

@@ -10,9 +10,9 @@ from evenhand.config.document import Mapping, Node, Scalar, documents
 from evenhand.config.partitions import read_partitions
 from evenhand.config.reader import Reader
 from evenhand.config.remarks import Remark, quoted
-from evenhand.config.values import Config, PartitionConfig
 from evenhand.model.errors import Refused
 from evenhand.model.limits import CONFIG_WARNINGS_MAX, RECORD_BYTES_MAX
+from evenhand.model.settings import Config, PartitionConfig
 
 
 def load(text: str) -> Config:

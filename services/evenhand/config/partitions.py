@@ -7,8 +7,8 @@ from evenhand.config.queues import Tree
 from evenhand.config.reader import Reader
 from evenhand.config.remarks import quoted
 from evenhand.config.rules import read_rule
-from evenhand.config.values import PartitionConfig, PartitionSettings
 from evenhand.model.limits import NAME_LENGTH_MAX
+from evenhand.model.settings import PartitionConfig, PartitionSettings
 
 _KEYS: Final = ("name", "queues", "placementrules", "limits", "preemption", "nodesortpolicy", "usergroupresolver")
 

@@ -8,9 +8,9 @@ from typing import Any, Final, NamedTuple
 from evenhand.config.document import Node
 from evenhand.config.reader import Reader
 from evenhand.config.remarks import quoted
-from evenhand.config.values import Properties
 from evenhand.model.limits import DURATION_SECONDS_MAX, NAME_LENGTH_MAX, TAGS_MAX
 from evenhand.model.quantities import SECOND
+from evenhand.model.settings import Properties
 
 _UNITS: Final = {"ns": 1, "us": 10**3, "\u00b5s": 10**3, "\u03bcs": 10**3, "ms": 10**6}
 _UNITS.update(s=SECOND, m=60 * SECOND, h=3600 * SECOND)

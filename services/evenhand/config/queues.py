@@ -11,9 +11,9 @@ from evenhand.config.properties import read_properties
 from evenhand.config.reader import Reader
 from evenhand.config.remarks import quoted
 from evenhand.config.subject_limits import UpperLimits, WrittenLimit, check_limits, read_limits
-from evenhand.config.values import Acl, QueueSettings, Template
 from evenhand.model.limits import QUEUE_DEPTH_MAX, QUEUES_MAX, RECORD_BYTES_MAX
 from evenhand.model.quantities import Resource
+from evenhand.model.settings import Acl, QueueSettings, Template
 
 _TEMPLATE_KEYS: Final = ("maxapplications", "properties", "resources")
 _KEYS: Final = ("name", "parent", "queues", "submitacl", "adminacl", "limits", "childtemplate", *_TEMPLATE_KEYS)

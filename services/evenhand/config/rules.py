@@ -9,7 +9,6 @@ from evenhand.config.names import NAME_OF, QUEUE_NAME, QUEUE_NAME_ADVICE
 from evenhand.config.queues import Tree
 from evenhand.config.reader import Reader
 from evenhand.config.remarks import quoted
-from evenhand.config.values import Filter, Rule, RuleStep
 from evenhand.model.errors import Refused
 from evenhand.model.limits import (
     EXPRESSIONS_LENGTH_MAX,
@@ -18,6 +17,7 @@ from evenhand.model.limits import (
     QUEUE_PATH_LENGTH_MAX,
     RULES_MAX,
 )
+from evenhand.model.settings import Filter, Rule, RuleStep
 
 _KEYS: Final = ("name", "create", "value", "parent", "filter")
 _NAMES: Final[dict[str, Literal["provided", "user", "tag", "fixed"]]] = {

@@ -10,8 +10,8 @@ from evenhand.config.document import Node
 from evenhand.config.names import NAME_OF
 from evenhand.config.reader import Reader
 from evenhand.config.remarks import quoted
-from evenhand.config.values import Limit
 from evenhand.model.limits import CONFIG_LENGTH_MAX, NAME_LENGTH_MAX
+from evenhand.model.settings import Limit
 
 _KEYS: Final = ("limit", "users", "groups", "maxresources", "maxapplications")
 _SUBJECTS: Final[tuple[Literal["user"], Literal["group"]]] = ("user", "group")

@@ -2,6 +2,6 @@
 
 from evenhand.engine.engine import Engine, Outcome
 from evenhand.engine.invariants import check_invariants
-from evenhand.engine.state import Sequences, State
+from evenhand.engine.state.fold import Sequences, State
 
 __all__ = ["Engine", "Outcome", "Sequences", "State", "check_invariants"]

@@ -2,7 +2,7 @@
 
 from evenhand.engine.handlers.asks import CREATION_TAG
 from evenhand.engine.handlers.placement import FORCE_TAG, QUOTA_TAGS
-from evenhand.engine.state import State
+from evenhand.engine.state.fold import State
 from evenhand.model import commands, limits
 from evenhand.model.commands import Command, Sender
 from evenhand.model.errors import Refused

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Final, get_args
 
-from evenhand.config.values import QueueSettings
-from evenhand.engine import facts
-from evenhand.engine.entities import NOTICE_BITS, App, Ask
-from evenhand.engine.state import Sequences, State, method_name
-from evenhand.model import limits
+from evenhand.engine.state.entities import NOTICE_BITS, App, Ask
+from evenhand.engine.state.fold import Sequences, State, method_name
+from evenhand.model import facts, limits
 from evenhand.model.commands import Delivery, TerminationType
 from evenhand.model.messages import (
     Allocation,
@@ -24,6 +22,7 @@ from evenhand.model.messages import (
     Reply,
 )
 from evenhand.model.quantities import NOTHING, Resource
+from evenhand.model.settings import QueueSettings
 
 _ALLOCATION_ENDS: Final[dict[TerminationType, ChangeDetail]] = {
     "STOPPED_BY_RM": "ALLOC_CANCEL",

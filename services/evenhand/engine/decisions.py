@@ -1,14 +1,14 @@
 """What each stage tries for the first ask of a turn. A try decides something, or names the obstacle that it met."""
 
-from evenhand.engine import facts
-from evenhand.engine.entities import Ask, Node, Queue
 from evenhand.engine.index.groups import ROUNDS, STALE_AFTER, Group
 from evenhand.engine.index.order import Attempt
 from evenhand.engine.index.turns import ASLEEP, Line, Obstacle, Solo
 from evenhand.engine.ledger import Ledger
 from evenhand.engine.preemption import laws
 from evenhand.engine.preemption.trial import Plan, Trial, take_victims
-from evenhand.engine.state import State
+from evenhand.engine.state.entities import Ask, Node, Queue
+from evenhand.engine.state.fold import State
+from evenhand.model import facts
 
 
 def standing(state: State, queue: Queue) -> facts.Standing:

@@ -6,15 +6,14 @@ from typing import Final, NamedTuple
 
 import msgspec
 
-from evenhand.engine import facts
 from evenhand.engine.access import check_access
 from evenhand.engine.decisions import Decider
 from evenhand.engine.expiries import ON_DUE, cancel_quota_timers
 from evenhand.engine.handlers import HANDLERS
 from evenhand.engine.handlers.configuration import DEFAULT_CONFIG, configure
 from evenhand.engine.ledger import Ledger
-from evenhand.engine.state import Sequences, State
-from evenhand.model import limits
+from evenhand.engine.state.fold import Sequences, State
+from evenhand.model import facts, limits
 from evenhand.model.commands import Command, Configure, Delivery, Heartbeat, Unreadable
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Message

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from evenhand.engine import facts, timers
+from evenhand.engine import timers
 from evenhand.engine.decisions import standing
-from evenhand.engine.entities import App, Ask, Node, Queue
 from evenhand.engine.ledger import Ledger
 from evenhand.engine.preemption import quota
 from evenhand.engine.preemption.laws import of_age_at
+from evenhand.engine.state.entities import App, Ask, Node, Queue
+from evenhand.model import facts
 
 
 def cancel_quota_timers(ledger: Ledger) -> None:

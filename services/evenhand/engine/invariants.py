@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 
 from evenhand.engine.engine import Engine
-from evenhand.engine.entities import Ask, Node, Queue
 from evenhand.engine.index import Index
 from evenhand.engine.index.caps import Cap
 from evenhand.engine.index.groups import group_key
-from evenhand.engine.state import State
+from evenhand.engine.state.entities import Ask, Node, Queue
+from evenhand.engine.state.fold import State
 
 
 class BrokenInvariant(Exception):

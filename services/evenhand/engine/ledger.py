@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from evenhand.config.values import QueueSettings
-from evenhand.engine import facts
 from evenhand.engine.announcer import Announcer
-from evenhand.engine.entities import NOT_HELD, App, Ask, Node, Queue
 from evenhand.engine.index import Index
 from evenhand.engine.index.groups import GroupKey, group_key
-from evenhand.engine.packing import Size
 from evenhand.engine.preemption import quota
 from evenhand.engine.preemption.search import Searches
-from evenhand.engine.state import State
+from evenhand.engine.state.entities import NOT_HELD, App, Ask, Node, Queue
+from evenhand.engine.state.fold import State
+from evenhand.engine.state.packing import Size
 from evenhand.engine.timers import Timers
+from evenhand.model import facts
 from evenhand.model.commands import TerminationType
+from evenhand.model.settings import QueueSettings
 
 
 class Ledger:

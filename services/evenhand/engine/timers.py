@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 from typing import Any, Final, TypeAlias
 
-from evenhand.engine.entities import App, Ask, Node, Queue
-from evenhand.engine.state import State
+from evenhand.engine.state.entities import App, Ask, Node, Queue
+from evenhand.engine.state.fold import State
 from evenhand.model.quantities import SECOND
 
 IDLE_FOR: Final = 10 * SECOND

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, Protocol
 
-from evenhand.engine import facts
 from evenhand.history import rows
 from evenhand.history.book import AnyRow, Book
 from evenhand.history.subjects import Lives, Subjects
 from evenhand.history.totals import Totals
+from evenhand.model import facts
 from evenhand.model.messages import EventRecord
 from evenhand.model.quantities import NOTHING
 

@@ -8,12 +8,12 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from evenhand.engine.facts import AppExpired, Fact
 from evenhand.history import bulk, rows
 from evenhand.history.book import AnyRow
 from evenhand.history.projection import Projection
 from evenhand.history.tables import TABLE_OF, applications, positions, watermarks
 from evenhand.model.errors import EvenhandError
+from evenhand.model.facts import AppExpired, Fact
 from evenhand.model.messages import EventRecord
 
 _ROWS_PER_FETCH: Final = 5_000

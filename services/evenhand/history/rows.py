@@ -7,8 +7,8 @@ all tables, and gives their order. The first two fields of every row are its pri
 
 import msgspec
 
-from evenhand.config.values import PartitionSettings, QueueSettings
 from evenhand.model.quantities import Resource
+from evenhand.model.settings import PartitionSettings, QueueSettings
 
 
 class Row(msgspec.Struct, gc=False):

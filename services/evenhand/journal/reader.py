@@ -7,9 +7,9 @@ from typing import Final, Self, TypeVar
 
 from evenhand.bus import Log, LostRecords, Reader, Stored
 from evenhand.bus.interface import Closing
-from evenhand.engine.facts import Fact
 from evenhand.journal.records import CODEC, FORMAT, Entry, JournalError, JournalRecord, Position
 from evenhand.model.errors import Refused
+from evenhand.model.facts import Fact
 from evenhand.model.topics import JOURNAL
 from evenhand.wire import avro
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Final, Literal
 
 from evenhand.engine import Sequences
-from evenhand.engine.facts import Fact
 from evenhand.model import limits
 from evenhand.model.errors import EvenhandError
+from evenhand.model.facts import Fact
 from evenhand.model.record import Record
 from evenhand.wire import avro
 

@@ -10,7 +10,7 @@ import msgspec
 
 from evenhand.bus import Log, LostRecords, Stored
 from evenhand.engine import State
-from evenhand.engine.snapshot import Snapshot, dump, load
+from evenhand.engine.state.snapshot import Snapshot, dump, load
 from evenhand.journal.records import PIECE_BYTES, Position
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import Resource

@@ -1,6 +1,7 @@
 """What producers, nodes and operators ask of the scheduler. Durations are seconds."""
 
-from typing import Literal, TypeAlias
+from operator import attrgetter
+from typing import Any, Final, Literal, TypeAlias
 
 from evenhand.model.quantities import Resource
 from evenhand.model.record import Int32, Int64, Name, Names, Record, Seconds, Selector, Tags, Text
@@ -81,7 +82,9 @@ class RemoveApplication(BaseCommand, frozen=True):
     message: Text | None = None
 
 
-class Ask(BaseCommand, frozen=True):
+class AskSpec(Record, frozen=True):
+    """What an ask wants. The command and the fact `AskAdded` both extend it, so a field is declared only here."""
+
     application_id: Name
     allocation_key: Name
     resource: Resource
@@ -94,6 +97,26 @@ class Ask(BaseCommand, frozen=True):
     required_node: Name | None = None
     node_selector: Selector = {}
     tags: Tags = {}
+
+
+ASK_SPEC_FIELDS: Final = AskSpec.__struct_fields__
+_spec_values: Final = attrgetter(*ASK_SPEC_FIELDS)
+
+
+def spec_of(ask: AskSpec) -> dict[str, Any]:
+    """The fields of `AskSpec`, as arguments for another record that extends it."""
+    return dict(zip(ASK_SPEC_FIELDS, _spec_values(ask), strict=True))
+
+
+class _AskCommand(AskSpec, frozen=True, kw_only=True):
+    """A record can extend only one other, so this repeats the fields of `BaseCommand`."""
+
+    command_id: Name | None = None
+    actor: Name | None = None
+    sender: Sender | None = None
+
+
+class Ask(_AskCommand, frozen=True, tag_field="kind", tag=True, forbid_unknown_fields=True, omit_defaults=True):
     node_id: Name | None = None
 
 

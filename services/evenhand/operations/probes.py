@@ -14,7 +14,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from evenhand.bus import BusError
-from evenhand.engine import Outcome, State, facts
+from evenhand.engine import Outcome, State
+from evenhand.model import facts
 from evenhand.model.quantities import SECOND, Resource
 
 if TYPE_CHECKING:  # Neither service loads the other.

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 
 from evenhand.engine import Engine, Outcome, State
-from evenhand.engine.entities import Ask
-from evenhand.engine.facts import Allocated, AskEnded, ReleaseRequested
+from evenhand.engine.state.entities import Ask
 from evenhand.model import commands
 from evenhand.model.commands import Delivery
+from evenhand.model.facts import Allocated, AskEnded, ReleaseRequested
 from evenhand.model.quantities import SECOND
 from evenhand.wire.script import ScriptLine
 

@@ -6,9 +6,9 @@ from typing import Any, Final, Generic, TypeVar, get_args
 
 import msgspec
 
-from evenhand.engine.facts import Fact
-from evenhand.model.commands import BaseCommand, Command, Unreadable
+from evenhand.model.commands import Command, Unreadable
 from evenhand.model.errors import Refused
+from evenhand.model.facts import Fact
 from evenhand.model.messages import Message
 from evenhand.model.quantities import Resource
 from evenhand.model.record import Record
@@ -36,7 +36,7 @@ def encode(record: Command | Message) -> bytes:
     kind = type(record)
     write = _writers.get(kind)
     if write is None:
-        schema = written("commands" if issubclass(kind, BaseCommand) else "messages", kind.__name__)
+        schema = written("commands" if kind in get_args(Command) else "messages", kind.__name__)
         write = _writers[kind] = record_writer(kind, schema.fields, schema.header)
     return write(record)
 

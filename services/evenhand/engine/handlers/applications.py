@@ -1,15 +1,14 @@
 """Commands about applications."""
 
 from evenhand.config.names import USER_NAME
-from evenhand.config.values import QueueSettings
-from evenhand.engine import facts
-from evenhand.engine.entities import Queue
 from evenhand.engine.handlers.checks import admit_types, check_count, known
 from evenhand.engine.handlers.placement import Placement
 from evenhand.engine.ledger import Ledger
-from evenhand.model import commands, limits
+from evenhand.engine.state.entities import Queue
+from evenhand.model import commands, facts, limits
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import NOTHING, SECOND, Resource, nanos
+from evenhand.model.settings import QueueSettings
 
 _PLACEHOLDER_TIMEOUT = 900 * SECOND
 

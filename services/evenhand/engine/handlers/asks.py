@@ -2,13 +2,12 @@
 
 from typing import Final
 
-from evenhand.engine import facts
-from evenhand.engine.entities import App, Ask
 from evenhand.engine.handlers.checks import check_count, check_sum, known, sized
 from evenhand.engine.index.groups import group_key
 from evenhand.engine.ledger import Ledger
-from evenhand.engine.packing import Size
-from evenhand.model import commands, limits
+from evenhand.engine.state.entities import App, Ask
+from evenhand.engine.state.packing import Size
+from evenhand.model import commands, facts, limits
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
 
@@ -51,12 +50,12 @@ def _add(ledger: Ledger, command: commands.Ask, app: App, size: Size, actor: str
     if app.state == "NEW":
         _charge_to_group(ledger, app)
         ledger.index.counts.attach(app)
+    spec = commands.spec_of(command)
+    spec["resource"], spec["task_group"] = size.resource, command.task_group or None
+    group_id = ledger.group_id(group_key(app, size, command))
     added = ledger.add_ask(
-        facts.AskAdded(command.allocation_key, state.last_number + 1, app.id,
-                       ledger.group_id(group_key(app, size, command)), created, size.resource, command.priority,
-                       command.task_group or None, command.placeholder, command.originator, command.allow_preempt_self,
-                       command.allow_preempt_other, command.required_node, command.node_selector, command.tags, actor)
-    )  # fmt: skip
+        facts.AskAdded(**spec, allocation_id=state.last_number + 1, group_id=group_id, created=created, actor=actor)
+    )
     if app.state in ("NEW", "COMPLETING"):
         ledger.enter(app, "ACCEPTED" if app.state == "NEW" else "RUNNING")
     return added

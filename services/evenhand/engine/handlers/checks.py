@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from evenhand.engine.ledger import Ledger
-from evenhand.engine.packing import Size
+from evenhand.engine.state.packing import Size
 from evenhand.model import limits
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import Resource

@@ -3,13 +3,12 @@
 from typing import Final
 
 from evenhand import config
-from evenhand.config.values import QueueSettings
-from evenhand.engine import facts
-from evenhand.engine.entities import Queue
 from evenhand.engine.handlers.checks import admit_types, check_count
 from evenhand.engine.ledger import Ledger
-from evenhand.model import commands, limits
+from evenhand.engine.state.entities import Queue
+from evenhand.model import commands, facts, limits
 from evenhand.model.errors import Refused
+from evenhand.model.settings import QueueSettings
 
 DEFAULT_CONFIG: Final = """\
 partitions:

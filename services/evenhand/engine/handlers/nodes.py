@@ -1,9 +1,8 @@
 """Commands about nodes."""
 
-from evenhand.engine import facts
 from evenhand.engine.handlers.checks import admit_types, check_count, check_sum, known, sized
 from evenhand.engine.ledger import Ledger
-from evenhand.model import commands, limits
+from evenhand.model import commands, facts, limits
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import nanos
 

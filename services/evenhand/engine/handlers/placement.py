@@ -7,12 +7,12 @@ import msgspec
 
 from evenhand.config.filters import admits, passes
 from evenhand.config.names import QUEUE_NAME, QUEUE_NAME_ADVICE
-from evenhand.config.values import QueueSettings, Rule, RuleStep
-from evenhand.engine.entities import Queue
-from evenhand.engine.state import State
+from evenhand.engine.state.entities import Queue
+from evenhand.engine.state.fold import State
 from evenhand.model import limits
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import NOTHING, Resource
+from evenhand.model.settings import QueueSettings, Rule, RuleStep
 
 RECOVERY: Final = "root.@recovery@"
 FORCE_TAG: Final = "application.create.force"

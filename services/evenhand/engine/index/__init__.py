@@ -4,7 +4,6 @@
 the notes before the next decision. So the work is in proportion to what changed, not to what waits.
 """
 
-from evenhand.engine.entities import App, Ask, Node, Queue
 from evenhand.engine.index.caps import Cap
 from evenhand.engine.index.counts import Counts
 from evenhand.engine.index.gangs import Gangs
@@ -15,7 +14,8 @@ from evenhand.engine.index.order import Order, Rank
 from evenhand.engine.index.reasons import Reasons
 from evenhand.engine.index.selectors import Selectors
 from evenhand.engine.index.turns import PLACE_RESERVED, SWAP
-from evenhand.engine.state import State
+from evenhand.engine.state.entities import App, Ask, Node, Queue
+from evenhand.engine.state.fold import State
 
 
 class Index:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from evenhand.engine.entities import Ask, Queue
-from evenhand.engine.facts import WaitCode
 from evenhand.engine.index.turns import Obstacle
-from evenhand.engine.packing import Size
+from evenhand.engine.state.entities import Ask, Queue
+from evenhand.engine.state.packing import Size
+from evenhand.model.facts import WaitCode
 
 if TYPE_CHECKING:
     from evenhand.engine.index.groups import Group

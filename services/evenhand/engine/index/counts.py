@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from evenhand.engine.entities import NOT_HELD, App, Held, Queue
 from evenhand.engine.index.caps import Cap
 from evenhand.engine.index.turns import Obstacle
-from evenhand.engine.packing import Lanes
+from evenhand.engine.state.entities import NOT_HELD, App, Held, Queue
+from evenhand.engine.state.packing import Lanes
 
 _BY_QUEUE, _BY_USER, _BY_GROUP = range(3)  # places in `Held`
 _Key = tuple[Queue, int, str | None]

@@ -6,8 +6,8 @@ from bisect import bisect_left, insort
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from evenhand.engine.entities import App, Ask
-from evenhand.engine.packing import Size
+from evenhand.engine.state.entities import App, Ask
+from evenhand.engine.state.packing import Size
 
 if TYPE_CHECKING:
     from evenhand.engine.index.groups import Group

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final, TypeAlias
 
-from evenhand.engine.entities import App, Ask, Queue
-from evenhand.engine.facts import AskAdded, NoPreemptionCode, WaitCode
 from evenhand.engine.index.counts import Entrance
 from evenhand.engine.index.gangs import Gangs, TaskGroup
 from evenhand.engine.index.nodes import NodeOrder, Shape
@@ -14,9 +12,11 @@ from evenhand.engine.index.order import Order
 from evenhand.engine.index.ripening import Ripening
 from evenhand.engine.index.selectors import Selector, Selectors
 from evenhand.engine.index.turns import PLACE, PLACE_RESERVED, PREEMPT, PREEMPT_RESERVED, RESERVE, SWAP, Line, Solo
-from evenhand.engine.packing import Size
-from evenhand.engine.state import State
+from evenhand.engine.state.entities import App, Ask, Queue
+from evenhand.engine.state.fold import State
+from evenhand.engine.state.packing import Size
 from evenhand.model import commands
+from evenhand.model.facts import AskAdded, NoPreemptionCode, WaitCode
 from evenhand.model.quantities import SECOND
 
 RESERVE_AFTER: Final = 2 * SECOND

@@ -4,9 +4,9 @@ So that nobody else gets what its victims free, a claim holds its size less the 
 node, and under each maximum on its path. Under a limit and against a guarantee it counts in full.
 """
 
-from evenhand.engine.entities import Ask, Node, Queue
 from evenhand.engine.index.caps import Cap
-from evenhand.engine.packing import Lanes, Size
+from evenhand.engine.state.entities import Ask, Node, Queue
+from evenhand.engine.state.packing import Lanes, Size
 
 
 class Holds:

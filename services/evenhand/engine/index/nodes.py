@@ -9,13 +9,13 @@ from heapq import heapify, heappop, heappush
 from math import lcm
 from typing import Final, TypeAlias
 
-from evenhand.engine.entities import Node
 from evenhand.engine.index.order import Order
 from evenhand.engine.index.selectors import Selector
 from evenhand.engine.index.shapes import ShapeSet
 from evenhand.engine.index.turns import Obstacle
-from evenhand.engine.packing import LANE, Size
-from evenhand.engine.state import State
+from evenhand.engine.state.entities import Node
+from evenhand.engine.state.fold import State
+from evenhand.engine.state.packing import LANE, Size
 
 Listing: TypeAlias = tuple[float, str, int, Node]  # load (negated for bin packing), ID, room
 

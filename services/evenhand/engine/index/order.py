@@ -13,10 +13,10 @@ from collections.abc import Callable, Sequence
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import Any, Final, TypeAlias
 
-from evenhand.engine.entities import App, Ask, Queue
 from evenhand.engine.index.turns import ASLEEP, AppKey, Entry, Obstacle, Turn
-from evenhand.engine.packing import LANE, LANE_BITS
-from evenhand.engine.state import State
+from evenhand.engine.state.entities import App, Ask, Queue
+from evenhand.engine.state.fold import State
+from evenhand.engine.state.packing import LANE, LANE_BITS
 
 Attempt: TypeAlias = Callable[[Ask, Any], Obstacle | None]  # takes the turn too; None if it has decided something
 _QueueEntry: TypeAlias = "tuple[float, float, int, str, Rank]"

@@ -6,13 +6,13 @@ Only what may have changed is judged again, and a group is judged once for all o
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from evenhand.engine import facts
-from evenhand.engine.entities import NOT_HELD, NOTICE_BITS, App, Ask, Node
 from evenhand.engine.index.caps import Cap, Verdict
 from evenhand.engine.index.counts import Entrance
 from evenhand.engine.index.groups import Group
 from evenhand.engine.index.nodes import Shape
-from evenhand.engine.state import State
+from evenhand.engine.state.entities import NOT_HELD, NOTICE_BITS, App, Ask, Node
+from evenhand.engine.state.fold import State
+from evenhand.model import facts
 
 _Notice = Literal["OVER_LIMIT", "OVER_MAXIMUM", "NO_VICTIM", "NO_MATCH"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from heapq import heappop, heappush
 
-from evenhand.engine.entities import Ask
+from evenhand.engine.state.entities import Ask
 
 
 class Ripening:

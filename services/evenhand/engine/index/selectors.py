@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from evenhand.engine.entities import Node
+from evenhand.engine.state.entities import Node
 
 SelectorKey: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
 

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from itertools import accumulate
 from typing import Final, Generic, TypeVar
 
-from evenhand.engine.entities import Node
-from evenhand.engine.packing import LANE, Lanes, Size
+from evenhand.engine.state.entities import Node
+from evenhand.engine.state.packing import LANE, Lanes, Size
 
 T = TypeVar("T", bound=Hashable)
 

@@ -7,8 +7,8 @@ zero. A try keeps its probes and their answers as *conditions*, and would come o
 from collections.abc import Callable
 from typing import TypeAlias
 
-from evenhand.engine.entities import Ask, Queue
-from evenhand.engine.packing import LANE_BITS
+from evenhand.engine.state.entities import Ask, Queue
+from evenhand.engine.state.packing import LANE_BITS
 
 Gauge: TypeAlias = Callable[[Queue], int]
 Condition: TypeAlias = tuple[Gauge, Queue, int, int, int]  # and the offset (with guards), the types, and the answer

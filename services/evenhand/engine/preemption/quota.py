@@ -3,9 +3,9 @@
 from collections import Counter
 from fractions import Fraction
 
-from evenhand.engine.entities import Ask, Queue
 from evenhand.engine.preemption.laws import of_age_at, surplus, victim_order
-from evenhand.engine.state import State
+from evenhand.engine.state.entities import Ask, Queue
+from evenhand.engine.state.fold import State
 
 
 def excess(state: State, queue: Queue) -> dict[str, int]:

@@ -10,17 +10,17 @@ from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush
 from typing import Final, TypeAlias
 
-from evenhand.engine.entities import Ask, Node
 from evenhand.engine.index import Index
 from evenhand.engine.index.groups import STALE_AFTER, Group
 from evenhand.engine.index.shapes import ShapeSet
 from evenhand.engine.index.turns import PREEMPT, PREEMPT_RESERVED, Line, Solo, Turn
-from evenhand.engine.packing import Lanes
 from evenhand.engine.preemption import laws
 from evenhand.engine.preemption.laws import Condition, Trace
 from evenhand.engine.preemption.stock import Offer, Stock
 from evenhand.engine.preemption.trial import Plan, Trial, entitled, firmly_shielded
 from evenhand.engine.preemption.watches import Watches, holds
+from evenhand.engine.state.entities import Ask, Node
+from evenhand.engine.state.packing import Lanes
 
 _Entry: TypeAlias = tuple[int, str, Node]  # the least cost, and the node with its ID
 _IDLE_PARTIES_KEPT: Final = 8

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Final
 
-from evenhand.engine.entities import Ask, Node, Queue
 from evenhand.engine.index import Index
-from evenhand.engine.packing import Size
 from evenhand.engine.preemption.laws import Condition, Rivalry, lanes_of, of_age_at, surplus, victim_order
 from evenhand.engine.preemption.watches import Watches
+from evenhand.engine.state.entities import Ask, Node, Queue
+from evenhand.engine.state.packing import Size
 
 _RIVALRIES_MAX: Final = 100_000
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from evenhand.engine.entities import Ask, Node, Queue
 from evenhand.engine.index.groups import STALE_AFTER, Group
-from evenhand.engine.packing import Size
 from evenhand.engine.preemption import laws
 from evenhand.engine.preemption.laws import Trace, probe
 from evenhand.engine.preemption.stock import Offer, Stock, cost
+from evenhand.engine.state.entities import Ask, Node, Queue
+from evenhand.engine.state.packing import Size
 
 Bound: TypeAlias = tuple[int, int]  # room, and the types in which it binds
 

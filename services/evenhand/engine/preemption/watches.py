@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
-from evenhand.engine.entities import Queue
 from evenhand.engine.preemption.laws import Condition, Gauge, change
+from evenhand.engine.state.entities import Queue
 
 T = TypeVar("T", bound=Hashable)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Final
 
 from evenhand.engine import State
-from evenhand.engine.entities import App, Queue
+from evenhand.engine.state.entities import App, Queue
 from evenhand.gateway.yunikorn.cluster import Json, allocation, request, total
 from evenhand.history import Database, rows, tables
 from evenhand.model.errors import Refused

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, TypeAlias
 
-from evenhand.config.values import RuleStep
 from evenhand.engine import State
-from evenhand.engine.entities import Ask, Node, Queue
 from evenhand.engine.handlers.placement import RECOVERY
+from evenhand.engine.state.entities import Ask, Node, Queue
 from evenhand.model.quantities import SECOND
+from evenhand.model.settings import RuleStep
 
 Json: TypeAlias = dict[str, Any]
 Amounts: TypeAlias = Mapping[str, int]

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from evenhand.audit import questions
 from evenhand.bus import Unavailable
 from evenhand.engine import State
-from evenhand.engine.entities import Queue
+from evenhand.engine.state.entities import Queue
 from evenhand.gateway.access import Caller, admit, still_admitted
 from evenhand.gateway.backend import InPath, Partition, backend_of
 from evenhand.gateway.description import Shapes

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Final
 
 from evenhand.audit.answers import PreemptionRow, Step
-from evenhand.audit.scope import Scope
+from evenhand.audit.queries.scope import Scope
 from evenhand.audit.times import spoken_duration
 from evenhand.audit.words import by_whom, spoken
-from evenhand.engine.facts import Standing
 from evenhand.history import rows
+from evenhand.model.facts import Standing
 
 # By the journalled cause: the ending's code, and what happened.
 _CAUSES: Final = {

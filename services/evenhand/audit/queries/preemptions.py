@@ -5,12 +5,12 @@ from typing import Any, Final
 
 import sqlalchemy as sa
 
-from evenhand.audit.amounts import hours
 from evenhand.audit.answers import Outcome, Page, PreemptionRow, Taking
+from evenhand.audit.queries.amounts import hours
+from evenhand.audit.queries.scope import Condition, Scope, SqlRow
 from evenhand.audit.questions import Preemptions, Takings
-from evenhand.audit.scope import Condition, Scope, SqlRow
-from evenhand.engine.facts import Standing
 from evenhand.history import tables
+from evenhand.model.facts import Standing
 from evenhand.model.messages import Preemptor
 from evenhand.model.quantities import SECOND, shown_amount
 

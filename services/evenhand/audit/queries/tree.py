@@ -7,9 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from evenhand.audit.answers import QueueRow
-from evenhand.audit.scope import Scope
-from evenhand.engine.entities import Policy, Queue
-from evenhand.engine.packing import Lanes
+from evenhand.audit.queries.scope import Scope
+from evenhand.engine.state.entities import Policy, Queue
+from evenhand.engine.state.packing import Lanes
 from evenhand.history import rows, tables
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import NOTHING, Resource

@@ -11,9 +11,9 @@ from itertools import chain
 from typing import NamedTuple, cast
 
 from evenhand.audit.answers import NoPreemption, Reason
-from evenhand.audit.scope import Scope
-from evenhand.audit.spans import holding
-from evenhand.audit.tree import lineage, policy_of
+from evenhand.audit.queries.scope import Scope
+from evenhand.audit.queries.spans import holding
+from evenhand.audit.queries.tree import lineage, policy_of
 from evenhand.engine.index.groups import ROUNDS
 from evenhand.history import rows, tables
 from evenhand.model.quantities import Resource

@@ -12,9 +12,9 @@ import sqlalchemy as sa
 
 from evenhand import config
 from evenhand.audit.answers import Freshness
-from evenhand.audit.demand import Demand, command_file
+from evenhand.audit.queries.scope import Scope, open_scope
 from evenhand.audit.questions import Moment, QueueHistory
-from evenhand.audit.scope import Scope, open_scope
+from evenhand.audit.replay.demand import Demand, command_file
 from evenhand.engine import Outcome
 from evenhand.history import Database, tables
 from evenhand.history.recorder import Batch, Recorder

@@ -5,12 +5,12 @@ from typing import Any, Final
 
 import sqlalchemy as sa
 
-from evenhand.audit import asks, events
 from evenhand.audit.answers import AppDetail, AppRow, Page, Step
-from evenhand.audit.names import not_yet
+from evenhand.audit.queries import asks, events
+from evenhand.audit.queries.names import not_yet
+from evenhand.audit.queries.scope import Condition, Scope, SqlRow
+from evenhand.audit.queries.stretches import hold_reason
 from evenhand.audit.questions import Apps, DescribeApp
-from evenhand.audit.scope import Condition, Scope, SqlRow
-from evenhand.audit.stretches import hold_reason
 from evenhand.audit.words import by_whom
 from evenhand.history import rows, tables
 

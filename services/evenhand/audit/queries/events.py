@@ -5,8 +5,8 @@ from typing import Any, Final
 import sqlalchemy as sa
 
 from evenhand.audit.answers import Page
+from evenhand.audit.queries.scope import Condition, Scope
 from evenhand.audit.questions import Events
-from evenhand.audit.scope import Condition, Scope
 from evenhand.history import tables
 from evenhand.model.messages import EventRecord
 

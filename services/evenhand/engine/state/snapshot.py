@@ -4,11 +4,11 @@ from collections import OrderedDict
 
 import msgspec
 
-from evenhand.config.values import PartitionSettings, QueueSettings
-from evenhand.engine import facts
-from evenhand.engine.entities import App, Ask, age
-from evenhand.engine.state import Sequences, State
+from evenhand.engine.state.entities import App, Ask, age
+from evenhand.engine.state.fold import Sequences, State
+from evenhand.model import facts
 from evenhand.model.quantities import Resource
+from evenhand.model.settings import PartitionSettings, QueueSettings
 
 
 class _Row(msgspec.Struct, frozen=True, array_like=True, gc=False):

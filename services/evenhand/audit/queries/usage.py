@@ -10,13 +10,13 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
-from evenhand.audit.amounts import hours
 from evenhand.audit.answers import Page, UsageRow
-from evenhand.audit.pools import Pool, Pools
+from evenhand.audit.queries.amounts import hours
+from evenhand.audit.queries.pools import Pool, Pools
+from evenhand.audit.queries.scope import Scope
+from evenhand.audit.queries.spans import holding
+from evenhand.audit.queries.tree import is_beneath
 from evenhand.audit.questions import Usage
-from evenhand.audit.scope import Scope
-from evenhand.audit.spans import holding
-from evenhand.audit.tree import is_beneath
 from evenhand.history import rows, tables
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import NOTHING, Resource

@@ -5,14 +5,15 @@ from typing import Final
 
 import sqlalchemy as sa
 
-from evenhand.audit import asks, endings, preemptions, restraints
 from evenhand.audit.answers import Life, Step, Story, Waiting
-from evenhand.audit.names import not_yet
-from evenhand.audit.obstacles import Scene
+from evenhand.audit.queries import asks, preemptions
+from evenhand.audit.queries.names import not_yet
+from evenhand.audit.queries.scope import Scope
+from evenhand.audit.queries.stretches import Stretch, Wait
 from evenhand.audit.questions import Why
-from evenhand.audit.scope import Scope
-from evenhand.audit.stretches import Stretch, Wait
 from evenhand.audit.times import spoken_duration
+from evenhand.audit.why import endings, restraints
+from evenhand.audit.why.obstacles import Scene
 from evenhand.audit.words import by_whom
 from evenhand.history import rows, tables
 

@@ -8,10 +8,10 @@ from typing import Final
 import sqlalchemy as sa
 
 from evenhand.audit.answers import ConfigurationRow, Page, Sample
+from evenhand.audit.queries.scope import Scope, SqlRow
+from evenhand.audit.queries.spans import holding
+from evenhand.audit.queries.tree import latest_usage
 from evenhand.audit.questions import Configurations, QueueHistory
-from evenhand.audit.scope import Scope, SqlRow
-from evenhand.audit.spans import holding
-from evenhand.audit.tree import latest_usage
 from evenhand.audit.words import by_whom
 from evenhand.history import rows, tables
 from evenhand.model.quantities import NOTHING

@@ -6,10 +6,10 @@ from typing import Any, Final
 
 import sqlalchemy as sa
 
-from evenhand.audit.amounts import Total
 from evenhand.audit.answers import AskRow, Page, ReasonCount
+from evenhand.audit.queries.amounts import Total
+from evenhand.audit.queries.scope import Condition, Scope, SqlRow
 from evenhand.audit.questions import Asks
-from evenhand.audit.scope import Condition, Scope, SqlRow
 from evenhand.history import tables
 
 _ASKS: Final = tables.asks

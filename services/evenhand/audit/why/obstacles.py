@@ -7,17 +7,17 @@ from typing import Final, Literal
 
 import sqlalchemy as sa
 
-from evenhand.audit import asks, nodes
-from evenhand.audit.amounts import Total
 from evenhand.audit.answers import Holder, Reason, Reservation
-from evenhand.audit.scope import Condition, SqlRow
-from evenhand.audit.spans import holding
-from evenhand.audit.stretches import Obstacle, Wait
-from evenhand.audit.tree import Tree, lineage
+from evenhand.audit.queries import asks, nodes
+from evenhand.audit.queries.amounts import Total
+from evenhand.audit.queries.scope import Condition, SqlRow
+from evenhand.audit.queries.spans import holding
+from evenhand.audit.queries.stretches import Obstacle, Wait
+from evenhand.audit.queries.tree import Tree, lineage
 from evenhand.audit.words import counted, listed, some, spoken
-from evenhand.config.values import Limit
 from evenhand.history import rows, tables
 from evenhand.model.quantities import NOTHING, Resource
+from evenhand.model.settings import Limit
 
 _ASKS: Final = tables.asks
 _HOLDERS_SHOWN: Final = 5

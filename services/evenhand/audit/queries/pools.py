@@ -10,7 +10,7 @@ difference of two readings, whatever happened between them.
 
 from collections import defaultdict
 
-from evenhand.audit.tree import lineage
+from evenhand.audit.queries.tree import lineage
 from evenhand.model.quantities import NOTHING, Resource
 
 

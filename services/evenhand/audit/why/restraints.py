@@ -6,12 +6,12 @@ from typing import Final
 
 import sqlalchemy as sa
 
-from evenhand.audit import asks
-from evenhand.audit.amounts import Total
-from evenhand.audit.obstacles import Scene
-from evenhand.audit.scope import SqlRow
+from evenhand.audit.queries import asks
+from evenhand.audit.queries.amounts import Total
+from evenhand.audit.queries.scope import SqlRow
+from evenhand.audit.queries.tree import is_beneath, lineage
 from evenhand.audit.times import spoken_duration
-from evenhand.audit.tree import is_beneath, lineage
+from evenhand.audit.why.obstacles import Scene
 from evenhand.audit.words import counted, listed, spoken
 from evenhand.engine.index.groups import ROUNDS
 from evenhand.history import tables

@@ -7,10 +7,10 @@ names a live ask by its key and a live application by its ID; each life of eithe
 
 from typing import Literal, TypeAlias
 
-from evenhand.config.values import PartitionSettings, QueueSettings
-from evenhand.model.commands import TerminationType
+from evenhand.model.commands import AskSpec, TerminationType
 from evenhand.model.quantities import Resource
 from evenhand.model.record import Record
+from evenhand.model.settings import PartitionSettings, QueueSettings
 
 AppState: TypeAlias = Literal["NEW", "ACCEPTED", "RUNNING", "COMPLETING", "COMPLETED", "RESUMING", "FAILING", "FAILED"]
 
@@ -208,24 +208,12 @@ class GangCompleted(BaseFact, frozen=True):
     application_id: str
 
 
-class AskAdded(BaseFact, frozen=True):
+class AskAdded(AskSpec, frozen=True, kw_only=True, tag_field="fact", tag=True):
     """`group_id` is shared by the waiting asks that fit or do not fit together: see `GroupWaits`."""
 
-    allocation_key: str
     allocation_id: int
-    application_id: str
     group_id: int
     created: int  # its arrival, or its `creationTime` tag
-    resource: Resource
-    priority: int
-    task_group: str | None
-    placeholder: bool
-    originator: bool
-    allow_preempt_self: bool
-    allow_preempt_other: bool
-    required_node: str | None
-    node_selector: dict[str, tuple[str, ...]]
-    tags: dict[str, str]
     actor: str | None
 
 

@@ -7,8 +7,8 @@ from typing import Final
 import sqlalchemy as sa
 
 from evenhand.audit.answers import Page, Shortfall
+from evenhand.audit.queries.scope import Scope
 from evenhand.audit.questions import Shortfalls
-from evenhand.audit.scope import Scope
 from evenhand.history import rows, tables
 from evenhand.model.quantities import SECOND, shown_amount
 

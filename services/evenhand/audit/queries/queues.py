@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from evenhand.audit import asks, events, nodes, preemptions
 from evenhand.audit.answers import Page, QueueDetail, QueueRow, Summary
+from evenhand.audit.queries import asks, events, nodes, preemptions
+from evenhand.audit.queries.scope import Scope
+from evenhand.audit.queries.tree import Tree, is_beneath
 from evenhand.audit.questions import DescribeQueue, Overview, Queues
-from evenhand.audit.scope import Scope
-from evenhand.audit.tree import Tree, is_beneath
 from evenhand.history import tables
 
 _PREEMPTIONS_SHOWN: Final = 10

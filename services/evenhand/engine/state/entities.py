@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Final, TypeAlias, TypeVar
 
 import msgspec
 
-from evenhand.config.values import Limit, QueueSettings
-from evenhand.engine.facts import AppState, AppSubmitted, AskAdded, ReleaseRequested
-from evenhand.engine.packing import Lanes, Size
+from evenhand.engine.state.packing import Lanes, Size
+from evenhand.model.facts import AppState, AppSubmitted, AskAdded, ReleaseRequested
 from evenhand.model.quantities import SECOND
+from evenhand.model.settings import Limit, QueueSettings
 
 if TYPE_CHECKING:
     from evenhand.engine.index.caps import Cap

@@ -4,13 +4,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, get_args
 
-from evenhand.config.values import PartitionSettings
-from evenhand.engine import facts
-from evenhand.engine.entities import NOTICE_BITS, App, Ask, Node, Queue, age
-from evenhand.engine.facts import Fact
-from evenhand.engine.packing import Lanes
-from evenhand.model import limits
+from evenhand.engine.state.entities import NOTICE_BITS, App, Ask, Node, Queue, age
+from evenhand.engine.state.packing import Lanes
+from evenhand.model import facts, limits
+from evenhand.model.facts import Fact
 from evenhand.model.quantities import NOTHING
+from evenhand.model.settings import PartitionSettings
 
 
 class Sequences(NamedTuple):

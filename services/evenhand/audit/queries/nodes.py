@@ -5,11 +5,11 @@ from typing import Final
 
 import sqlalchemy as sa
 
-from evenhand.audit import asks, events
 from evenhand.audit.answers import NodeDetail, NodeRow, NodeStatus, Page, Reservation
-from evenhand.audit.names import not_yet
+from evenhand.audit.queries import asks, events
+from evenhand.audit.queries.names import not_yet
+from evenhand.audit.queries.scope import Condition, Scope
 from evenhand.audit.questions import DescribeNode, Nodes
-from evenhand.audit.scope import Condition, Scope
 from evenhand.history import rows, tables
 from evenhand.model.quantities import SECOND
 

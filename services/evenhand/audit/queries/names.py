@@ -6,8 +6,8 @@ from typing import Any, Final
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from evenhand.audit.queries.scope import Scope
 from evenhand.audit.questions import Asked
-from evenhand.audit.scope import Scope
 from evenhand.audit.times import spoken_duration
 from evenhand.history import tables
 from evenhand.model.errors import Refused

@@ -1,0 +1,1 @@
+"""Questions that SQL answers: the state at a moment, lists and sums."""

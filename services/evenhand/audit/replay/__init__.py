@@ -1,0 +1,1 @@
+"""Questions that need the log or the engine: `whatif`, `verify` and `rebuild`."""

@@ -1,0 +1,1 @@
+"""The story of an ask: why it waited, and how it ended."""

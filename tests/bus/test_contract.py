@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from evenhand.bus import BusError, CommitFailed, Fenced, LostRecords, MissingTopic, Span, open_bus
+from evenhand.bus import BusError, CommitFailed, Fenced, Labelled, LostRecords, MissingTopic, Span, open_bus
 from evenhand.model.limits import RECORD_BYTES_MAX
 from evenhand.model.topics import ALL_TOPICS, CONFIG, DECISIONS, EVENTS, JOURNAL, NODES, SNAPSHOTS, WORKLOAD
 from tests.support.logs import read_values, stored_values
@@ -38,6 +38,25 @@ async def test_a_reader_follows_appends_in_order_and_can_seek(log):
 
         reader.seek(WORKLOAD, 0)
         assert await read_values(reader, 3) == [b"a", b"", b"c"]
+
+
+async def test_keys_and_headers_stay_with_their_records(log):
+    headers = (("first", b"\x00\xff"), ("second", b""))
+    records = [b"plain", Labelled(b"keyed", b"key"), Labelled(b"both", b"", headers), b"plain again"]
+    expected = [(b"keyed", b"key", ()), (b"both", b"", headers), (b"plain again", None, ())]
+    async with await log.writer() as writer:
+        ends = await writer.commit({JOURNAL: records}) | {WORKLOAD: await log.append(WORKLOAD, records)}
+    for topic, end in ends.items():
+        async with await log.reader({topic: 1}) as reader:
+            read = [stored async for some in reader.read_until({topic: end}) for stored in some]
+        assert [(stored.value, stored.key, stored.headers) for stored in read] == expected
+
+
+async def test_keys_and_headers_count_towards_the_size_of_a_record(log):
+    half = bytes(RECORD_BYTES_MAX // 2)
+    await log.append(WORKLOAD, [Labelled(half, headers=(("h", half[7:]),))] * 2)
+    with pytest.raises(BusError, match="over the limit"):
+        await log.append(WORKLOAD, [Labelled(half, b"k", (("h", half[7:]),))])
 
 
 async def test_a_waiting_reader_is_woken_by_another_connection(log, bus_url):

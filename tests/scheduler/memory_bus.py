@@ -24,7 +24,7 @@ from evenhand.bus import (
     Unavailable,
     Writer,
 )
-from evenhand.bus.interface import check_sizes
+from evenhand.bus.interface import Labelled, check_sizes
 
 SESSION_SECONDS = 6.0
 TIMEOUT_SECONDS = 10.0
@@ -36,7 +36,10 @@ class Topic:
         self.start = self.end = self.next = 0  # Readers see up to `end`.
 
     def write(self, name, values):
-        self.records += [Stored(name, self.next + index, value) for index, value in enumerate(values)]
+        labelled = (one if isinstance(one, Labelled) else Labelled(one) for one in values)
+        self.records += [
+            Stored(name, at, one.value, one.key, one.headers) for at, one in enumerate(labelled, self.next)
+        ]
         self.next += len(values)
         return self.next
 

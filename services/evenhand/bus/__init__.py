@@ -10,7 +10,7 @@ from evenhand.bus.errors import (
     Unavailable,
     Unreachable,
 )
-from evenhand.bus.interface import Bus, Log, Membership, Reader, Span, Stored, Term, Writer
+from evenhand.bus.interface import Bus, Labelled, Log, Membership, Outgoing, Reader, Span, Stored, Term, Writer
 from evenhand.bus.settings import KafkaSettings, parse_url
 
 __all__ = [
@@ -19,10 +19,12 @@ __all__ = [
     "CommitFailed",
     "Denied",
     "Fenced",
+    "Labelled",
     "Log",
     "LostRecords",
     "Membership",
     "MissingTopic",
+    "Outgoing",
     "Reader",
     "Span",
     "Stored",

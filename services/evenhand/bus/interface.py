@@ -8,12 +8,13 @@ but `Membership.lead`: each gives up with `Unavailable`, and may be tried again 
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from typing import Self
+from typing import Self, TypeAlias
 
 import msgspec
 
 from evenhand.bus.errors import BusError
 from evenhand.model import limits
+from evenhand.model.record import Headers
 
 _CATCH_UP_SECONDS = 0.02
 
@@ -24,6 +25,23 @@ class Stored(msgspec.Struct, frozen=True, gc=False):
     topic: str
     offset: int
     value: bytes | None
+    key: bytes | None = None
+    headers: Headers = ()
+
+
+class Labelled(msgspec.Struct, frozen=True, gc=False):
+    """A record to write that has a key or headers. One that has neither is written as plain bytes."""
+
+    value: bytes
+    key: bytes | None = None
+    headers: Headers = ()
+
+    def __len__(self) -> int:
+        """The bytes that count against the limit of a record, with the most that a header's framing takes."""
+        return len(self.value) + len(self.key or b"") + sum([len(name) + len(data) + 6 for name, data in self.headers])
+
+
+Outgoing: TypeAlias = bytes | Labelled
 
 
 class Span(msgspec.Struct, frozen=True):
@@ -78,7 +96,7 @@ class Writer(Closing):
     """The one transactional writer of a log."""
 
     @abstractmethod
-    async def commit(self, records: Mapping[str, Sequence[bytes]]) -> dict[str, int]:
+    async def commit(self, records: Mapping[str, Sequence[Outgoing]]) -> dict[str, int]:
         """Publishes all of the records or none. Returns the offset after the last record of each topic written.
 
         After `CommitFailed`, or being cancelled, every further commit fails. A commit without records proves
@@ -109,7 +127,7 @@ class Log(ABC):
         """The `end` of each span, in one round trip."""
 
     @abstractmethod
-    async def append(self, topic: str, values: Sequence[bytes]) -> int:
+    async def append(self, topic: str, values: Sequence[Outgoing]) -> int:
         """Stores the records in order, outside any transaction, and returns the offset after the last.
 
         Many tasks may append at once, and their records may interleave. After `Unavailable`, any leading part
@@ -162,7 +180,7 @@ class Bus(Closing):
         """Offers to lead the partitions, whose topics must exist."""
 
 
-def check_sizes(values: Sequence[bytes]) -> None:
+def check_sizes(values: Sequence[Outgoing]) -> None:
     """Refuses up front what a broker would refuse half way."""
     if (size := max(map(len, values), default=0)) > limits.RECORD_BYTES_MAX:
         raise BusError(f"A record of {size:,} bytes is over the limit of {limits.RECORD_BYTES_MAX:,}.")

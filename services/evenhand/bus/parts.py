@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from evenhand.bus.errors import BusError, Unavailable
-from evenhand.bus.interface import Closing, Stored, check_sizes
+from evenhand.bus.interface import Closing, Outgoing, Stored, check_sizes
 
 _REPEAT_SECONDS = 30
 _logger = logging.getLogger("evenhand.bus")
@@ -80,7 +80,7 @@ def positions_of(backlogs: Mapping[str, Backlog]) -> dict[str, int]:
     return {topic: backlog.position for topic, backlog in backlogs.items()}
 
 
-def chunks(values: Sequence[bytes], bytes_max: int, overhead: int) -> Iterator[Sequence[bytes]]:
+def chunks(values: Sequence[Outgoing], bytes_max: int, overhead: int) -> Iterator[Sequence[Outgoing]]:
     """Splits the values into runs of at most `bytes_max`. A larger value has a run to itself."""
     start = size = 0
     for index, value in enumerate(values):
@@ -98,13 +98,13 @@ class Appender:
     `store` returns the offset of each value.
     """
 
-    def __init__(self, store: Callable[[list[bytes]], Awaitable[Sequence[int]]]) -> None:
+    def __init__(self, store: Callable[[list[Outgoing]], Awaitable[Sequence[int]]]) -> None:
         self._store = store
-        self._values: list[bytes] = []
+        self._values: list[Outgoing] = []
         self._callers: list[tuple[asyncio.Future[int], int]] = []
         self._task: asyncio.Task[None] | None = None
 
-    async def append(self, values: Sequence[bytes]) -> int:
+    async def append(self, values: Sequence[Outgoing]) -> int:
         check_sizes(values)
         self._values += values
         stored = asyncio.get_running_loop().create_future()

@@ -3,7 +3,7 @@
 The constraints are checked when `wire` decodes a record, not when Python code constructs one.
 """
 
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import msgspec
 from msgspec import Meta
@@ -23,6 +23,8 @@ Selector = Annotated[
 Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Seconds = Annotated[float, Meta(ge=0, le=limits.DURATION_SECONDS_MAX)]
+
+Headers: TypeAlias = tuple[tuple[str, bytes], ...]  # Those of a record in the log. Their names are ASCII.
 
 
 def wire_name(field: str) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 
 from aiokafka.protocol.admin import DeleteRecordsRequest
 
-from evenhand.bus.interface import Bus, Log, Membership, Reader, Span, Writer
+from evenhand.bus.interface import Bus, Log, Membership, Outgoing, Reader, Span, Writer
 from evenhand.bus.kafka import admin
 from evenhand.bus.kafka.cluster import EARLIEST, LATEST, Cluster, check
 from evenhand.bus.kafka.membership import KafkaMembership
@@ -58,7 +58,7 @@ class KafkaLog(Log):
     async def ends(self, topics: Collection[str]) -> dict[str, int]:
         return await self._offsets(topics, LATEST)
 
-    async def append(self, topic: str, values: Sequence[bytes]) -> int:
+    async def append(self, topic: str, values: Sequence[Outgoing]) -> int:
         if not values:
             return (await self.ends([topic]))[topic]
         name = self.name(topic)

@@ -10,6 +10,7 @@ from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBa
 from aiokafka.record.util import decode_varint
 
 from evenhand.bus.interface import Stored
+from evenhand.model.record import Headers
 
 _FRAME = struct.Struct(">qi")  # A batch's first offset, and the length of the rest.
 
@@ -47,9 +48,17 @@ def _batches(data: bytes) -> Iterator[bytes]:
 
 def _records(topic: str, batch: Any, raw: bytes, position: int) -> list[Stored]:
     try:
-        return [Stored(topic, record.offset, record.value) for record in batch if record.offset >= position]
+        return [
+            Stored(topic, record.offset, record.value, record.key, _headers(record.headers) if record.headers else ())
+            for record in batch
+            if record.offset >= position
+        ]
     except (UnicodeDecodeError, errors.CorruptRecordException):
         return [record for record in _without_headers(topic, raw) if record.offset >= position]
+
+
+def _headers(found: list[tuple[str, bytes | None]]) -> Headers:
+    return tuple([(name, data or b"") for name, data in found])
 
 
 def _without_headers(topic: str, raw: bytes) -> Iterator[Stored]:

@@ -12,7 +12,7 @@ from aiokafka import AIOKafkaProducer, errors
 from aiokafka.producer import sender
 
 from evenhand.bus.errors import BusError, CommitFailed, Denied, Fenced, Unavailable
-from evenhand.bus.interface import Writer, check_sizes
+from evenhand.bus.interface import Labelled, Outgoing, Writer, check_sizes
 from evenhand.bus.kafka.cluster import LATEST, Address, Cluster, client_options, explain
 from evenhand.bus.parts import Appender, Part, chunks
 from evenhand.bus.settings import KafkaSettings
@@ -44,18 +44,22 @@ class _Producer:
             await self.client.start()
             await self.client.client.set_topics(names)
 
-    def deadline(self, *lists: Sequence[bytes]) -> asyncio.Timeout:
+    def deadline(self, *lists: Sequence[Outgoing]) -> asyncio.Timeout:
         size = sum(sum(map(len, values)) for values in lists)
         return asyncio.timeout(self.settings.timeout + size / _BYTES_PER_SECOND)
 
-    async def send(self, name: str, values: Sequence[bytes]) -> list[int]:
+    async def send(self, name: str, values: Sequence[Outgoing]) -> list[int]:
         """Returns the offsets once the broker has every value. Only one batch is on its way at a time anyway."""
         offsets: list[int] = []
         self.sent += len(values)
         for chunk in chunks(values, _BATCH_BYTES, _RECORD_OVERHEAD):
             batch = self.client.create_batch()
             for value in chunk:
-                if batch.append(key=None, value=value, timestamp=None) is None:
+                if isinstance(value, Labelled):
+                    added = batch.append(key=value.key, value=value.value, timestamp=None, headers=list(value.headers))
+                else:
+                    added = batch.append(key=None, value=value, timestamp=None)
+                if added is None:
                     raise BusError(f"A batch for {name} is full before its time.")
             first = (await (await self.client.send_batch(batch, name, partition=0))).offset
             offsets += range(first, first + len(chunk))
@@ -84,7 +88,7 @@ class KafkaAppender(Appender):
         await super().stop()
         await self._discard()
 
-    async def _send(self, values: list[bytes]) -> list[int]:
+    async def _send(self, values: list[Outgoing]) -> list[int]:
         if self._producer is not None and self._producer.sent > _RECORDS_MAX:
             await self._discard()
         try:
@@ -132,7 +136,7 @@ class KafkaWriter(Writer, Part):
             raise
         self._usable = True
 
-    async def commit(self, records: Mapping[str, Sequence[bytes]]) -> dict[str, int]:
+    async def commit(self, records: Mapping[str, Sequence[Outgoing]]) -> dict[str, int]:
         for values in records.values():
             check_sizes(values)
         if self.closed or not self._usable or self._producer.sent > _RECORDS_MAX:
@@ -154,7 +158,7 @@ class KafkaWriter(Writer, Part):
         self.closed = True
         await self._producer.discard()
 
-    async def _send_all(self, records: Mapping[str, Sequence[bytes]]) -> list[list[int]]:
+    async def _send_all(self, records: Mapping[str, Sequence[Outgoing]]) -> list[list[int]]:
         """Started together, the topics join the transaction in one request."""
         sends = [asyncio.create_task(self._producer.send(name, values)) for name, values in records.items()]
         try:

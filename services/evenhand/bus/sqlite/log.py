@@ -12,7 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from evenhand.bus.errors import CommitFailed, Unavailable
-from evenhand.bus.interface import Bus, Log, Membership, Reader, Span, Stored, Writer, check_sizes
+from evenhand.bus.interface import Bus, Log, Membership, Outgoing, Reader, Span, Stored, Writer, check_sizes
 from evenhand.bus.parts import Appender, Backlog, Opened, Outage, Part, positions_of, take, wait
 from evenhand.bus.settings import SqliteSettings, check_partition
 from evenhand.bus.sqlite.doorbell import Doorbell, ring
@@ -88,7 +88,7 @@ class SqliteLog(Log):
     async def ends(self, topics: Collection[str]) -> dict[str, int]:
         return {topic: span.end for topic, span in (await self.spans(topics)).items()}
 
-    async def append(self, topic: str, values: Sequence[bytes]) -> int:
+    async def append(self, topic: str, values: Sequence[Outgoing]) -> int:
         if not values:
             return (await self.ends([topic]))[topic]
         name = self.name(topic)
@@ -107,7 +107,7 @@ class SqliteLog(Log):
         await self.spans(ALL_TOPICS)
         return self.bus.opened.add(_Writer(self, await self.bus.write(lambda store: store.fence(self.partition))))
 
-    async def _store(self, name: str, values: list[bytes]) -> range:
+    async def _store(self, name: str, values: list[Outgoing]) -> range:
         end = (await self.bus.write(lambda store: store.write({name: values})))[name]
         return range(end - len(values), end)
 
@@ -163,7 +163,7 @@ class _Writer(Writer, Part):
         self._epoch = epoch
         self._usable = True
 
-    async def commit(self, records: Mapping[str, Sequence[bytes]]) -> dict[str, int]:
+    async def commit(self, records: Mapping[str, Sequence[Outgoing]]) -> dict[str, int]:
         for values in records.values():
             check_sizes(values)
         if self.closed or not self._usable:

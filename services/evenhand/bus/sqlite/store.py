@@ -1,4 +1,8 @@
-"""The tables of the log. A row holds a run of records, since a row per record would cost forty times as much."""
+"""The tables of the log. A row holds a run of records, since a row per record would cost forty times as much.
+
+The keys and headers of a run stand in a second row, under the topic's name and `_LABELS`. Release 0.1 never looks
+there, so it can share a log with later ones.
+"""
 
 import errno
 import fcntl
@@ -11,8 +15,9 @@ from pathlib import Path
 import msgspec
 
 from evenhand.bus.errors import BusError, Fenced, LostRecords, MissingTopic, Unavailable
-from evenhand.bus.interface import Span, Stored
+from evenhand.bus.interface import Labelled, Outgoing, Span, Stored
 from evenhand.bus.parts import chunks
+from evenhand.model.record import Headers
 
 _APPLICATION_ID = int.from_bytes(b"EvHd")
 _FORMAT = 1
@@ -36,6 +41,12 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {_FORMAT};
 COMMIT;
 """
+_RUNS_FROM = """
+SELECT end_offset, records, (SELECT records FROM runs WHERE topic = ? AND end_offset = run.end_offset)
+FROM runs AS run WHERE topic = ? AND end_offset > ? ORDER BY end_offset
+"""
+_LABELS = " labels"
+_decode_labels = msgspec.msgpack.Decoder(list[tuple[bytes | None, Headers]]).decode
 _decode_run = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
@@ -90,7 +101,7 @@ class Store:
         with self._transaction("BEGIN") as sql:
             return {topic: self._read(sql, topic, name, position) for topic, (name, position) in wanted.items()}
 
-    def write(self, records: Mapping[str, Sequence[bytes]], writer: tuple[str, int] | None = None) -> dict[str, int]:
+    def write(self, records: Mapping[str, Sequence[Outgoing]], writer: tuple[str, int] | None = None) -> dict[str, int]:
         """Returns each topic's new end. With a `writer`, a partition and an epoch, only if that is still the newest."""
         with self._transaction("BEGIN IMMEDIATE") as sql:
             query = "SELECT 1 FROM writers WHERE partition_name = ? AND epoch = ?"
@@ -109,7 +120,7 @@ class Store:
             if before > self._span(sql, name).end:
                 raise BusError(f"Cannot trim topic {name} past its end.")
             sql.execute("UPDATE topics SET start_offset = max(start_offset, ?) WHERE name = ?", [before, name])
-            sql.execute("DELETE FROM runs WHERE topic = ? AND end_offset <= ?", [name, before])
+            sql.execute("DELETE FROM runs WHERE topic IN (?, ?) AND end_offset <= ?", [name, name + _LABELS, before])
 
     def _span(self, sql: sqlite3.Connection, name: str) -> Span:
         if row := sql.execute("SELECT start_offset, end_offset FROM topics WHERE name = ?", [name]).fetchone():
@@ -122,25 +133,36 @@ class Store:
             raise LostRecords(topic, name, position, span.start, span.end)
         records: list[Stored] = []
         size = 0
-        query = "SELECT end_offset, records FROM runs WHERE topic = ? AND end_offset > ? ORDER BY end_offset"
-        with closing(sql.execute(query, [name, position])) as rows:
-            for end, run in rows:
+        with closing(sql.execute(_RUNS_FROM, [name + _LABELS, name, position])) as rows:
+            for end, run, labels in rows:
                 values = _decode_run(run)
                 if (skipped := position - (end - len(values))) < 0:
                     break
-                records += [Stored(topic, offset, value) for offset, value in enumerate(values[skipped:], position)]
-                position, size = end, size + len(run)
+                numbered = enumerate(values[skipped:], position)
+                if labels is None:
+                    records += [Stored(topic, offset, value) for offset, value in numbered]
+                else:
+                    pairs = zip(numbered, _decode_labels(labels)[skipped:], strict=True)
+                    records += [Stored(topic, offset, value, *label) for (offset, value), label in pairs]
+                position, size = end, size + len(run) + len(labels or b"")
                 if size > _READ_BYTES:
                     break
         if not records and position < span.end:
             raise BusError(f"The log {self._path} is damaged: topic {name} lacks the record at offset {position}.")
         return records
 
-    def _write(self, sql: sqlite3.Connection, name: str, values: Sequence[bytes]) -> int:
+    def _write(self, sql: sqlite3.Connection, name: str, values: Sequence[Outgoing]) -> int:
         end = self._span(sql, name).end
         for run in chunks(values, _RUN_BYTES, overhead=5):
             end += len(run)
-            sql.execute("INSERT INTO runs VALUES (?, ?, ?)", [name, end, msgspec.msgpack.encode(run)])
+            rows: dict[str, object] = {name: run}
+            if Labelled in map(type, run):
+                rows[name] = [one.value if isinstance(one, Labelled) else one for one in run]
+                rows[name + _LABELS] = [
+                    (one.key, one.headers) if isinstance(one, Labelled) else (None, ()) for one in run
+                ]
+            for topic, row in rows.items():
+                sql.execute("INSERT INTO runs VALUES (?, ?, ?)", [topic, end, msgspec.msgpack.encode(row)])
         sql.execute("UPDATE topics SET end_offset = ? WHERE name = ?", [end, name])
         return end
 

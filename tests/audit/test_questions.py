@@ -5,11 +5,12 @@ import time
 import msgspec
 import pytest
 
-from evenhand.audit import Audit, flat
+from evenhand.audit import Audit
 from evenhand.audit import questions as q
-from evenhand.audit.times import MOMENT_MAX
 from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.quantities import SECOND, Resource
+from evenhand.present import flat
+from evenhand.present.times import MOMENT_MAX
 from tests.audit.scripts import app, ask, node, takeover
 
 

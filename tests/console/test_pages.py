@@ -13,7 +13,7 @@ import pytest
 
 from evenhand.audit.answers import Reason
 from evenhand.gateway.console.pages import PAGES
-from evenhand.gateway.console.words import REASONS
+from evenhand.present.labels import REASONS
 from tests.console.histories import FORMULA, JUST_BEFORE, PREEMPTED_AT
 from tests.support.waiting import TIMEOUT
 

@@ -48,6 +48,18 @@ def test_the_remote_audit_answers_each_question_as_the_database_does(dev):
     assert refusal.value.code == "unknown"
 
 
+def test_the_remote_audit_replays_as_the_database_does(dev):
+    with Audit(dev.db) as local, RemoteAudit(dev.url, token=dev.tokens["operator"]) as remote:
+        moment = local.answer(questions.Lag()).as_of_nano
+        assert list(remote.export(until=moment)) == list(local.export(until=moment))
+        assert remote.whatif(QUEUES, "1h ago", moment).queues == local.whatif(QUEUES, "1h ago", moment).queues
+        remote.rebuild()
+        verdict = remote.verify()
+        assert verdict.difference is None and verdict.rows > 0
+    with RemoteAudit(dev.url, token=dev.tokens["reader"]) as remote, pytest.raises(Refused, match="may not"):
+        remote.rebuild()
+
+
 def test_commands_need_only_the_gateway(dev, run, tmp_path):
     run("operator", "node", "add", "cli", "tpu=2")
     assert "cli" in run("producer", "ask", "by-hand", "tpu=1", "--queue", "root.b", "--wait")

@@ -8,5 +8,31 @@ from evenhand.audit import answers, questions
 from evenhand.audit.auditor import Auditor
 from evenhand.audit.remote import RemoteAudit
 from evenhand.audit.sql import Audit
+from evenhand.bus import BusError, Denied, Unavailable, Unreachable
+from evenhand.history import DatabaseUnavailable
+from evenhand.model.errors import EvenhandError, Refused
+from evenhand.model.facts import Standing
+from evenhand.model.messages import EventRecord, Preemptor
+from evenhand.model.quantities import Resource
+from evenhand.model.settings import Acl, Limit
 
-__all__ = ["Audit", "Auditor", "RemoteAudit", "answers", "questions"]
+__all__ = [
+    "Acl",
+    "Audit",
+    "Auditor",
+    "BusError",
+    "DatabaseUnavailable",
+    "Denied",
+    "EvenhandError",
+    "EventRecord",
+    "Limit",
+    "Preemptor",
+    "Refused",
+    "RemoteAudit",
+    "Resource",
+    "Standing",
+    "Unavailable",
+    "Unreachable",
+    "answers",
+    "questions",
+]

@@ -308,3 +308,40 @@ class ConfigurationRow(Record, frozen=True):
     timestamp_nano: int
     actor: str | None
     text: str
+
+
+class Figures(Record, frozen=True):
+    """A queue's subtree within the window. Waits are in seconds, and one that goes on counts up to the window's end."""
+
+    asks: int = 0
+    started: int = 0
+    still_waiting: int = 0
+    mean_wait: float = 0.0
+    longest_wait: float = 0.0
+    preempted: int = 0
+    utilisation: dict[str, float] = {}  # by resource type: the share of the cluster's capacity
+
+
+class QueueComparison(Record, frozen=True):
+    queue: str
+    recorded: Figures
+    replayed: Figures
+
+
+class Comparison(Record, frozen=True):
+    """What happened, beside what a replay under another configuration gave."""
+
+    freshness: Freshness
+    since_nano: int
+    until_nano: int
+    queues: tuple[QueueComparison, ...]
+    assumptions: tuple[str, ...]
+
+
+class Verdict(Record, frozen=True):
+    """`difference` is the first one found, or None. Entries that history has yet to take in are no difference."""
+
+    entries: int
+    entries_behind: int
+    rows: int
+    difference: str | None

@@ -12,10 +12,10 @@ from msgspec import Meta
 
 from evenhand.audit import answers
 from evenhand.audit.answers import Page, Row
-from evenhand.audit.times import checked_moment, format_time
 from evenhand.model.errors import Refused
 from evenhand.model.messages import ChangeDetail, EventRecord
 from evenhand.model.record import Record, Text
+from evenhand.present.times import checked_moment, format_time
 
 PAGE_ROWS_MAX: Final = 10_000
 

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any, Final, cast
+from typing import Any, Final, cast
 
 import msgspec
 
 from evenhand.audit import questions as q
+from evenhand.audit.answers import Comparison, Verdict
 from evenhand.audit.auditor import Auditor
 from evenhand.audit.queries import apps, asks, changes, events, nodes, preemptions, queues, shortfalls, usage
 from evenhand.audit.queries.names import with_known_names
@@ -14,10 +15,6 @@ from evenhand.audit.queries.scope import Scope, open_scope
 from evenhand.audit.why import story
 from evenhand.bus import Log, open_bus
 from evenhand.history import Database
-
-if TYPE_CHECKING:  # These bring in the engine and Alembic, which a question does not need.
-    from evenhand.audit.replay.verify import Verdict
-    from evenhand.audit.replay.whatif import Comparison
 
 _ANSWERERS: Final[dict[type[q.Question[Any]], Callable[[Scope, Any], object]]] = {
     q.Queues: queues.listing,
@@ -58,8 +55,9 @@ class Audit(Auditor):
             scope = open_scope(connection, self._partition, question)
             return cast(q.Result, _ANSWERERS[type(question)](scope, with_known_names(scope, question)))
 
-    def whatif(self, config_text: str | None, since: q.Moment = None, until: q.Moment = None) -> "Comparison":
+    def whatif(self, config_text: str | None, since: q.Moment = None, until: q.Moment = None) -> Comparison:
         """The recorded demand under this `queues.yaml`, or with None under the recorded ones, beside what happened."""
+        # The replays bring in the engine and Alembic, which a question does not need.
         from evenhand.audit.replay.whatif import whatif
 
         return whatif(self._checked_database(), self._partition, config_text, since, until)
@@ -70,7 +68,7 @@ class Audit(Auditor):
 
         return export(self._checked_database(), self._partition, since, until, configurations)
 
-    def verify(self, bus_url: str) -> "Verdict":
+    def verify(self, bus_url: str) -> Verdict:
         """Compares the tables with the log. Like `rebuild`, it runs an event loop of its own."""
         from evenhand.audit.replay.verify import verify
 

@@ -22,10 +22,9 @@ from evenhand.model.errors import EvenhandError
 from evenhand.model.quantities import Resource, spoken_amount
 
 if TYPE_CHECKING:
-    from evenhand.audit import Auditor
-    from evenhand.audit.answers import Answer, Page
+    from evenhand.audit import Audit, Auditor, RemoteAudit
+    from evenhand.audit.answers import Answer, Comparison, Page
     from evenhand.audit.questions import Listing, Question
-    from evenhand.audit.replay.whatif import Comparison
 
 Cells = Sequence[object]
 Row = TypeVar("Row")
@@ -52,7 +51,7 @@ _CONNECTION = {
 }
 
 
-def connect(db: str | None, url: str | None, token: str | None, partition: str) -> Auditor:
+def connect(db: str | None, url: str | None, token: str | None, partition: str) -> Audit | RemoteAudit:
     """It takes the flags of `_CONNECTION`."""
     from evenhand import audit
 
@@ -122,8 +121,9 @@ class Session:
             output.note(f"There are more. Add --limit 0 for all, or go on with --cursor {last.next}")
 
     def export(self, listing: Listing[Any], rows: Iterable[Any]) -> None:
-        from evenhand.audit import flat, questions
+        from evenhand.audit import questions
         from evenhand.audit.queries import usage
+        from evenhand.present import flat
 
         if self.as_json:
             output.json_lines(rows)
@@ -156,7 +156,7 @@ def audit_command(command: Callable[..., None], limit: int | None = None) -> Cal
 
 def moment(text: str | None) -> int | None:
     """Read here, so that a time without a zone is in the user's, wherever the question is answered."""
-    from evenhand.audit.times import parse_time
+    from evenhand.present.times import parse_time
 
     return None if text is None else parse_time(text, time.time_ns(), None)
 
@@ -179,7 +179,7 @@ def by_type(lead: object, amounts: Sequence[Resource], rest: Cells) -> Iterator[
 
 def clock(moment: int | None, zoned: bool = False) -> str | None:
     """Local time. A table leaves the zone to its first line."""
-    from evenhand.audit.times import as_datetime
+    from evenhand.present.times import as_datetime
 
     if moment is None:
         return None
@@ -188,7 +188,7 @@ def clock(moment: int | None, zoned: bool = False) -> str | None:
 
 
 def lasted(since: int | None, until: int) -> str | None:
-    from evenhand.audit.times import spoken_duration
+    from evenhand.present.times import spoken_duration
 
     return None if since is None else spoken_duration(until - since)
 

@@ -158,7 +158,7 @@ def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]
 
 
 def _sum(resource: object, count: int, noun: str) -> str:
-    from evenhand.audit.words import counted
+    from evenhand.present.words import counted
 
     return f"{resource} in {counted(count, noun)}" if count else "nothing"
 

@@ -15,8 +15,8 @@ import msgspec
 import typer
 
 from evenhand.model.quantities import Resource
-from evenhand.wire.text import csv_cell
-from evenhand.wire.text import harmless as harmless
+from evenhand.present.text import csv_cell
+from evenhand.present.text import harmless as harmless
 
 Format: TypeAlias = Literal["table", "json", "csv"]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]

@@ -63,7 +63,7 @@ def _victim(row: "PreemptionRow") -> tuple[object, ...]:
 
 
 def _taking(row: "Taking") -> tuple[object, ...]:
-    from evenhand.audit.words import spoken_hours, spoken_shown
+    from evenhand.present.amounts import spoken_hours, spoken_shown
 
     amounts = [spoken_shown(name, amount) for name, amount in row.resource.items()]
     work = [spoken_hours(name, hours) for name, hours in row.hours_lost.items()]

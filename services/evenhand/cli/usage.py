@@ -55,7 +55,7 @@ def usage(
 
 
 def _hours(row: "UsageRow") -> tuple[object, ...]:
-    from evenhand.audit.words import hour_unit
+    from evenhand.present.amounts import hour_unit
 
     unit, size = hour_unit(row.resource)
     parts = (row.hours, row.within_guarantee, row.borrowed, row.placeholder, row.lost)
@@ -63,7 +63,7 @@ def _hours(row: "UsageRow") -> tuple[object, ...]:
 
 
 def _shortfall(row: "Shortfall") -> tuple[object, ...]:
-    from evenhand.audit.words import spoken_shown
+    from evenhand.present.amounts import spoken_shown
 
     amounts = (spoken_shown(row.resource, amount) for amount in (row.guaranteed, row.least_used, row.most_demand))
     return row.queue, clock(row.since_nano), seconds(row.duration), *amounts

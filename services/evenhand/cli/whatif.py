@@ -12,7 +12,7 @@ from evenhand.cli import options, output
 from evenhand.cli.auditing import Limit, Since, Until, connect, coverage_of, moment, seconds
 
 if TYPE_CHECKING:
-    from evenhand.audit.replay.whatif import Comparison, Figures
+    from evenhand.audit.answers import Comparison, Figures
 
 
 def register(app: typer.Typer) -> None:
@@ -41,7 +41,6 @@ def whatif(
     utilisation with what happened, and it says what it had to assume. Nothing is sent to the cluster.
     """
     from evenhand import config
-    from evenhand.audit import remote
     from evenhand.audit.replay.whatif import whatif as compare
     from evenhand.history import open_database
 
@@ -49,7 +48,8 @@ def whatif(
     text = config.load_file(queues).text if queues else None
     way = find_way("DB", db, url, token)
     if isinstance(way, Gateway):
-        comparison = remote.whatif(way, partition, text, moment(since), moment(until))
+        with connect(db, url, token, partition) as auditor:
+            comparison = auditor.whatif(text, moment(since), moment(until))
     else:
         with open_database(way) as database, output.progress("Replaying batches") as advance:
             comparison = compare(database, partition, text, moment(since), moment(until), advance)
@@ -71,23 +71,15 @@ def export(
 
     It is what `whatif` replays: nodes, applications, and asks with their run times, on a clock that starts at 0.
     """
-    from evenhand.audit import remote
     from evenhand.audit.questions import Lag
-    from evenhand.audit.replay.whatif import export as lines
-    from evenhand.history import open_database
 
     with connect(db, url, token, partition) as auditor:
         output.note(f"History lags the log by at most {seconds(auditor.answer(Lag()).lag)}.")
-    way = find_way("DB", db, url, token)
-    if isinstance(way, Gateway):
-        sys.stdout.buffer.writelines(remote.export(way, partition, moment(since), moment(until), configurations))
-        return
-    with open_database(way) as database:
-        sys.stdout.buffer.writelines(lines(database, partition, moment(since), moment(until), configurations))
+        sys.stdout.buffer.writelines(auditor.export(moment(since), moment(until), configurations))
 
 
 def _show(comparison: "Comparison", chosen: output.Format, limit: int) -> None:
-    from evenhand.audit.replay.whatif import Figures
+    from evenhand.audit.answers import Figures
 
     queues = comparison.queues[: limit or None]
     output.note(coverage_of(comparison, windowed=True))

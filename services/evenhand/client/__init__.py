@@ -3,14 +3,25 @@
 What is named here is the public interface. The modules behind it may change.
 """
 
+from evenhand.bus import BusError, Denied, MissingTopic, Unavailable, Unreachable
 from evenhand.client.api import Client
 from evenhand.client.asks import AskHandle
-from evenhand.client.blocking import BlockingAskHandle, BlockingClient, BlockingGang
+from evenhand.client.blocking import BlockingAskHandle, BlockingClient, BlockingGang, Closed
 from evenhand.client.errors import Ended, Gap, TimedOut
 from evenhand.client.gangs import Gang
 from evenhand.client.runner import Runner
 from evenhand.model.errors import EvenhandError, Refused
-from evenhand.model.messages import Allocation, EventRecord, Message, NodeState, Release, Reply
+from evenhand.model.messages import (
+    Allocation,
+    EventRecord,
+    LiveAllocation,
+    Message,
+    NodeState,
+    Preemptor,
+    Release,
+    Reply,
+)
+from evenhand.model.quantities import Resource
 
 __all__ = [
     "Allocation",
@@ -18,17 +29,26 @@ __all__ = [
     "BlockingAskHandle",
     "BlockingClient",
     "BlockingGang",
+    "BusError",
     "Client",
+    "Closed",
+    "Denied",
     "Ended",
     "EvenhandError",
     "EventRecord",
     "Gang",
     "Gap",
+    "LiveAllocation",
     "Message",
+    "MissingTopic",
     "NodeState",
+    "Preemptor",
     "Refused",
     "Release",
     "Reply",
+    "Resource",
     "Runner",
     "TimedOut",
+    "Unavailable",
+    "Unreachable",
 ]

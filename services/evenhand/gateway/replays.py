@@ -9,9 +9,10 @@ from typing import IO, Annotated, Final, TypeVar
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from evenhand.audit.answers import Comparison, Verdict
 from evenhand.audit.replay.rebuild import rebuild
-from evenhand.audit.replay.verify import Verdict, verify
-from evenhand.audit.replay.whatif import Comparison, export, whatif
+from evenhand.audit.replay.verify import verify
+from evenhand.audit.replay.whatif import export, whatif
 from evenhand.bus import Log, Unavailable, open_bus
 from evenhand.gateway.access import Caller
 from evenhand.gateway.backend import InPath, Partition, backend_of

@@ -11,8 +11,8 @@ from evenhand.audit.queries.names import not_yet
 from evenhand.audit.queries.scope import Condition, Scope, SqlRow
 from evenhand.audit.queries.stretches import hold_reason
 from evenhand.audit.questions import Apps, DescribeApp
-from evenhand.audit.words import by_whom
 from evenhand.history import rows, tables
+from evenhand.present.words import by_whom
 
 _APPS: Final = tables.applications
 _STATES: Final = tables.application_states

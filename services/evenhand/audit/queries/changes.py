@@ -12,9 +12,9 @@ from evenhand.audit.queries.scope import Scope, SqlRow
 from evenhand.audit.queries.spans import holding
 from evenhand.audit.queries.tree import latest_usage
 from evenhand.audit.questions import Configurations, QueueHistory
-from evenhand.audit.words import by_whom
 from evenhand.history import rows, tables
 from evenhand.model.quantities import NOTHING
+from evenhand.present.words import by_whom
 
 _USAGE: Final = tables.queue_usage
 _NAMED_ONLY: Final = {
@@ -47,9 +47,18 @@ def history(scope: Scope, question: QueueHistory) -> Page[Sample]:
         queue, capacity = holding(versions, moment), holding(capacities, moment)
         used = holding(usage, moment) or _usage_at(scope.at(moment), path)
         maximum = capacity.capacity if capacity else queue.maximum if queue else NOTHING
-        amounts = (used.allocated, used.pending, queue.guaranteed if queue else NOTHING, maximum)
         samples.append(
-            Sample(moment, *amounts, used.allocations, used.waiting_asks, victims[moment], changes.get(moment))
+            Sample(
+                timestamp_nano=moment,
+                used=used.allocated,
+                demand=used.pending,
+                guaranteed=queue.guaranteed if queue else NOTHING,
+                max=maximum,
+                running=used.allocations,
+                waiting=used.waiting_asks,
+                preempted=victims[moment],
+                change=changes.get(moment),
+            )
         )
     return scope.page(question, samples, lambda index: moments[index])
 

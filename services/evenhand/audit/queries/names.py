@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from evenhand.audit.queries.scope import Scope
 from evenhand.audit.questions import Asked
-from evenhand.audit.times import spoken_duration
 from evenhand.history import tables
 from evenhand.model.errors import Refused
 from evenhand.model.limits import QUEUE_PATH_LENGTH_MAX
 from evenhand.model.quantities import SECOND
+from evenhand.present.times import spoken_duration
 
 # By the field of a question: what it names, and an indexed column that has every such name.
 _NAMES: Final[dict[str, tuple[str, sa.Column[Any]]]] = {

@@ -66,7 +66,14 @@ class _Taken:
     def row(self, by_queue: str | None, from_queue: str) -> Taking:
         amounts = {name: shown_amount(name, amount) for name, amount in sorted(self.amounts.items())}
         lost = {name: hours(name, work) for name, work in sorted(self.work.items())}
-        return Taking(by_queue, from_queue, self.victims, amounts, self.run_time / SECOND, lost)
+        return Taking(
+            by_queue=by_queue,
+            from_queue=from_queue,
+            victims=self.victims,
+            resource=amounts,
+            run_time_lost=self.run_time / SECOND,
+            hours_lost=lost,
+        )
 
 
 def _filters(scope: Scope, question: Preemptions | Takings) -> list[Condition]:

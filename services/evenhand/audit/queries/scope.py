@@ -12,11 +12,11 @@ import sqlalchemy as sa
 
 from evenhand.audit.answers import Freshness, Page, Row
 from evenhand.audit.questions import Listing, Moment, Question, to_parameters
-from evenhand.audit.times import MOMENT_MAX, checked_moment, format_time, parse_time
 from evenhand.history import rows, tables
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
 from evenhand.model.record import Int64, Text
+from evenhand.present.times import MOMENT_MAX, checked_moment, format_time, parse_time
 
 Condition = sa.ColumnElement[bool]
 SqlRow: TypeAlias = Any  # `sqlalchemy.Row` takes other type arguments in 2.0 than in 2.1.

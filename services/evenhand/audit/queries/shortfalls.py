@@ -38,8 +38,16 @@ def _short(scope: Scope, path: str, versions: list[rows.Queue]) -> Iterator[Shor
             for name, promised in version.guaranteed.items_stored if since < until else ():
                 used, demand = usage.allocated.stored.get(name, 0), usage.pending.stored.get(name, 0)
                 if demand and used < promised:
-                    amounts = (shown_amount(name, amount) for amount in (promised, used, demand))
-                    yield Shortfall(path, name, since, until, (until - since) / SECOND, *amounts)
+                    yield Shortfall(
+                        queue=path,
+                        resource=name,
+                        since_nano=since,
+                        until_nano=until,
+                        duration=(until - since) / SECOND,
+                        guaranteed=shown_amount(name, promised),
+                        least_used=shown_amount(name, used),
+                        most_demand=shown_amount(name, demand),
+                    )
 
 
 def _joined(parts: Iterator[Shortfall]) -> Iterator[Shortfall]:

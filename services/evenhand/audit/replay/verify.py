@@ -8,6 +8,7 @@ from typing import Any, Final
 import msgspec
 import sqlalchemy as sa
 
+from evenhand.audit.answers import Verdict
 from evenhand.bus import Log
 from evenhand.history import Database, rows
 from evenhand.history.columns import Json
@@ -17,19 +18,9 @@ from evenhand.history.scratch import scratch_history
 from evenhand.history.tables import TABLE_OF, positions
 from evenhand.journal import last_entry
 from evenhand.model.errors import EvenhandError
-from evenhand.model.record import Record
 
 _ROWS_PER_FETCH: Final = 5_000
 _SHOWN_LENGTH_MAX: Final = 200
-
-
-class Verdict(Record, frozen=True):
-    """`difference` is the first one found, or None. Entries that history has yet to take in are no difference."""
-
-    entries: int
-    entries_behind: int
-    rows: int
-    difference: str | None
 
 
 async def verify(log: Log, database: Database, partition: str, advance: Callable[[int], None] | None = None) -> Verdict:

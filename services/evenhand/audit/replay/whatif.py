@@ -11,7 +11,7 @@ from typing import Final
 import sqlalchemy as sa
 
 from evenhand import config
-from evenhand.audit.answers import Freshness
+from evenhand.audit.answers import Comparison, Figures, QueueComparison
 from evenhand.audit.queries.scope import Scope, open_scope
 from evenhand.audit.questions import Moment, QueueHistory
 from evenhand.audit.replay.demand import Demand, command_file
@@ -23,37 +23,10 @@ from evenhand.history.totals import lineage
 from evenhand.model.commands import Ask
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
-from evenhand.model.record import Record
 from evenhand.simulation import Simulation
 from evenhand.wire.script import ScriptLine
 
 _OUTCOMES_PER_WRITE: Final = 2_000
-
-
-class Figures(Record, frozen=True):
-    """A queue's subtree within the window. Waits are in seconds, and one that goes on counts up to the window's end."""
-
-    asks: int = 0
-    started: int = 0
-    still_waiting: int = 0
-    mean_wait: float = 0.0
-    longest_wait: float = 0.0
-    preempted: int = 0
-    utilisation: dict[str, float] = {}  # by resource type: the share of the cluster's capacity
-
-
-class QueueComparison(Record, frozen=True):
-    queue: str
-    recorded: Figures
-    replayed: Figures
-
-
-class Comparison(Record, frozen=True):
-    freshness: Freshness
-    since_nano: int
-    until_nano: int
-    queues: tuple[QueueComparison, ...]
-    assumptions: tuple[str, ...]
 
 
 class _Replay(Simulation):
@@ -152,13 +125,15 @@ def _measure(connection: sa.Connection, demand: Demand, scope: Scope) -> dict[st
     used = _integral(connection, demand, scope, tables.queue_usage, tables.queue_usage.c.path, "allocated")
     return {
         path: Figures(
-            own["asks"],
-            own["started"],
-            own["still_waiting"],
-            round(own["waited_us"] / own["asks"] / 10**6, 3),
-            round(longest[path] / SECOND, 3),
-            own["preempted"],
-            {name: round(amount / capacity[name], 4) for name, amount in sorted(used[path].items()) if capacity[name]},
+            asks=own["asks"],
+            started=own["started"],
+            still_waiting=own["still_waiting"],
+            mean_wait=round(own["waited_us"] / own["asks"] / 10**6, 3),
+            longest_wait=round(longest[path] / SECOND, 3),
+            preempted=own["preempted"],
+            utilisation={
+                name: round(amount / capacity[name], 4) for name, amount in sorted(used[path].items()) if capacity[name]
+            },
         )
         for path, own in counts.items()
     }

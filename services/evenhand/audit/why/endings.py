@@ -5,10 +5,11 @@ from typing import Final
 
 from evenhand.audit.answers import PreemptionRow, Step
 from evenhand.audit.queries.scope import Scope
-from evenhand.audit.times import spoken_duration
-from evenhand.audit.words import by_whom, spoken
 from evenhand.history import rows
 from evenhand.model.facts import Standing
+from evenhand.present.amounts import spoken
+from evenhand.present.times import spoken_duration
+from evenhand.present.words import by_whom
 
 # By the journalled cause: the ending's code, and what happened.
 _CAUSES: Final = {

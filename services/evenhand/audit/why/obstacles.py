@@ -14,10 +14,11 @@ from evenhand.audit.queries.scope import Condition, SqlRow
 from evenhand.audit.queries.spans import holding
 from evenhand.audit.queries.stretches import Obstacle, Wait
 from evenhand.audit.queries.tree import Tree, lineage
-from evenhand.audit.words import counted, listed, some, spoken
 from evenhand.history import rows, tables
 from evenhand.model.quantities import NOTHING, Resource
 from evenhand.model.settings import Limit
+from evenhand.present.amounts import spoken
+from evenhand.present.words import counted, listed, some
 
 _ASKS: Final = tables.asks
 _HOLDERS_SHOWN: Final = 5

@@ -10,12 +10,13 @@ from evenhand.audit.queries import asks
 from evenhand.audit.queries.amounts import Total
 from evenhand.audit.queries.scope import SqlRow
 from evenhand.audit.queries.tree import is_beneath, lineage
-from evenhand.audit.times import spoken_duration
 from evenhand.audit.why.obstacles import Scene
-from evenhand.audit.words import counted, listed, spoken
 from evenhand.engine.index.groups import ROUNDS
 from evenhand.history import tables
 from evenhand.model.quantities import Resource
+from evenhand.present.amounts import spoken
+from evenhand.present.times import spoken_duration
+from evenhand.present.words import counted, listed
 
 _ASKS: Final = tables.asks
 _CANDIDATES: Final = "that are candidates (but too few can be spared on any node that it may claim)"

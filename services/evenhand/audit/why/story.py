@@ -11,11 +11,11 @@ from evenhand.audit.queries.names import not_yet
 from evenhand.audit.queries.scope import Scope
 from evenhand.audit.queries.stretches import Stretch, Wait
 from evenhand.audit.questions import Why
-from evenhand.audit.times import spoken_duration
 from evenhand.audit.why import endings, restraints
 from evenhand.audit.why.obstacles import Scene
-from evenhand.audit.words import by_whom
 from evenhand.history import rows, tables
+from evenhand.present.times import spoken_duration
+from evenhand.present.words import by_whom
 
 _ASKS: Final = tables.asks
 

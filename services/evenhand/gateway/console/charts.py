@@ -11,12 +11,12 @@ from markupsafe import Markup
 from pygal.style import Style
 
 from evenhand.audit.answers import Page, Sample
-from evenhand.audit.times import as_datetime
-from evenhand.audit.words import counted
 from evenhand.gateway.console.view import View
-from evenhand.gateway.console.words import clock, unit_of
 from evenhand.model.quantities import SECOND, spoken_amount
-from evenhand.wire.text import harmless
+from evenhand.present.amounts import unit_of
+from evenhand.present.text import harmless
+from evenhand.present.times import as_datetime, clock
+from evenhand.present.words import counted
 
 _TICKS_MAX: Final = 5
 _DAY: Final = 86_400

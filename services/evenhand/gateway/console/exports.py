@@ -8,14 +8,14 @@ from typing import Any, Final, get_args
 
 from fastapi.responses import StreamingResponse
 
-from evenhand.audit import flat
 from evenhand.audit import questions as q
 from evenhand.audit.answers import Page
 from evenhand.gateway.console.pages import SEARCH_FILTERS
 from evenhand.gateway.console.rendering import HEADERS
 from evenhand.gateway.console.view import View
+from evenhand.present import flat
+from evenhand.present.text import csv_cell
 from evenhand.wire import json
-from evenhand.wire.text import csv_cell
 
 EXPORTS: Final[dict[str, type[q.Search[Any]]]] = {
     f"/{q.ROUTES[kind]}.{suffix}": kind for kind in (q.Events, q.Preemptions) for suffix in ("csv", "jsonl")

@@ -10,14 +10,15 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
 from evenhand.audit import answers
-from evenhand.audit.times import format_time, spoken_duration
-from evenhand.audit.words import counted, spoken_hours
-from evenhand.gateway.console import gauges, words
+from evenhand.gateway.console import gauges, stories
 from evenhand.gateway.console.pages import SPANS
 from evenhand.gateway.console.view import View
 from evenhand.model.messages import ChangeDetail
 from evenhand.model.quantities import SECOND, Resource, nanos
-from evenhand.wire.text import harmless
+from evenhand.present import amounts, labels
+from evenhand.present.text import harmless
+from evenhand.present.times import clock, format_time, spoken_duration
+from evenhand.present.words import counted, sentence
 
 STATIC_TYPES: Final = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 HEADERS: Final = {
@@ -61,12 +62,12 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {
-        "label": words.label,
-        "tone": words.tone,
-        "sentence": words.sentence,
-        "amount": words.amount,
-        "brief": words.brief,
-        "clock": words.clock,
+        "label": labels.label,
+        "tone": labels.tone,
+        "sentence": sentence,
+        "amount": amounts.amount,
+        "brief": amounts.brief,
+        "clock": clock,
         "counted": counted,
         "iso": format_time,
         "duration": spoken_duration,
@@ -77,8 +78,9 @@ def _templates() -> jinja2.Environment:
     templates.globals |= {
         "zip": zip,
         "gauges": gauges,
-        "words": words,
-        "spoken_hours": spoken_hours,
+        "labels": labels,
+        "stories": stories,
+        "spoken_hours": amounts.spoken_hours,
         "static": _static_url,
         "SECOND": SECOND,
         "SPANS": SPANS,

@@ -9,10 +9,10 @@ from fastapi import Request
 from evenhand.audit import Audit
 from evenhand.audit import questions as q
 from evenhand.audit.answers import Freshness
-from evenhand.audit.times import format_time, parse_time
 from evenhand.gateway.backend import backend_of
 from evenhand.model.commands import Sender
 from evenhand.model.errors import Refused
+from evenhand.present.times import format_time, parse_time
 
 _PAGE_ROWS: Final = 50
 _STALE_SECONDS: Final = 15.0  # Older than this, a page that says "live" would mislead.

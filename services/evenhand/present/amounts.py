@@ -1,8 +1,9 @@
-"""Parts of sentences."""
+"""Amounts of resources in sentences and in tables."""
 
 from collections.abc import Iterable
 
 from evenhand.model.quantities import Resource, spoken_amount
+from evenhand.present.words import listed
 
 
 def spoken(amounts: Resource, names: Iterable[str]) -> str:
@@ -10,21 +11,25 @@ def spoken(amounts: Resource, names: Iterable[str]) -> str:
     return listed([spoken_amount(name, amounts.stored.get(name, 0)) for name in names])
 
 
-def listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+def amount(resource: Resource, name: str) -> str:
+    """From a hundred cores on, their thousandths are only noise."""
+    stored = resource.stored.get(name, 0)
+    return spoken_amount(name, round(stored, -3) if name == "vcore" and stored >= 100_000 else stored)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def brief(resource: Resource, name: str) -> str:
+    """An amount whose type is said nearby: `8`, `1.5`, `4 GiB`."""
+    return amount(resource, name).removesuffix(f" {name}").removesuffix(" cores").removesuffix(" core")
 
 
-def by_whom(actor: str | None) -> str:
-    return f" by {actor}" if actor else ""
-
-
-def some(parts: list[str]) -> str:
-    """At most three, and how many more."""
-    return listed(parts if len(parts) <= 3 else [*parts[:3], f"{len(parts) - 3:,} more"])
+def unit_of(name: str, stored: int) -> tuple[str, int]:
+    """The unit in which people would say this amount, and how many stored units it has."""
+    if name == "vcore":
+        return "cores", 1000
+    if name not in ("memory", "ephemeral-storage"):
+        return "", 1
+    size = 1024 ** (max(stored.bit_length() - 1, 0) // 10)
+    return spoken_amount("memory", size).partition(" ")[2], size
 
 
 def spoken_shown(name: str, amount: float) -> str:

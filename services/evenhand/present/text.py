@@ -7,7 +7,7 @@ from typing import Final
 
 import msgspec
 
-from evenhand.wire import json
+from evenhand.model.quantities import Resource
 
 # Control characters, line separators, overrides of the writing direction, and halves of surrogate pairs.
 _UNSAFE: Final = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -22,7 +22,7 @@ def harmless(text: str) -> str:
 def csv_cell(value: object) -> object:
     match value:
         case bool() | Mapping() | list() | tuple() | msgspec.Struct():
-            return harmless(json.encode(value).decode())
+            return harmless(msgspec.json.encode(value, enc_hook=Resource.json).decode())
         case datetime():
             return value.isoformat()
         case str():

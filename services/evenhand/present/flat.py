@@ -7,20 +7,19 @@ from typing import get_args
 
 import msgspec
 
-from evenhand.audit.answers import UsageRow
-from evenhand.audit.times import format_time
+from evenhand.present.times import format_time
 
 
 def columns(kind: type[msgspec.Struct], groups: Iterable[str] = ()) -> list[str]:
     """The JSON names, such as `allocationKey` and `preemptor.queue`, with `asked` for `askedNano`.
 
-    A row of usage begins with a column for each of the `groups` that it was summed by.
+    A row with a field `group` is a sum, and begins with a column for each of the `groups` that it was summed by.
     """
     return [*groups, *(title for title, _ in _layout(kind))]
 
 
 def cells(row: msgspec.Struct, zone: tzinfo | None = UTC) -> list[object]:
-    groups = row.group.values() if isinstance(row, UsageRow) else ()
+    groups = getattr(row, "group", {}).values()
     return [*groups, *(_cell(row, names, zone) for _, names in _layout(type(row)))]
 
 
@@ -32,7 +31,7 @@ def _cell(value: object, names: tuple[str, ...], zone: tzinfo | None) -> object:
 
 @cache
 def _layout(kind: type[msgspec.Struct]) -> list[tuple[str, tuple[str, ...]]]:
-    return [(title, names) for title, names in _fields(kind) if (kind, title) != (UsageRow, "group")]
+    return [(title, names) for title, names in _fields(kind) if title != "group"]
 
 
 def _fields(kind: type[msgspec.Struct]) -> Iterator[tuple[str, tuple[str, ...]]]:

@@ -1,0 +1,45 @@
+"""The words and the tone that stand for a code."""
+
+from typing import Final
+
+REASONS: Final[dict[str, str]] = {
+    "NO_ROOM": "No node has room",
+    "NO_SUITABLE_NODE": "No node suits it",
+    "QUEUE_MAX": "Queue at its maximum",
+    "USER_LIMIT": "User at a limit",
+    "GROUP_LIMIT": "Group at a limit",
+    "QUEUE_APPLICATIONS": "Queue runs too many applications",
+    "USER_APPLICATIONS": "User runs too many applications",
+    "GROUP_APPLICATIONS": "Group runs too many applications",
+    "REQUIRED_NODE_UNSUITABLE": "Required node does not suit it",
+    "REQUIRED_NODE_FULL": "Required node is full",
+    "GANG_INCOMPLETE": "Gang is not complete",
+    "NO_PLACEHOLDER_READY": "No placeholder is ready",
+    "NO_NODE_FOR_SWAP": "No node to replace a placeholder on",
+    "PLACEHOLDER_LEAVING": "Placeholder is leaving",
+    "VICTIMS_LEAVING": "Victims are leaving",
+    "BACKLOG": "Not yet considered",
+}
+_OTHERS: Final = {
+    "PENDING": "Stopping", "CONFIRMED": "Stopped", "FORCED": "Forced out", "GONE": "Gone",
+    "GUARANTEE": "for a guarantee", "REQUIRED_NODE": "for a required node", "QUOTA": "to enforce a quota",
+}  # fmt: skip
+_LABELS: Final[dict[str, str]] = REASONS | _OTHERS
+_TONES: Final = {
+    code: tone
+    for tone, codes in {
+        "good": "RUNNING READY",
+        "waiting": f"WAITING NEW ACCEPTED RESUMING UNSCHEDULABLE PENDING {' '.join(REASONS)}",
+        "bad": "PREEMPTED BEING_PREEMPTED RELEASING OVERDUE FORCED FAILED FAILING REJECTED NODE_LOST TIMED_OUT LAPSED",
+    }.items()
+    for code in codes.split()
+}
+
+
+def label(code: str) -> str:
+    return _LABELS.get(code) or code.replace("_", " ").capitalize()
+
+
+def tone(code: str) -> str:
+    """The style sheet gives each tone a colour and a shape."""
+    return _TONES.get(code, "plain")

@@ -8,7 +8,8 @@ import pytest
 from evenhand import config
 from evenhand.gateway.yunikorn.past import DETAILS
 from evenhand.model.messages import ChangeDetail
-from tests.gateway.support import QUEUES, bearer, node
+from tests.gateway.support import QUEUES, app, ask, bearer, node
+from tests.support.waiting import eventually
 
 WS = "/ws/v1"
 DEFAULT = f"{WS}/partition/default"
@@ -164,10 +165,38 @@ async def test_the_stream_gives_earlier_events_and_then_new_ones(http):
     await http.post("/api/v1/partitions/default/commands", json=[node(f"n{number}", x=1) for number in range(5)])
     async with http.stream("GET", f"{WS}/events/stream", params={"count": 3}) as stream:
         await http.post("/api/v1/partitions/default/commands", json=node("rack/new", x=1))
-        names = []
-        async for line in stream.aiter_lines():
+        names, lines = [], stream.aiter_lines()
+        first = json.loads(await anext(lines))
+        async for line in lines:
             names.append(json.loads(line)["objectID"])
             if names[-1] == "rack/new":
                 break
     assert names == ["root", "n4", "root", "rack/new"]  # Each node raises root's maximum.
     assert (await http.get(f"{DEFAULT}/node/rack%2Fnew")).json()["nodeID"] == "rack/new"
+
+    async def projected():
+        batch = (await http.get(f"{WS}/events/batch")).json()
+        return batch.get("EventRecords") and batch
+
+    assert first == {"InstanceUUID": (await eventually(projected))["InstanceUUID"]}
+
+
+async def test_a_queue_with_a_slash_in_its_name(http):
+    queues = QUEUES + "".join(f"          - name: {name}\n" for name in ("c/d", "b/applications", '"e#f"'))
+    commands = [{"kind": "Configure", "config": queues}, node("n", x=1), app("x/application/y", "root.c/d", "dom/ada")]
+    await http.post("/api/v1/partitions/default/commands", json=[*commands, ask("x/application/y", "k", {"x": 1})])
+
+    async def get(path):
+        response = await http.get(f"{DEFAULT}/{path}")
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    for name in ("root.c/d", "root.c%2Fd", "root.c%252Fd"):
+        assert (await get(f"queue/{name}"))["queuename"] == "root.c/d"
+        for rest in ("applications", "applications/active"):
+            assert [own["applicationID"] for own in await get(f"queue/{name}/{rest}")] == ["x/application/y"]
+        assert (await get(f"queue/{name}/application/x/application/y"))["queueName"] == "root.c/d"
+    assert (await get("queue/root.b%2Fapplications"))["queuename"] == "root.b/applications"
+    assert await get("queue/root.b/applications") == []
+    assert (await get("queue/root.e%23f"))["queuename"] == "root.e#f"
+    assert (await get("usage/user/dom%252Fada"))["userName"] == "dom/ada"

@@ -73,17 +73,31 @@ CreateTopicsOption = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+
+
+def port_option(flag: str, variable: str, default: int | None, **settings: Any) -> Any:
+    """Kubernetes sets `NAME_PORT=tcp://…` for each Service, so one named `evenhand` would set ours. That is ignored."""
+
+    def parse(value: str | int) -> int | None:
+        text = str(value).strip()
+        if value == os.getenv(variable) and text.startswith(("tcp://", "udp://", "sctp://")):
+            return default
+        if not (text.isdecimal() and len(text) < 10 and int(text) <= 65535):
+            raise typer.BadParameter(f"{text[:80]!r} is not a number from 0 to 65535")
+        return int(text)
+
+    return typer.Option(flag, envvar=variable, parser=parse, metavar="PORT", **settings)
+
+
 PortOption = Annotated[
-    int,
-    typer.Option("--port", envvar="EVENHAND_PORT", min=0, max=65535, help="The gateway's port; 0 picks a free one."),
+    int, port_option("--port", "EVENHAND_PORT", DEFAULT_PORT, help="The gateway's port; 0 picks a free one.")
 ]
 MetricsPortOption = Annotated[
     int | None,
-    typer.Option(
+    port_option(
         "--metrics-port",
-        envvar="EVENHAND_METRICS_PORT",
-        min=0,
-        max=65535,
+        "EVENHAND_METRICS_PORT",
+        None,
         help="Serve /metrics, /healthz and /readyz on this port; 0 picks a free one.",
         rich_help_panel=_OPERATIONS,
     ),

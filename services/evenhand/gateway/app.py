@@ -14,6 +14,7 @@ from evenhand.gateway.backend import Backend
 from evenhand.gateway.description import describe
 from evenhand.gateway.errors import handle_errors
 from evenhand.gateway.guard import Guard
+from evenhand.gateway.yunikorn.paths import QueueInPath
 from evenhand.operations.monitor import Monitor
 
 _DESCRIPTION: Final = """\
@@ -36,6 +37,7 @@ def build(backend: Backend, monitor: Monitor) -> FastAPI:
         redirect_slashes=False,
     )
     app.state.backend = backend
+    app.add_middleware(QueueInPath)
     app.add_middleware(Guard, backend=backend)
     handle_errors(app)
     app.include_router(commands.router, prefix="/api/v1", dependencies=[Depends(admit)])

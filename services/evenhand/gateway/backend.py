@@ -23,6 +23,7 @@ from evenhand.operations.probes import PROBE_SECONDS
 from evenhand.operations.status import Leadership, leadership
 
 STREAMED_TOPICS: Final = (DECISIONS, EVENTS, REPLIES)
+STARTING: Final = "The gateway is waiting for its database."
 
 
 class Partition:
@@ -57,6 +58,7 @@ class Backend:
         self.requests = bounds.Slots("requests", bounds.REQUESTS_MAX, bounds.REQUESTS_PER_USER_MAX)
         self.streams = bounds.Slots("streams", bounds.STREAMS_MAX, bounds.STREAMS_PER_USER_MAX)
         self.replays = bounds.Slots("replays", bounds.REPLAYS_MAX, 1)
+        self.started = False  # Until the tokens have been read, it is not known who may come in.
         self.stopping = asyncio.Event()
 
     def partition(self, name: str | None = None) -> Partition:
@@ -66,7 +68,9 @@ class Backend:
         raise Refused(f"this gateway serves no partition {name!r}, only {', '.join(self.partitions)}", "unknown")
 
     async def troubles(self) -> list[str]:
-        """The database is left out: commands and streams do without it, and must still be sent here."""
+        """Once started, the database is left out: commands and streams do without it, and must still be sent here."""
+        if not self.started:
+            return [STARTING]
 
         async def trouble(partition: Partition) -> str | None:
             try:

@@ -1,6 +1,8 @@
 """Commands in, Replies out."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Final
 
 import msgspec
@@ -39,29 +41,30 @@ async def send_commands(request: Request, partition: InPath, caller: Caller) -> 
     if caller and caller.role == "reader":
         raise Refused("a reader may not send commands", "forbidden")
     stamp, body = Stamp(caller), await request.body()
-    small = len(body) <= _SMALL_BYTES_MAX
-    commands, listed = _read(body, stamp) if small else await asyncio.to_thread(_read, body, stamp)
+    read = partial(_read, body, stamp, partition.connection.new_id)
+    commands, listed = read() if len(body) <= _SMALL_BYTES_MAX else await asyncio.to_thread(read)
+    answers = await partition.connection.send(command for command, _ in commands)
     replies = [
-        stamp.given_back(reply) if command.command_id else replace(reply, command_id=None)
-        for command, reply in zip(commands, await partition.connection.send(commands), strict=True)
+        stamp.given_back(reply) if named else replace(reply, command_id=None)
+        for (_, named), reply in zip(commands, answers, strict=True)
     ]
     return answer(replies if listed else replies[0])
 
 
-def _read(body: bytes, stamp: Stamp) -> tuple[list[Command], bool]:
-    """Also says whether it was a list."""
+def _read(body: bytes, stamp: Stamp, new_id: Callable[[], str]) -> tuple[list[tuple[Command, bool]], bool]:
+    """What the stamp makes of each command, and whether it was a list."""
     if not body.lstrip().startswith(b"["):
-        return [stamp.command(body)], False
+        return [stamp.command(body, new_id())], False
     try:
         parts = msgspec.json.decode(body, type=list[msgspec.Raw])
     except json.STRICT_ERRORS as error:
         raise Refused(f"the list of commands is not valid JSON: {error}", "unreadable") from None
     if len(parts) > COMMANDS_PER_SEND_MAX:
         raise Refused(f"the list has {len(parts):,} commands; the limit is {COMMANDS_PER_SEND_MAX:,}", "limit")
-    commands: list[Command] = []
+    commands: list[tuple[Command, bool]] = []
     try:
         for part in parts:
-            commands.append(stamp.command(bytes(part)))
+            commands.append(stamp.command(bytes(part), new_id()))
     except Refused as refusal:
         raise Refused(f"command {len(commands) + 1} of the list: {refusal}", refusal.code) from None
     return commands, True

@@ -11,8 +11,9 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from evenhand.bus import Unavailable
 from evenhand.gateway import bounds
-from evenhand.gateway.backend import Backend
+from evenhand.gateway.backend import STARTING, Backend
 from evenhand.gateway.errors import refusal
 from evenhand.model.errors import Refused
 from evenhand.operations.probes import LATENCY_BUCKETS
@@ -20,13 +21,15 @@ from evenhand.operations.server import is_loopback
 
 logger: Final = logging.getLogger(__name__)
 
+HEAD_ONLY: Final = "evenhand.head_only"  # A key of the scope of a HEAD request.
+_HEALTH_PATHS: Final = ("/healthz", "/readyz")
 _HOST: Final = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
 
 
 class Guard:
     def __init__(self, app: ASGIApp, backend: Backend) -> None:
         self._app = app
-        self._keyring = backend.keyring
+        self._backend = backend
         registry = backend.registry
         self._requests = Counter("evenhand_http_requests", "Requests answered.", ["route", "status"], registry=registry)
         self._seconds = Histogram(
@@ -35,6 +38,8 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.monotonic()
+        if scope["method"] == "HEAD":  # The routes answer as to a GET. The server, in its own scope, drops the body.
+            scope = {**scope, "method": "GET", HEAD_ONLY: True}
 
         async def observed(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -42,9 +47,12 @@ class Guard:
                 self._record(scope, message["status"], time.monotonic() - began)
             await send(message)
 
-        if objection := self._objection(scope):
+        if not self._backend.started:
+            answering = self._app if scope["path"] in _HEALTH_PATHS else refusal(scope["path"], Unavailable(STARTING))
+            await answering(scope, receive, observed)
+        elif objection := self._objection(scope):
             await refusal(scope["path"], Refused(objection, "forbidden"))(scope, receive, observed)
-        elif scope["method"] in ("GET", "HEAD"):
+        elif scope["method"] == "GET":
             await self._app(scope, receive, observed)
         else:
             await self._app(scope, _bounded(scope, receive), observed)
@@ -52,12 +60,12 @@ class Guard:
     def _objection(self, scope: Scope) -> str | None:
         """Without tokens, only these keep a web page in the user's browser from running the cluster."""
         headers = Headers(scope=scope)
-        host, origin, is_open = headers.get("host", ""), headers.get("origin"), not self._keyring.required
+        host, origin, is_open = headers.get("host", ""), headers.get("origin"), not self._backend.keyring.required
         if is_open and not ((named := _HOST.fullmatch(host)) and is_loopback(named[1] or named[2])):
             return f"without tokens this gateway answers only as localhost, not as the Host {host[:200]!r}"
         if is_open and not (scope["client"] and is_loopback(scope["client"][0])):  # A proxy on this machine tells.
             return "without tokens this gateway answers only to its own machine"
-        unproven = is_open or (scope["method"] not in ("GET", "HEAD") and "authorization" not in headers)
+        unproven = is_open or (scope["method"] != "GET" and "authorization" not in headers)
         if unproven and origin is not None and origin.partition("://")[2].lower() != host.lower():
             return f"requests from the Origin {origin[:200]!r} are refused, since it is not this gateway"
         return None
@@ -67,7 +75,8 @@ class Guard:
         self._requests.labels(route, status).inc()
         self._seconds.labels(route).observe(seconds)
         level = logging.WARNING if status >= 500 else logging.INFO if status in (401, 403, 429) else logging.DEBUG
-        method, path, client = scope["method"], scope["path"][:200], scope["client"] and scope["client"][0]
+        method = "HEAD" if HEAD_ONLY in scope else scope["method"]
+        path, client = scope["path"][:200], scope["client"] and scope["client"][0]
         fields = {"method": method, "path": path, "status": status, "seconds": round(seconds, 4), "client": client}
         logger.log(level, "%s %s from %s: %d", method, path, client, status, extra={"fields": fields})
 

@@ -29,17 +29,18 @@ class Stamp:
             digest = hashlib.sha256(f"{caller.role} {caller.user}".encode()).hexdigest()
             self._prefix = f"{digest[: _PREFIX_LENGTH - 1]}/"
 
-    def command(self, written: bytes) -> Command:
-        """The command for the log, from its JSON. Raises `Refused`."""
+    def command(self, written: bytes, spare_id: str) -> tuple[Command, bool]:
+        """The command exactly as it goes in the log, and whether it came with a `commandID`. Raises `Refused`."""
         command, caller = self._parse(written), self._caller
         if len(command.command_id or "") > COMMAND_ID_LENGTH_MAX:
             raise Refused(f"commandID is longer than the gateway's limit of {COMMAND_ID_LENGTH_MAX} characters")
-        own_id = command.command_id and self._prefix + command.command_id
+        named = command.command_id is not None
+        own_id = self._prefix + (command.command_id or spare_id)
         command = replace(command, sender=caller, actor=caller.user if caller else command.actor, command_id=own_id)
         if caller and caller.role != "operator" and isinstance(command, SubmitApplication):
             command = replace(command, user=caller.user, groups=caller.groups)
         check_size(avro.encode(command))
-        return command
+        return command, named
 
     def given_back(self, message: M) -> M:
         """With the caller's own commandID as they wrote it. Any other message is returned as it is."""

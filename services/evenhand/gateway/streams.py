@@ -15,6 +15,7 @@ from evenhand.gateway.access import Caller, Unauthorized, admit, still_admitted
 from evenhand.gateway.backend import InPath, backend_of
 from evenhand.gateway.description import Shapes
 from evenhand.gateway.errors import answer, problem_of
+from evenhand.gateway.guard import HEAD_ONLY
 from evenhand.gateway.stamps import Stamp
 from evenhand.gateway.tail import Item
 from evenhand.model.commands import Sender
@@ -60,12 +61,13 @@ class Stream(Response):
 
         with self._backend.streams.held(self._caller):
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            tasks = [asyncio.create_task(job) for job in (pump(), hang_up(), self._backend.stopping.wait())]
-            try:
-                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                await cancel(*tasks)
-            done.pop().result()
+            if HEAD_ONLY not in scope:
+                tasks = [asyncio.create_task(job) for job in (pump(), hang_up(), self._backend.stopping.wait())]
+                try:
+                    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    await cancel(*tasks)
+                done.pop().result()
             await send({"type": "http.response.body"})
 
 

@@ -54,14 +54,19 @@ def event(record: EventRecord) -> Json:
     return {name: value for name, value in fields.items() if value} | {"resource": resource}
 
 
+def instance(log_id: str) -> str:
+    """YuniKorn's changes when its events begin anew. Here they do so only with another log."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, log_id))
+
+
 def batch(database: Database, auditor: Auditor, name: str, start: int, count: int) -> Json:
-    """An event's ID is its `sequence` less one. They never begin anew, so the instance is the log."""
+    """An event's ID is its `sequence` less one."""
     with database.read() as connection:
         position = read_position(connection, name)
     count = min(count, position.event_sequence - start, questions.PAGE_ROWS_MAX)
     records = auditor.answer(questions.Events(after=start, limit=count)).rows if count > 0 else ()
     return {
-        "InstanceUUID": str(uuid.uuid5(uuid.NAMESPACE_OID, position.log_id)),
+        "InstanceUUID": instance(position.log_id),
         "LowestID": 0,
         "HighestID": max(0, position.event_sequence - 1),
         "EventRecords": list(map(event, records)),

@@ -20,6 +20,8 @@ from evenhand.gateway.guard import read_text
 from evenhand.gateway.streams import Stream
 from evenhand.gateway.yunikorn import applications, cluster, configuration, past
 from evenhand.gateway.yunikorn.cluster import Json
+from evenhand.gateway.yunikorn.paths import unescaped
+from evenhand.journal import last_entry
 from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.messages import EventRecord
 from evenhand.model.topics import EVENTS
@@ -69,7 +71,7 @@ def _find(known: Mapping[str, T], name: str, what: str) -> T:
 
 
 def _queue(state: State, path: str) -> Queue:
-    return _find(state.queues, path.lower(), "queue")
+    return _find(state.queues, unescaped(path).lower(), "queue")
 
 
 @_reads.get("/clusters")
@@ -167,7 +169,7 @@ async def get_usage_of_users(partition: InPath) -> Response:
 
 @_reads.get("/partition/{partition}/usage/user/{user:path}")
 async def get_usage_of_user(partition: InPath, user: str) -> Response:
-    return await _show(partition, lambda state: _find(applications.users(state), user, "usage by the user"))
+    return await _show(partition, lambda state: _find(applications.users(state), unescaped(user), "usage by the user"))
 
 
 @_reads.get("/partition/{partition}/usage/groups")
@@ -177,7 +179,9 @@ async def get_usage_of_groups(partition: InPath) -> Response:
 
 @_reads.get("/partition/{partition}/usage/group/{group:path}")
 async def get_usage_of_group(partition: InPath, group: str) -> Response:
-    return await _show(partition, lambda state: _find(applications.groups(state), group, "usage by the group"))
+    return await _show(
+        partition, lambda state: _find(applications.groups(state), unescaped(group), "usage by the group")
+    )
 
 
 @_reads.get("/config", responses={200: {"content": {"application/x-yaml": {}}}})
@@ -233,11 +237,15 @@ def get_events(request: Request, partition: InQuery, start: _Count = 0, count: _
 async def stream_events(
     request: Request, partition: InQuery, caller: Caller, count: Annotated[int, Query(ge=0, le=10_000)] = 0
 ) -> Response:
-    """One event a line, for ever. `count` asks for so many earlier ones first."""
+    """A line with the `InstanceUUID`, then one event a line, for ever. `count` asks for so many earlier ones first."""
     tail = partition.tails[EVENTS]
     start, end = await tail.locate(None)
+    entry = await last_entry(partition.log)  # Not from history, since streams do without the database.
+    if entry is None:
+        raise Unavailable(f"No scheduler has led partition {partition.name} yet.")
 
     async def lines() -> AsyncGenerator[bytes, None]:
+        yield json.encode_lines([{"InstanceUUID": past.instance(entry.log_id)}])
         with suppress(EvenhandError):  # The format has no way to tell of a failure but to end.
             yield json.encode_lines(past.event(cast(EventRecord, item.message)) for item in await tail.last(count, end))
             async with aclosing(tail.follow(start, end)) as batches:

@@ -1,5 +1,10 @@
-"""Opens the database that holds history, and turns its failures into one line each."""
+"""Opens the database that holds history, and turns its failures into one line each.
 
+Nothing is kept in a PostgreSQL session: every setting is local to a transaction, and no statement is prepared. A pooler
+such as PgBouncer may give each transaction another session, and give that session to another client next.
+"""
+
+import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,19 +13,16 @@ from typing import Any, Final, Self
 
 import sqlalchemy as sa
 
-from evenhand.model.errors import EvenhandError
+from evenhand.history.urls import name_of, parse_url
+from evenhand.model.errors import EvenhandError, Refused
+from evenhand.present.times import parse_duration
 
 REVISION: Final = "0001"
 """The migration that makes the tables which this version reads and writes."""
 
 _WAIT_SECONDS: Final = 5  # For a connection, or for SQLite's write lock.
-_DRIVERS: Final = {
-    "postgres": "postgresql+psycopg",
-    "postgresql": "postgresql+psycopg",
-    "postgresql+psycopg": "postgresql+psycopg",
-    "sqlite": "sqlite",
-    "sqlite+pysqlite": "sqlite",
-}
+_QUERY_SECONDS: Final = 60
+_QUERY_SECONDS_MAX: Final = 2_000_000  # PostgreSQL counts milliseconds in 32 bits.
 # A server that vanishes without closing its connections is noticed within half a minute.
 _POSTGRESQL_DEFAULTS: Final = {
     "application_name": "evenhand",
@@ -31,8 +33,9 @@ _POSTGRESQL_DEFAULTS: Final = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
-# A server that is read-only during a failover, and a session that was ended for idling in a transaction.
-_PASSING_STATES: Final = ("25006", "25P03")
+_READ_ONLY: Final = "25006"  # A server is so during a failover.
+_IDLED: Final = "25P03"  # The session was ended for idling in a transaction.
+_CANCELLED: Final = "57014"
 
 
 class DatabaseUnavailable(EvenhandError):
@@ -43,13 +46,15 @@ class Database:
     """A pool of connections, safe to share between threads. Nothing connects until it is used.
 
     `url` is `postgresql://user@host/name`, with `?schema=NAME` to keep the tables in that schema, or `sqlite:///file`.
+    On PostgreSQL, `?query_timeout=5m` sets how long one query of a reader may run; 0 is no limit.
     """
 
     def __init__(self, url: str) -> None:
-        parsed = _parse(url)
-        self.name = parsed.set(drivername=parsed.get_backend_name(), query={}).render_as_string(hide_password=True)
+        parsed = parse_url(url)
+        self.name = name_of(parsed)
         self.postgresql = parsed.drivername != "sqlite"
         self.schema = parsed.normalized_query.get("schema", (None,))[-1]
+        self._query_seconds = _query_seconds(parsed)
         self.file = None if self.postgresql or parsed.database == ":memory:" else Path(parsed.database or "")
         try:
             self.engine = _postgresql(parsed, self.schema) if self.postgresql else _sqlite(parsed)
@@ -66,11 +71,13 @@ class Database:
         self.engine.dispose()
 
     @contextmanager
-    def read(self) -> Iterator[sa.Connection]:
-        """A transaction in which all queries see the same whole batches."""
+    def read(self, patient: bool = False) -> Iterator[sa.Connection]:
+        """A transaction in which all queries see the same whole batches. Unless `patient`, each has a time limit."""
         with self._connection() as connection:
             if self.postgresql:
                 connection.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
+                milliseconds = 0 if patient else math.ceil(self._query_seconds * 1000)
+                connection.exec_driver_sql(f"SET LOCAL statement_timeout = {milliseconds}")
             else:
                 connection.exec_driver_sql("BEGIN")
             yield connection
@@ -114,6 +121,12 @@ class Database:
         except (sa.exc.DBAPIError, driver.Error) as error:  # Bulk writes go past SQLAlchemy, to the driver.
             cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
             text = f"cannot use the database {self.name}: {str(cause).strip().partition(chr(10))[0]}"
+            state = getattr(cause, "sqlstate", None)
+            if state == _READ_ONLY:
+                self.engine.dispose()  # A new connection may reach the server that has taken over.
+            if state == _CANCELLED:
+                text += f". A query may run for {self._query_seconds:g} s: ask about less, or raise ?query_timeout="
+                text += " in the database URL"
             raise (DatabaseUnavailable if _may_pass(cause, driver) else EvenhandError)(text) from error
 
 
@@ -132,35 +145,31 @@ def _may_pass(error: object, driver: Any) -> bool:
     if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:  # Such as a missing table.
         return False
     operational = isinstance(error, driver.OperationalError | driver.InterfaceError)
-    return operational or getattr(error, "sqlstate", None) in _PASSING_STATES
+    return operational or getattr(error, "sqlstate", None) in (_READ_ONLY, _IDLED)
 
 
-def _parse(url: str) -> sa.URL:
-    # The text is never repeated in an error, since it may hold a password.
-    wanted = "the database URL must be postgresql://USER@HOST/NAME or sqlite:///FILE"
+def _query_seconds(url: sa.URL) -> float:
+    given = url.normalized_query.get("query_timeout", (_QUERY_SECONDS,))[-1]
     try:
-        parsed = sa.make_url(url)
-    except (sa.exc.ArgumentError, ValueError):
-        raise EvenhandError(wanted) from None
-    if parsed.drivername not in _DRIVERS or "@" in (parsed.host or ""):
-        raise EvenhandError(f"{wanted}, with any @ in a password written as %40")
-    parsed = parsed.set(drivername=_DRIVERS[parsed.drivername])
-    if parsed.drivername == "sqlite" and (parsed.host or parsed.username or parsed.query or not parsed.database):
-        raise EvenhandError("an SQLite URL is sqlite:///relative/file or sqlite:////absolute/file, with no options")
-    return parsed
+        return min(parse_duration(given, name="query_timeout"), _QUERY_SECONDS_MAX)
+    except Refused as error:
+        raise EvenhandError(f"the database URL has a bad option: {error}") from None
+
+
+def choose_schema(schema: str | None) -> str:
+    """The SQL with which a transaction begins. Without a schema, it undoes what another client left in the session."""
+    path = "DEFAULT" if schema is None else '"{}"'.format(schema.replace('"', '""'))
+    return f"SET LOCAL search_path TO {path}"
 
 
 def _postgresql(url: sa.URL, schema: str | None) -> sa.Engine:
-    options = {**_POSTGRESQL_DEFAULTS, **url.query}
-    options.pop("schema", None)
-    # Never prepared: a plan that was made while a table was small would scan it for ever after.
-    engine = sa.create_engine(url.set(query=options), pool_pre_ping=True, connect_args={"prepare_threshold": None})
+    url = url.set(query={**_POSTGRESQL_DEFAULTS, **url.query}).difference_update_query(["schema", "query_timeout"])
+    # A prepared statement would also keep a plan that was made while a table was small, and scan it for ever after.
+    engine = sa.create_engine(url, pool_pre_ping=True, connect_args={"prepare_threshold": None})
 
-    @sa.event.listens_for(engine, "connect", insert=True)
-    def choose_schema(connection: Any, _: object) -> None:
-        if schema is not None:
-            connection.execute("SELECT set_config('search_path', quote_ident(%s), false)", [schema])
-            connection.commit()
+    @sa.event.listens_for(engine, "begin")
+    def begin(connection: sa.Connection) -> None:
+        connection.exec_driver_sql(choose_schema(schema), execution_options={"no_parameters": True})
 
     return engine
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
-from evenhand.history.database import REVISION, Database
+from evenhand.history.database import REVISION, Database, choose_schema
 from evenhand.model.errors import EvenhandError
 
 _ADVISORY_LOCK: Final = int.from_bytes(b"evenhand")
@@ -36,13 +36,14 @@ def migrate(database: Database | str) -> bool:
 def migration_sql(database: Database) -> str:
     """The SQL that `migrate` would run on an empty database of this kind. Nothing connects."""
     text = io.StringIO()
-    if database.schema is not None:
-        quoted = '"{}"'.format(database.schema.replace('"', '""'))
-        text.write(f"CREATE SCHEMA IF NOT EXISTS {quoted};\n\nSET search_path TO {quoted};\n\n")
     config = _config(dialect_name=database.engine.dialect.name, literal_binds=True, output_buffer=text)
     with _alembic_lock:
         command.upgrade(config, REVISION, sql=True)
-    return text.getvalue()
+    if database.schema is None:
+        return text.getvalue()
+    quoted = '"{}"'.format(database.schema.replace('"', '""'))
+    opening = f"BEGIN;\n\nCREATE SCHEMA IF NOT EXISTS {quoted};\n\n{choose_schema(database.schema)};"
+    return text.getvalue().replace("BEGIN;", opening, 1)
 
 
 def _config(**attributes: object) -> Config:

@@ -54,7 +54,7 @@ class LocalPostgres:
         if not self._data.exists():
             self._create()
         settings = [f"--{name}={value}" for name, value in self._settings.items()]
-        with _unprivileged(self._data) as (data, options):
+        with unprivileged(self._data) as (data, options):
             command = [str(programs() / "postgres"), "-D", data, *settings]
             self._server = Server("PostgreSQL", command, self._directory / "postgres.log", **options)
         self._server.wait_until(partial(self._server.has_logged, "ready to accept connections"))
@@ -91,7 +91,7 @@ class LocalPostgres:
         self._password.touch(mode=0o600)
         self._password.write_text(secrets.token_hex(16))
         shutil.copy(self._password, draft / "password")
-        with _unprivileged(draft) as (home, options):
+        with unprivileged(draft) as (home, options):
             access = [f"--username={_USER}", "--auth=scram-sha-256", f"--pwfile={home}/password"]
             command = [str(initdb), "-D", f"{home}/data", "--encoding=UTF8", "--locale=C", "--no-sync", *access]
             run("initdb", command, self._directory / "initdb.log", **options)
@@ -100,7 +100,7 @@ class LocalPostgres:
 
 
 @contextmanager
-def _unprivileged(directory: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def unprivileged(directory: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """The directory's path for a child process, and the options that start it. PostgreSQL refuses to run as root."""
     if os.geteuid() != 0:
         yield str(directory), {}

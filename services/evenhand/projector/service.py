@@ -129,7 +129,7 @@ class Projector:
 
     def _load(self) -> Recorder:
         self._database.check()
-        with self._database.read() as connection:
+        with self._database.read(patient=True) as connection:
             return Recorder(connection, self._partition)
 
     def _signs_of_life(self) -> tuple[rows.Position, int]:

@@ -25,7 +25,7 @@ _SHOWN_LENGTH_MAX: Final = 200
 
 async def verify(log: Log, database: Database, partition: str, advance: Callable[[int], None] | None = None) -> Verdict:
     """Folds the log into temporary tables, as far as history has got. It only reads the database. It blocks."""
-    with database.read() as stored, scratch_history() as folded:
+    with database.read(patient=True) as stored, scratch_history() as folded:
         position = read_position(stored, partition)
         newest = await last_entry(log)
         entries = newest.number if newest else 0

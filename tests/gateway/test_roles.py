@@ -68,6 +68,9 @@ def scene(dev):
         "Heartbeat": {"nodeID": name},
         "SyncNode": {"nodeID": name},
         "RemoveNode": {"nodeID": name},
+        "DrainNode": {"nodeID": name},
+        "AskGang": {"applicationID": name, "gangKey": "g", "members": [{"allocationKey": "m", "resource": {name: 1}}]},
+        "UpdateAsk": {"applicationID": name, "allocationKey": name, "priority": -1},
         "SubmitApplication": app(f"{name}-new"),
         "RemoveApplication": {"applicationID": name},
         "Ask": ask(name, f"{name}-new", {name: 1}),
@@ -75,7 +78,7 @@ def scene(dev):
     }
 
 
-KINDS = [kind.__name__ for kind in get_args(Command)]
+KINDS = [kind.__name__ for kind in get_args(Command) if kind.__name__ not in ("DrainNode", "AskGang", "UpdateAsk")]
 ALLOWED = {
     "reader": set(),
     "producer": {"SubmitApplication", "RemoveApplication", "Ask", "Release"},

@@ -9,7 +9,7 @@ from evenhand.history.tables import TABLE_OF
 from evenhand.journal import Entry, encode_entry, last_entry
 from evenhand.model.messages import EventRecord, Reply
 from evenhand.model.topics import DECISIONS, EVENTS, JOURNAL, REPLIES
-from evenhand.wire import avro
+from evenhand.scheduler.leader import record_of
 
 LOG_ID = "simulated"
 
@@ -43,7 +43,7 @@ async def publish(bus, outcomes, partition="default", log_id=LOG_ID):
         entry = Entry(log_id, number, "test", outcome.time, {}, outcome.sequences, outcome.unfinished, outcome.facts)
         records[JOURNAL] += encode_entry(entry)
         for message in outcome.messages:
-            records[{EventRecord: EVENTS, Reply: REPLIES}.get(type(message), DECISIONS)].append(avro.encode(message))
+            records[{EventRecord: EVENTS, Reply: REPLIES}.get(type(message), DECISIONS)].append(record_of(message))
     async with await log.writer() as writer:
         ends = await writer.commit({topic: values for topic, values in records.items() if values})
     async with await log.reader(dict.fromkeys(ends, 0)) as reader:  # A commit is visible a moment after it returns.

@@ -133,7 +133,7 @@ class World:
         messages = []
         for stored in topic.between(topic.start, topic.end):
             if stored.value not in decoded:
-                decoded[stored.value] = avro.decode_message(stored.value)
+                decoded[stored.value] = avro.decode_message(stored.value, stored.headers)
             messages.append(decoded[stored.value])
         return of_kind(messages, kind) if kind else messages
 

@@ -12,4 +12,4 @@ async def stored(log, *topics):
 
 
 async def published(log, *topics):
-    return [avro.decode_message(record.value) for record in await stored(log, *topics)]
+    return [avro.decode_message(record.value, record.headers) for record in await stored(log, *topics)]

@@ -15,6 +15,7 @@ from evenhand.history import open_database
 from evenhand.history.migrate import migrate
 from evenhand.model.facts import Fact
 from evenhand.model.topics import DECISIONS, SNAPSHOTS, WORKLOAD
+from evenhand.model.versions import NEWEST, fields_in
 from evenhand.scheduler import serve
 from evenhand.wire import avro
 from tests.scheduler.world import read_entries, recovered, release
@@ -73,8 +74,8 @@ async def test_a_scheduler_goes_on_from_it(bus):
 
 
 @only_the_newest
-async def test_the_newest_has_every_kind_of_fact_and_a_snapshot_in_todays_format(bus):
+async def test_the_newest_has_every_released_kind_of_fact_and_a_snapshot_that_opens(bus):
     log = bus.log("default")
     kinds = {type(fact) for entry in await read_entries(log) for fact in entry.facts}
-    assert set(get_args(Fact)) - kinds == set()
+    assert {kind for kind in get_args(Fact) if fields_in(kind, NEWEST - 1)} - kinds == set()
     assert (await recovered(log)).snapshot_offset is not None

@@ -10,6 +10,7 @@ from evenhand.model.commands import Command
 from evenhand.model.facts import Fact
 from evenhand.model.messages import Message
 from evenhand.model.quantities import Resource
+from evenhand.model.versions import NEWEST, fields_in
 
 COMMANDS, MESSAGES, FACTS = get_args(Command), get_args(Message), get_args(Fact)
 
@@ -25,10 +26,17 @@ _PLAIN = {
 }
 
 
+def within(value, bounds):
+    if bounds.min_length:
+        return len(value) >= bounds.min_length
+    return bounds.ge is None or bounds.ge <= value <= bounds.le
+
+
 def sample(kind, chance: random.Random):
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Annotated:
-        return sample(arguments[0], chance)
+        value = sample(arguments[0], chance)
+        return value if within(value, arguments[1]) else sample(kind, chance)
     if origin is Literal:
         return chance.choice(arguments)
     if origin in (Union, UnionType):
@@ -40,6 +48,16 @@ def sample(kind, chance: random.Random):
     if kind in _PLAIN:
         return chance.choice(_PLAIN[kind])
     return kind(**{field.name: sample(field.type, chance) for field in msgspec.structs.fields(kind)})
+
+
+def as_in(value, version):
+    """Without the fields that the version lacks, at any depth."""
+    if isinstance(value, tuple):
+        return tuple(as_in(item, version) for item in value)
+    if version == NEWEST or not isinstance(value, msgspec.Struct):
+        return value
+    kept = fields_in(type(value), version)
+    return type(value)(**{field.name: as_in(getattr(value, field.name), version) for field in kept})
 
 
 def samples(kind, count=30):

@@ -28,7 +28,7 @@ def test_commands_come_back_the_same(kind):
 @pytest.mark.parametrize("kind", MESSAGES)
 def test_messages_come_back_the_same(kind):
     for message in samples(kind):
-        assert avro.decode_message(avro.encode(message)) == message
+        assert avro.decode_message(avro.encode(message), avro.headers_of(message)) == message
         assert json.decode_message(json.encode(message)) == message
 
 

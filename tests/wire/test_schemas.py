@@ -2,10 +2,9 @@
 
 import io
 import json
-import random
+import subprocess
+import sys
 from pathlib import Path
-from types import UnionType
-from typing import Annotated, Literal, Union, get_args, get_origin
 
 import fastavro
 import msgspec
@@ -13,10 +12,10 @@ import pytest
 from fastavro.schema import expand_schema, fingerprint, to_parsing_canonical_form
 
 from evenhand.journal.records import JournalRecord
-from evenhand.model.quantities import Resource
+from evenhand.model.versions import NEWEST, default_of, has_grown, version_needed
 from evenhand.wire import avro, read_command
 from evenhand.wire.schemas import DIRECTORY
-from tests.wire.samples import COMMANDS, FACTS, MESSAGES, sample, samples
+from tests.wire.samples import COMMANDS, FACTS, MESSAGES, as_in, samples
 
 FILES = sorted(DIRECTORY.glob("v*/*/*.avsc"))
 KINDS = {
@@ -24,7 +23,8 @@ KINDS = {
     **{f"messages/{kind.__name__}": kind for kind in MESSAGES},
     "journal/JournalRecord": JournalRecord,
 }
-PRIMITIVES = {str: {"string"}, int: {"int", "long"}, float: {"double"}, bool: {"boolean"}, bytes: {"bytes"}}
+RELEASED = [path for path in FILES if path.parents[1].name != f"v{NEWEST}"]
+BODIES = [path for path in FILES if path.stem != "Facts" and path.parent.name != "headers"]
 
 
 def name_of(path):
@@ -35,13 +35,12 @@ def label(path):
     return str(path.relative_to(DIRECTORY))
 
 
+def version_of(path):
+    return int(path.parents[1].name[1:])
+
+
 def load(path):
     return json.loads(path.read_bytes())
-
-
-def newest(name):
-    paths = [path for path in FILES if name_of(path) == name]
-    return expand_schema(load(max(paths, key=lambda path: int(path.parents[1].name[1:]))))
 
 
 def crc(schema):
@@ -82,55 +81,26 @@ def takes_bytes(schema):
     return schema != "null"
 
 
-def assert_agree(kind, schema):
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin is Annotated:
-        assert_agree(arguments[0], schema)
-    elif origin in (Union, UnionType):
-        assert (arguments[1:], schema[0], len(schema)) == ((type(None),), "null", 2)
-        assert_agree(arguments[0], schema[1])
-    elif origin is Literal:
-        assert schema["symbols"] == list(arguments)
-    elif origin is tuple:
-        assert_agree(arguments[0], schema["items"])
-    elif origin is dict:
-        assert_agree(arguments[1], schema["values"])
-    elif kind is Resource:
-        assert schema == {"type": "map", "values": "long"}
-    elif kind in PRIMITIVES:
-        assert schema in PRIMITIVES[kind]
-    else:
-        assert_records_agree(kind, schema)
-
-
-def assert_records_agree(kind, schema):
-    theirs = {field["name"]: field for field in schema["fields"]}
-    ours = {field.encode_name: field for field in msgspec.structs.fields(kind)}
-    assert (short_name(schema), theirs.keys()) == (kind.__name__, ours.keys())
-    for name, field in ours.items():
-        assert_agree(field.type, theirs[name]["type"])
-        if kind.__name__ == "AskAdded" and "default" not in theirs[name]:
-            continue  # It has the defaults of the command, which version 1 did not give the fact.
-        assert ("default" not in theirs[name]) == field.required, name
-        if not field.required:
-            default = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
-            assert theirs[name]["default"] == ("" if default == b"" else plain(default)), name
+def test_the_unreleased_schemas_are_those_of_the_records():
+    script = Path(__file__).parents[2] / "scripts" / "derive_schemas.py"
+    checked = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True)
+    assert (checked.returncode, checked.stderr) == (0, "")
 
 
 def test_every_file_belongs_to_a_record():
-    assert {name_of(path) for path in FILES} == {*KINDS, "journal/Facts"}
+    assert {name_of(path).replace("headers/", "messages/") for path in FILES} == {*KINDS, "journal/Facts"}
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_schema_and_record_agree(name):
-    assert_agree(KINDS[name], newest(name))
+def test_the_frame_of_the_journal_has_not_grown():
+    """Every release must be able to read `format` from it."""
+    assert not has_grown(JournalRecord, 1)
 
 
-def test_schema_and_facts_agree():
-    branches = {short_name(branch): branch for branch in newest("journal/Facts")["fields"][0]["type"]["items"]}
-    assert branches.keys() == {kind.__name__ for kind in FACTS}
-    for kind in FACTS:
-        assert_agree(kind, branches[kind.__name__])
+@pytest.mark.parametrize("path", [path for path in BODIES if path in RELEASED], ids=label)
+def test_released_fields_keep_their_defaults(path):
+    ours = {field.encode_name: default_of(field) for field in msgspec.structs.fields(KINDS[name_of(path)])}
+    theirs = {field["name"]: field["default"] for field in load(path)["fields"] if "default" in field}
+    assert {name: "" if ours[name] == b"" else plain(ours[name]) for name in theirs} == theirs
 
 
 @pytest.mark.parametrize("path", FILES, ids=label)
@@ -149,33 +119,39 @@ def test_no_schema_lets_a_few_bytes_exhaust_the_stack_or_memory(path):
 
 def test_released_schemas_never_change():
     listed = Path(__file__).with_name("fingerprints.txt").read_text().splitlines()
-    assert [f"{crc(load(path))} {label(path)}" for path in FILES] == listed
+    assert [f"{crc(load(path))} {label(path)}" for path in RELEASED] == listed
 
 
-@pytest.mark.parametrize("path", [path for path in FILES if path.stem != "Facts"], ids=label)
+@pytest.mark.parametrize("path", BODIES, ids=label)
 def test_todays_code_reads_every_released_schema(path):
     schema, kind = load(path), KINDS[name_of(path)]
-    known = {field["name"] for field in schema["fields"]}
     decoders = {"commands": read_command, "messages": avro.decode_message, "journal": avro.Codec(JournalRecord).decode}
     for record in samples(kind, 5):
-        values = {f.name: getattr(record, f.name) for f in msgspec.structs.fields(kind) if f.encode_name in known}
-        assert decoders[path.parent.name](written_by_fastavro(schema, plain(record))) == kind(**values)
+        assert decoders[path.parent.name](written_by_fastavro(schema, plain(record))) == as_in(record, version_of(path))
 
 
 @pytest.mark.parametrize("path", [path for path in FILES if path.stem == "Facts"], ids=label)
 def test_todays_code_reads_every_released_fact(path):
-    schema, kinds = load(path), {kind.__name__: kind for kind in FACTS}
+    schema, kinds, version = load(path), {kind.__name__: kind for kind in FACTS}, version_of(path)
     facts, named = [], []
     for branch in schema["fields"][0]["type"]["items"]:
-        kind, known = kinds[branch["name"]], {field["name"] for field in branch["fields"]}
-        fields = [field for field in msgspec.structs.fields(kind) if field.encode_name in known]
-        facts.append(kind(**{field.name: sample(field.type, random.Random(field.name)) for field in fields}))
+        trimmed = (as_in(fact, version) for fact in samples(kinds[branch["name"]]))
+        facts.append(next(fact for fact in trimmed if version_needed(fact) <= version))
         named.append((f"evenhand.journal.{branch['name']}", plain(facts[-1])))
     assert avro.decode_facts(written_by_fastavro(schema, {"facts": named})) == facts
 
 
 @pytest.mark.parametrize("name", [name for name in KINDS if not name.startswith("journal")])
 def test_joined_fields_are_the_bytes_that_fastavro_writes_for_the_whole(name):
-    schema = load(DIRECTORY / "v1" / f"{name}.avsc")
     for record in samples(KINDS[name], 8):
+        version = version_needed(record) if name.startswith("commands") else 1
+        schema = load(DIRECTORY / f"v{version}" / f"{name}.avsc")
         assert avro.encode(record) == written_by_fastavro(schema, plain(record))
+
+
+@pytest.mark.parametrize("path", [path for path in FILES if path.parent.name == "headers"], ids=label)
+def test_a_header_is_what_fastavro_writes_with_its_schema(path):
+    grown = [message for message in samples(KINDS[f"messages/{path.stem}"]) if version_needed(message) == 2]
+    assert grown
+    for message in grown:
+        assert avro.headers_of(message) == (("evenhand.v2", written_by_fastavro(load(path), plain(message))),)

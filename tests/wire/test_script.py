@@ -82,7 +82,7 @@ def test_a_misspelt_time_is_not_passed_over(read):
         (f'"at": "soon", {BEAT_FIELDS}', "at must be a number, not 'soon'"),
         (f'"at": true, {BEAT_FIELDS}', "at must be a number, not True"),
         (f'"runFor": 1e30, {ASK_FIELDS}', "runFor must be at most 315360000"),
-        (f'"runFor": 1, {BEAT_FIELDS}', "runFor belongs on an Ask, not on Heartbeat"),
+        (f'"runFor": 1, {BEAT_FIELDS}', "runFor belongs on an Ask or an AskGang, not on Heartbeat"),
     ],
 )
 def test_a_bad_time_stops_the_file(read, fields, cause):

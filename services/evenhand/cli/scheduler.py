@@ -30,12 +30,13 @@ def scheduler(
     ] = None,
     create_topics: options.CreateTopicsOption = True,
     write_version: Annotated[
-        int,
+        int | None,
         typer.Option(
             envvar="EVENHAND_WRITE_VERSION",
-            help="The version of the formats to write. Raise it only when every reader is upgraded.",
+            help="Raise the journal to this version, once every scheduler and projector is upgraded. It cannot be "
+            "lowered again. Without it, an old journal keeps its version and a new one gets the newest.",
         ),
-    ] = 1,
+    ] = None,
     skip_lost_commands: Annotated[
         bool,
         typer.Option(

@@ -14,6 +14,7 @@ from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.messages import (
     Allocation,
     EventRecord,
+    GangPlace,
     LiveAllocation,
     Message,
     NodeState,
@@ -37,6 +38,7 @@ __all__ = [
     "EvenhandError",
     "EventRecord",
     "Gang",
+    "GangPlace",
     "Gap",
     "LiveAllocation",
     "Message",

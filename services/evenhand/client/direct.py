@@ -70,7 +70,10 @@ class DirectTransport:
             async with await self._log.reader({topic: start}) as reader:
                 while until is None or reader.positions[topic] < until:
                     if records := await reader.read(_READ_SECONDS if until is None else _CATCH_UP_SECONDS):
-                        batch = [(record.offset + 1, avro.decode_message(record.value or b"")) for record in records]
+                        batch = [
+                            (record.offset + 1, avro.decode_message(record.value or b"", record.headers))
+                            for record in records
+                        ]
                         if until is None:  # Past Kafka's commit marker, whose expiry would look like a gap.
                             batch[-1] = reader.positions[topic], batch[-1][1]
                         yield batch

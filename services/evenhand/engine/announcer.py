@@ -66,12 +66,20 @@ class Announcer:
     def sequences(self) -> Sequences:
         return Sequences(self._decisions, self._events, self._replies)
 
-    def reply(self, command_id: str | None, code: str, reason: str, allocation_id: int | None, to: Delivery) -> None:
+    def reply(
+        self,
+        command_id: str | None,
+        code: str,
+        reason: str,
+        allocation_id: int | None,
+        to: Delivery,
+        warnings: tuple[str, ...] = (),
+    ) -> None:
         self._replies += 1
         topic, offset = (to.topic, to.offset) if code else (None, None)
         self.messages.append(
             Reply(self._partition, self._replies, self._state.now, command_id, not code, reason, code, allocation_id,
-                  topic, offset)
+                  topic, offset, warnings)
         )  # fmt: skip
 
     def node_state(self, node_id: str, command_id: str | None) -> None:
@@ -264,7 +272,7 @@ class Announcer:
         self.messages.append(
             Release(self._partition, sequence, self._state.now, ask.app.id, ask.key, ask.spec.allocation_id,
                     ask.app.queue.path, ask.node.id if ask.node else None, ask.size.resource, fact.termination_type,
-                    phase, fact.message, exit_code, deadline, preemptor)
+                    phase, fact.message, exit_code, deadline, preemptor, ask.app.spec.user, ask.spec.tags)
         )  # fmt: skip
 
     def _release_requested(self, fact: facts.ReleaseRequested) -> None:

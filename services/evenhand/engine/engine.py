@@ -1,10 +1,7 @@
 """One batch: commands, then timers, then decisions until none is left, then the reasons why the rest waits."""
 
-import zlib
 from collections.abc import Iterable
-from typing import Final, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from evenhand.engine.access import check_access
 from evenhand.engine.decisions import Decider
@@ -13,13 +10,12 @@ from evenhand.engine.handlers import HANDLERS
 from evenhand.engine.handlers.configuration import DEFAULT_CONFIG, configure
 from evenhand.engine.ledger import Ledger
 from evenhand.engine.state.fold import Sequences, State
-from evenhand.model import facts, limits
+from evenhand.model import digests, facts, limits
 from evenhand.model.commands import Command, Configure, Delivery, Heartbeat, Unreadable
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Message
 from evenhand.model.topics import belongs_on, topic_of
-
-_canonical: Final = msgspec.msgpack.Encoder(enc_hook=lambda r: r.items_stored, order="deterministic").encode
+from evenhand.model.versions import NEWEST, beyond, check_version
 
 
 class Outcome(NamedTuple):
@@ -34,12 +30,16 @@ class Outcome(NamedTuple):
 class Engine:
     """Decides for one partition. It takes the state over, and is ahead of the journal until an outcome is committed.
 
-    `config_text` is applied at the first step if the state has no configuration yet.
+    `config_text` is applied at the first step if the state has no configuration yet. A command or setting that
+    the journal's `write_version` cannot hold is rejected.
     """
 
-    def __init__(self, state: State, partition: str = "default", config_text: str | None = None) -> None:
+    def __init__(
+        self, state: State, partition: str = "default", config_text: str | None = None, *, write_version: int = NEWEST
+    ) -> None:
         self.state = state
-        self.ledger = Ledger(state, partition)
+        self.write_version = write_version
+        self.ledger = Ledger(state, partition, write_version)
         self._config_text = DEFAULT_CONFIG.format(partition=partition) if config_text is None else config_text
         self._decider: Decider | None = None
         self._leases_restart = self._unfinished = True
@@ -93,25 +93,31 @@ class Engine:
             reason = f"{type(command).__name__} belongs on {topic_of(command)}, not on {delivery.topic}"
             return reply(name, "wrong_topic", reason, None, delivery)
         if name is not None:
-            digest = _digest(command)
+            digest = digests.digest(command)
             if first := self.state.answers.get(name):
                 if first.digest != digest:
                     return reply(
                         name, "conflict", f"the commandID {name!r} was used for another command", None, delivery
                     )
-                return reply(name, first.code, first.reason, first.allocation_id, delivery)
+                return reply(name, first.code, first.reason, first.allocation_id, delivery, first.warnings)
         code, reason, actor = "", "", command.actor
+        warnings: tuple[str, ...] = ()
+        self.ledger.reply_warnings.clear()
         try:
             if command.sender:
                 actor = command.sender.user
                 check_access(self.state, command, command.sender)
+            check_version(command, self.write_version)
+            _check_served(command)
             allocation_id = HANDLERS[type(command)](self.ledger, command, actor)
+            warnings = _bounded(self.ledger.reply_warnings) if self.ledger.reply_warnings else ()
         except Refused as refusal:
             code, reason, allocation_id = refusal.code, str(refusal)[: limits.REASON_LENGTH_MAX], None
         if name is not None and type(command) is not Heartbeat:
-            self.ledger.record(facts.Answered(name, digest, code, reason, allocation_id))
+            remembered = warnings if self.write_version > 1 else ()  # Version 1 has no room for them.
+            self.ledger.record(facts.Answered(name, digest, code, reason, allocation_id, remembered))
         if code or name is not None:
-            reply(name, code, reason, allocation_id, delivery)
+            reply(name, code, reason, allocation_id, delivery, warnings)
         return None
 
     def _fire_timers(self, until: int) -> None:
@@ -142,6 +148,13 @@ class Engine:
         return True
 
 
-def _digest(command: Command) -> int:
-    """The same for a command's JSON and Avro forms. It is stored, so a field added later must count only when set."""
-    return zlib.crc32(_canonical((type(command).__name__, msgspec.structs.astuple(command))))
+def _check_served(command: Command) -> None:
+    if type(command) is not Configure and (part := beyond(command, 1)):
+        raise Refused(f"this scheduler does not serve {part} yet", "unsupported")
+
+
+def _bounded(warnings: list[str]) -> tuple[str, ...]:
+    kept = [warning[: limits.REASON_LENGTH_MAX] for warning in warnings[: limits.REPLY_WARNINGS_MAX]]
+    if len(warnings) > len(kept):
+        kept[-1] = f"and {len(warnings) - len(kept) + 1} more warnings"
+    return tuple(kept)

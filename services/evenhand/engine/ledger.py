@@ -15,6 +15,7 @@ from evenhand.engine.timers import Timers
 from evenhand.model import facts
 from evenhand.model.commands import TerminationType
 from evenhand.model.settings import QueueSettings
+from evenhand.model.versions import NEWEST
 
 
 class Ledger:
@@ -22,11 +23,13 @@ class Ledger:
     searches: Searches
     timers: Timers
 
-    def __init__(self, state: State, partition: str) -> None:
+    def __init__(self, state: State, partition: str, write_version: int = NEWEST) -> None:
         self.state = state
+        self.write_version = write_version
         self.partition = partition
         self.facts: list[facts.Fact] = []
         self.warnings: list[str] = []
+        self.reply_warnings: list[str] = []
         self.announcer = Announcer(state, partition)
         self.sealed: dict[Queue, bool] = {}  # whether no queue beneath it has a guarantee
         self._steps: dict[type, tuple[Callable[[Any], None] | None, Callable[[Any], None]]] = {
@@ -39,6 +42,10 @@ class Ledger:
         if announce:
             announce(fact)
         apply(fact)
+
+    def warn(self, text: str) -> None:
+        """Adds a warning to the Reply of the command that is being handled."""
+        self.reply_warnings.append(text)
 
     def reindex(self) -> None:
         """Derives everything afresh: at a takeover, and when the settings of a queue in use change."""

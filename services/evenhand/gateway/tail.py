@@ -146,7 +146,7 @@ async def _read(reader: Reader, topic: str, timeout: float) -> _Batch:
     start = reader.positions[topic]
     items = []
     for record in await reader.read(timeout, _BATCH_RECORDS_MAX):
-        message = avro.decode_message(record.value or b"")
+        message = avro.decode_message(record.value or b"", record.headers)
         items.append(Item(record.offset, record.offset + 1, message, json.encode(message)))
     end = reader.positions[topic]
     if items:  # Past Kafka's commit marker, whose expiry would look like a gap.

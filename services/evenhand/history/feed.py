@@ -85,7 +85,7 @@ class Feed:
         self._sequence += 1
         self._offset = stored.offset + 1
         try:
-            event = avro.decode_message(stored.value or b"")
+            event = avro.decode_message(stored.value or b"", stored.headers)
         except Refused as error:
             raise self._misplaced(stored, f"something unreadable ({error})") from None
         if type(event) is not EventRecord or event.sequence != self._sequence:

@@ -12,9 +12,10 @@ from evenhand.model import limits
 from evenhand.model.errors import EvenhandError
 from evenhand.model.facts import Fact
 from evenhand.model.record import Record
+from evenhand.model.versions import NEWEST
 from evenhand.wire import avro
 
-FORMAT: Final = 1  # The newest that this release reads and can write.
+FORMAT: Final = NEWEST  # The newest that this release reads and can write.
 
 _BLOCK_FACTS: Final = 2_000
 PIECE_BYTES: Final = limits.RECORD_BYTES_MAX - 10_000  # The rest of a record is far smaller than that.
@@ -43,6 +44,7 @@ class Entry(Record, frozen=True):
     sequences: Sequences  # the last of each output topic
     unfinished: bool  # the batch was cut short, and the next one goes on deciding
     facts: Sequence[Fact]
+    version: int = FORMAT  # the write version, which a later entry may raise and none lowers
 
 
 class JournalRecord(Record, frozen=True):
@@ -66,7 +68,17 @@ class JournalRecord(Record, frozen=True):
 
     def entry(self, facts: Sequence[Fact] = ()) -> Entry:
         sequences = Sequences(self.decisions, self.events, self.replies)
-        return Entry(self.log_id, self.number, self.leader, self.time, self.offsets, sequences, self.unfinished, facts)
+        return Entry(
+            self.log_id,
+            self.number,
+            self.leader,
+            self.time,
+            self.offsets,
+            sequences,
+            self.unfinished,
+            facts,
+            self.format,
+        )
 
 
 CODEC: Final = avro.Codec(JournalRecord)
@@ -76,8 +88,10 @@ def encode_mark(leader: str, version: int = FORMAT) -> bytes:
     return CODEC.encode(JournalRecord(version, "LEADER", leader))
 
 
-def encode_entry(entry: Entry, version: int = FORMAT) -> list[bytes]:
-    pieces = list(_pieces(entry.facts)) or [(b"", True)]
+def encode_entry(entry: Entry, version: int | None = None) -> list[bytes]:
+    """In its own version, unless another is given. Raises `Refused` for a fact that the version cannot hold."""
+    version = version or entry.version
+    pieces = list(_pieces(entry.facts, version)) or [(b"", True)]
     return [
         CODEC.encode(
             JournalRecord(
@@ -102,8 +116,8 @@ def encode_entry(entry: Entry, version: int = FORMAT) -> list[bytes]:
     ]
 
 
-def _pieces(facts: Sequence[Fact]) -> Iterator[tuple[bytes, bool]]:
+def _pieces(facts: Sequence[Fact], version: int) -> Iterator[tuple[bytes, bool]]:
     for first in range(0, len(facts), _BLOCK_FACTS):
-        block = avro.encode_facts(facts[first : first + _BLOCK_FACTS])
+        block = avro.encode_facts(facts[first : first + _BLOCK_FACTS], version)
         for start in range(0, len(block), PIECE_BYTES):
             yield block[start : start + PIECE_BYTES], start + PIECE_BYTES >= len(block)

@@ -24,6 +24,7 @@ class Replica(Closing):
         self.state = state
         self.position = reader.position
         self.offsets = offsets  # of the command topics
+        self.write_version = 1  # of the last entry folded
         self.reader = reader
         self.lock = asyncio.Lock()
         self.snapshot_offset: int | None = None  # where the snapshot that it started from stands
@@ -40,7 +41,7 @@ class Replica(Closing):
                 name = log.name(SNAPSHOTS)
                 logger.warning("Passing over the snapshot of entry %d in %s: %s", candidate.number, name, error)
             else:
-                replica.snapshot_offset = candidate.offset
+                replica.snapshot_offset, replica.write_version = candidate.offset, candidate.version
                 return replica
         return cls(log, await JournalReader.open(log), State(), {})
 
@@ -61,7 +62,7 @@ class Replica(Closing):
         def fold_all() -> None:
             for entry, position in entries:
                 self.state.fold(entry.time, entry.facts, entry.sequences)
-                self.position, self.offsets = position, entry.offsets
+                self.position, self.offsets, self.write_version = position, entry.offsets, entry.version
                 self.folded += weight(entry)
 
         if entries:
@@ -83,7 +84,9 @@ async def take_snapshot(log: Log) -> None:
         await replica.catch_up()
     if not replica.folded:
         return
-    chunks = await asyncio.to_thread(encode_snapshot, replica.state, replica.position, replica.offsets)
+    chunks = await asyncio.to_thread(
+        encode_snapshot, replica.state, replica.position, replica.offsets, replica.write_version
+    )
     earlier_end = (await log.ends([SNAPSHOTS]))[SNAPSHOTS]
     for chunk in chunks:  # One at a time, since each call has a deadline.
         await log.append(SNAPSHOTS, [chunk])

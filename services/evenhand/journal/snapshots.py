@@ -1,24 +1,25 @@
-"""Snapshots as checksummed chunks. They only shorten recovery, so whatever is wrong with one, it is passed over."""
+"""Snapshots as checksummed chunks. They only shorten recovery, so whatever is wrong with one, it is passed over.
+
+A snapshot has the write version of its journal. The versions share one layout, which grows only by fields with
+defaults, at the end of a row. Release 0.1 ignores those, and under write version 1 they hold nothing that it knows of.
+"""
 
 import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Final
 
 import msgspec
 
 from evenhand.bus import Log, LostRecords, Stored
 from evenhand.engine import State
 from evenhand.engine.state.snapshot import Snapshot, dump, load
-from evenhand.journal.records import PIECE_BYTES, Position
+from evenhand.journal.records import FORMAT, PIECE_BYTES, Position
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import Resource
 from evenhand.model.topics import SNAPSHOTS
 
 logger = logging.getLogger(__name__)
-
-_FORMAT: Final = 1  # Raise it when `Snapshot` changes: snapshots of any other format are passed over.
 
 
 class Chunk(msgspec.Struct, frozen=True, array_like=True):
@@ -44,13 +45,14 @@ class Candidate:
     def __init__(self, offset: int, chunks: list[Chunk]) -> None:
         self.offset = offset
         self.number = chunks[0].number
+        self.version = chunks[0].format
         self._chunks = chunks
 
     def open(self) -> tuple[State, Position, dict[str, int]]:
         """Raises `Refused` with what is wrong."""
         first = self._chunks[0]
-        if first.format != _FORMAT:
-            raise Refused(f"it is in format {first.format}, and this release reads {_FORMAT}")
+        if not 1 <= first.format <= FORMAT:
+            raise Refused(f"it is in format {first.format}, and this release reads 1 to {FORMAT}")
         pieces = {chunk.index: chunk.data for chunk in self._chunks}
         if len(pieces) != first.count:
             raise Refused(f"it has {len(pieces)} of its {first.count} chunks")
@@ -64,13 +66,13 @@ class Candidate:
         return load(image.state), image.position, image.offsets
 
 
-def encode_snapshot(state: State, position: Position, offsets: dict[str, int]) -> list[bytes]:
+def encode_snapshot(state: State, position: Position, offsets: dict[str, int], version: int = FORMAT) -> list[bytes]:
     whole = msgspec.msgpack.encode(Image(position, offsets, dump(state)), enc_hook=lambda resource: resource.stored)
     digest = hashlib.sha256(whole).digest()
     starts = range(0, len(whole), PIECE_BYTES)
     return [
         msgspec.msgpack.encode(
-            Chunk(_FORMAT, position.number, digest, index, len(starts), whole[start : start + PIECE_BYTES])
+            Chunk(version, position.number, digest, index, len(starts), whole[start : start + PIECE_BYTES])
         )
         for index, start in enumerate(starts)
     ]

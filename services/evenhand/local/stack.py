@@ -17,6 +17,7 @@ from evenhand.client.direct import DirectTransport
 from evenhand.history.migrate import migrate
 from evenhand.model.commands import Configure
 from evenhand.model.topics import JOURNAL
+from evenhand.model.versions import NEWEST
 from evenhand.operations.probes import ProjectorProbe, SchedulerProbe
 from evenhand.scheduler import Scheduler, Settings
 from evenhand.scheduler.snapshotter import take_in_child
@@ -62,7 +63,9 @@ async def services(
     async with open_bus(stack.bus_url) as bus, background() as start:
         used = any([(await bus.log(partition).ends([JOURNAL]))[JOURNAL] for partition in partitions])
         settings = Settings(
-            config_text=None if used else config_text, take_snapshot=partial(take_in_child, stack.bus_url)
+            config_text=None if used else config_text,
+            write_version=NEWEST,  # All that reads this journal runs here, so nothing older can be shut out.
+            take_snapshot=partial(take_in_child, stack.bus_url),
         )
         scheduler = Scheduler(bus, partitions, settings)
         scheduling, projecting = SchedulerProbe(scheduler.statuses), ProjectorProbe()

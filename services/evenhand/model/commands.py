@@ -1,10 +1,13 @@
 """What producers, nodes and operators ask of the scheduler. Durations are seconds."""
 
 from operator import attrgetter
-from typing import Any, Final, Literal, TypeAlias
+from typing import Annotated, Any, Final, Literal, TypeAlias
 
+from msgspec import Meta
+
+from evenhand.model import limits
 from evenhand.model.quantities import Resource
-from evenhand.model.record import Int32, Int64, Name, Names, Record, Seconds, Selector, Tags, Text
+from evenhand.model.record import Count, Devices, Int32, Int64, Name, Names, Record, Seconds, Selector, Tags, Text
 
 Role: TypeAlias = Literal["reader", "producer", "node", "operator"]
 GangStyle: TypeAlias = Literal["Soft", "Hard"]
@@ -33,6 +36,7 @@ class BaseCommand(
 
 class Configure(BaseCommand, frozen=True):
     config: str
+    message: Text | None = None  # Why it is changed, for the audit trail.
 
 
 class RegisterNode(BaseCommand, frozen=True):
@@ -41,6 +45,8 @@ class RegisterNode(BaseCommand, frozen=True):
     attributes: Tags = {}
     schedulable: bool = True
     lease: Seconds | None = None
+    devices: Devices = {}  # By resource type, the number of devices among which the capacity is split evenly.
+    taints: Names = ()  # The node suits only jobs that list all of these in their tolerations.
 
 
 class UpdateNode(BaseCommand, frozen=True):
@@ -49,6 +55,8 @@ class UpdateNode(BaseCommand, frozen=True):
     attributes: Tags | None = None
     schedulable: bool | None = None
     occupied: Resource | None = None
+    devices: Devices | None = None  # The new number of devices by resource type.
+    taints: Names | None = None  # The new taints.
 
 
 class Heartbeat(BaseCommand, frozen=True):
@@ -62,6 +70,15 @@ class SyncNode(BaseCommand, frozen=True):
 class RemoveNode(BaseCommand, frozen=True):
     node_id: Name
     message: Text | None = None
+
+
+class DrainNode(BaseCommand, frozen=True):
+    """Keeps new work off a node, even if it is removed and comes back. Topic: commands.nodes."""
+
+    node_id: Name  # The node.
+    drained: bool = True  # False ends the drain.
+    evict_after: Seconds | None = None  # After so many seconds, the work that is left is evicted.
+    reason: Text | None = None  # Why, for the audit trail.
 
 
 class SubmitApplication(BaseCommand, frozen=True):
@@ -82,7 +99,17 @@ class RemoveApplication(BaseCommand, frozen=True):
     message: Text | None = None
 
 
-class AskSpec(Record, frozen=True):
+class JobSpec(Record, frozen=True, kw_only=True):
+    """The terms of a job, which is a single ask or a whole gang."""
+
+    time_limit: Seconds | None = None  # After running for so many seconds, the job is asked to end.
+    requeue: Count = 0  # How many times it waits again after it is preempted or evicted, or loses a node.
+    held: bool = False  # A held job keeps its age and is passed over.
+    after: Names = ()  # The keys of the asks or gangs that must first have run and succeeded.
+    tolerations: Names = ()  # The taints that its nodes may have.
+
+
+class AskSpec(JobSpec, frozen=True):
     """What an ask wants. The command and the fact `AskAdded` both extend it, so a field is declared only here."""
 
     application_id: Name
@@ -120,6 +147,49 @@ class Ask(_AskCommand, frozen=True, tag_field="kind", tag=True, forbid_unknown_f
     node_id: Name | None = None
 
 
+class GangMember(Record, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One ask of a gang. Its rank is its place in the list."""
+
+    allocation_key: Name
+    resource: Resource  # The member's size. Amounts by resource type; vcore is in thousandths of a core.
+    tags: Tags = {}  # Labels of this member, besides the gang's.
+    node_selector: Selector = {}  # For each node attribute, the values that this member accepts.
+
+
+class _GangCommand(JobSpec, frozen=True, kw_only=True):
+    """Like `_AskCommand`."""
+
+    command_id: Name | None = None
+    actor: Name | None = None
+    sender: Sender | None = None
+
+
+class AskGang(_GangCommand, frozen=True, tag_field="kind", tag=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Asks for several allocations that start together or not at all. Topic: commands.workload."""
+
+    application_id: Name
+    gang_key: Name  # The gang's key. Gangs and asks share one name space.
+    # The asks, in the order of their ranks.
+    members: Annotated[tuple[GangMember, ...], Meta(min_length=1, max_length=limits.GANG_MEMBERS_MAX)]
+    same_attribute: Name | None = None  # All of its nodes have one value of this attribute.
+    one_per_node: bool = False  # Whether each member needs a node of its own.
+    priority: Int32 = 0  # A higher priority is placed first and preempted last.
+    allow_preempt_self: bool = True  # False makes it a last choice as a victim.
+    allow_preempt_other: bool = True  # Whether it may preempt others.
+    node_selector: Selector = {}  # For each node attribute, the values that all members accept.
+    tags: Tags = {}  # Labels of all members.
+
+
+class UpdateAsk(BaseCommand, frozen=True):
+    """Changes the terms of a live ask or gang. Topic: commands.workload."""
+
+    application_id: Name
+    allocation_key: Name  # The key of the ask, or of the gang.
+    priority: Int32 | None = None  # The new priority.
+    held: bool | None = None  # True holds the job, and false lets it go on.
+    time_limit: Seconds | None = None  # The new time limit, in seconds from the job's start.
+
+
 class Release(BaseCommand, frozen=True):
     application_id: Name
     allocation_key: Name
@@ -138,9 +208,12 @@ Command: TypeAlias = (
     | Heartbeat
     | SyncNode
     | RemoveNode
+    | DrainNode
     | SubmitApplication
     | RemoveApplication
     | Ask
+    | AskGang
+    | UpdateAsk
     | Release
 )
 

@@ -8,7 +8,8 @@ class EvenhandError(Exception):
 class Refused(EvenhandError):
     """A command or file is not accepted, and nothing has changed. `code` is stable; the text is for people.
 
-    Codes: `unreadable`, `invalid`, `wrong_topic`, `unknown`, `conflict`, `forbidden`, `placement`, `limit`.
+    Codes: `unreadable`, `invalid`, `wrong_topic`, `unknown`, `conflict`, `forbidden`, `placement`, `limit`,
+    `unsupported`.
     """
 
     def __init__(self, reason: str, code: str = "invalid") -> None:

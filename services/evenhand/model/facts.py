@@ -63,6 +63,7 @@ class Configured(BaseFact, frozen=True):
     text: str
     settings: PartitionSettings
     actor: str | None
+    message: str = ""  # Why it was changed, in the sender's words.
 
 
 class QueueAdded(BaseFact, frozen=True):
@@ -336,6 +337,7 @@ class Answered(BaseFact, frozen=True):
     code: str  # empty if accepted
     reason: str
     allocation_id: int | None
+    warnings: tuple[str, ...] = ()  # Those of the Reply.
 
 
 Fact: TypeAlias = (

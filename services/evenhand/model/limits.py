@@ -9,6 +9,9 @@ TEXT_LENGTH_MAX: Final = 16_384  # A message, or the value of a tag or attribute
 TAGS_MAX: Final = 256  # Also attributes, groups, and the attributes of a selector.
 TAGS_LENGTH_MAX: Final = 65_536  # All of an ask's tags together, since each Allocation repeats them in one record.
 SELECTOR_VALUES_MAX: Final = 10_000
+GANG_MEMBERS_MAX: Final = 10_000
+DEVICE_TYPES_MAX: Final = 16  # On one node. An Allocation lists the devices that it takes, in one record.
+DEVICES_MAX: Final = 1_024  # Of one type on one node.
 RESOURCE_TYPES_MAX: Final = 256  # In use in one partition at one time.
 DURATION_SECONDS_MAX: Final = 10 * 365 * 86_400  # Added to the time, it stays within 64 bits of nanoseconds.
 QUEUE_DEPTH_MAX: Final = 32
@@ -18,6 +21,7 @@ NODES_MAX: Final = 200_000
 APPLICATIONS_MAX: Final = 1_000_000
 WAITING_ASKS_MAX: Final = 2_000_000
 REASON_LENGTH_MAX: Final = 2_000  # A Reply's reason is cut here.
+REPLY_WARNINGS_MAX: Final = 20  # The rest are only counted. Each is cut like a reason.
 COMMAND_IDS_REMEMBERED: Final = 100_000
 ENDED_APPLICATIONS_REMEMBERED: Final = 100_000
 

@@ -1,4 +1,7 @@
-"""What the scheduler publishes."""
+"""What the scheduler publishes.
+
+Their Avro bodies stay as released. A field added since then has a default, and travels in a header of the record.
+"""
 
 from typing import Literal, TypeAlias
 
@@ -29,6 +32,17 @@ class BaseMessage(Record, frozen=True, tag_field="kind", tag=True):
     timestamp_nano: int
 
 
+class GangPlace(Record, frozen=True):
+    """Where a member stands in its gang."""
+
+    gang_key: str  # The gang's key.
+    rank: int  # Its place among the members, from 0.
+    size: int  # The number of members.
+    first_node_id: str  # The node of rank 0, where the others can meet.
+    first_node_address: str | None = None  # That node's attribute evenhand.address.
+    first_allocation_id: int = 0  # The allocationID of rank 0 in this attempt.
+
+
 class Allocation(BaseMessage, frozen=True):
     application_id: str
     allocation_key: str
@@ -40,6 +54,11 @@ class Allocation(BaseMessage, frozen=True):
     placeholder: bool
     task_group: str | None
     tags: dict[str, str]
+    attempt: int = 1  # Counts the job's runs from 1. A job that is requeued runs again.
+    ends_by_nano: int | None = None  # When its time limit is reached, in nanoseconds since the Unix epoch.
+    devices: dict[str, tuple[int, ...]] = {}  # By resource type, the indices of the node's devices that it takes.
+    gang: GangPlace | None = None  # Its place in its gang.
+    job_id: int | None = None  # The allocationID in the job's Reply, if that is not this one's.
 
 
 class Preemptor(Record, frozen=True):
@@ -61,6 +80,11 @@ class Release(BaseMessage, frozen=True):
     exit_code: int | None
     deadline_nano: int | None
     preemptor: Preemptor | None
+    user: str = ""  # The user who owns the application. Empty if release 0.1 published this.
+    tags: dict[str, str] = {}  # The ask's labels.
+    requeued: bool = False  # Whether the job will wait for another attempt.
+    attempt: int = 1  # The attempt that ends, from 1.
+    job_id: int | None = None  # The allocationID in the job's Reply, if that is not this one's.
 
 
 class LiveAllocation(Record, frozen=True):
@@ -77,6 +101,11 @@ class LiveAllocation(Record, frozen=True):
     termination_type: TerminationType | None
     deadline_nano: int | None
     preemptor: Preemptor | None
+    attempt: int = 1  # Counts the job's runs from 1. A job that is requeued runs again.
+    ends_by_nano: int | None = None  # When its time limit is reached, in nanoseconds since the Unix epoch.
+    devices: dict[str, tuple[int, ...]] = {}  # By resource type, the indices of the node's devices that it takes.
+    gang: GangPlace | None = None  # Its place in its gang.
+    job_id: int | None = None  # The allocationID in the job's Reply, if that is not this one's.
 
 
 class NodeState(BaseMessage, frozen=True):
@@ -107,6 +136,7 @@ class Reply(BaseMessage, frozen=True):
     allocation_id: int | None = None  # of an accepted Ask
     topic: str | None = None  # where a refused command stands
     offset: int | None = None
+    warnings: tuple[str, ...] = ()  # What the sender of an accepted command should know.
 
 
 Decision: TypeAlias = Allocation | Release | NodeState

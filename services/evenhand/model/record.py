@@ -20,6 +20,10 @@ Selector = Annotated[
     dict[Name, Annotated[tuple[Text, ...], Meta(max_length=limits.SELECTOR_VALUES_MAX)]],
     Meta(max_length=limits.TAGS_MAX),
 ]
+Devices = Annotated[
+    dict[Name, Annotated[int, Meta(ge=1, le=limits.DEVICES_MAX)]], Meta(max_length=limits.DEVICE_TYPES_MAX)
+]
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Seconds = Annotated[float, Meta(ge=0, le=limits.DURATION_SECONDS_MAX)]

@@ -22,6 +22,7 @@ class Properties(Record, frozen=True):
     release_overdue: bool | None = None
     quota_delay: int | None = None  # 0: off
     written: dict[str, str] = {}  # all of them as typed, unknown ones too
+    extra: dict[str, int | str] = {}  # The parsed values of the properties that have no field above, by name.
 
 
 class Acl(Record, frozen=True):

@@ -16,7 +16,9 @@ SNAPSHOTS: Final = "snapshots"
 COMMAND_TOPICS: Final = (CONFIG, NODES, WORKLOAD)
 ALL_TOPICS: Final = (*COMMAND_TOPICS, DECISIONS, EVENTS, REPLIES, JOURNAL, SNAPSHOTS)
 
-_WORKLOAD_KINDS: Final = frozenset({commands.SubmitApplication, commands.RemoveApplication, commands.Ask})
+_WORKLOAD_KINDS: Final = frozenset(
+    {commands.SubmitApplication, commands.RemoveApplication, commands.Ask, commands.AskGang, commands.UpdateAsk}
+)
 
 
 def topic_of(command: commands.Command) -> str:

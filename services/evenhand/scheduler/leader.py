@@ -10,7 +10,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Final, NoReturn
 
-from evenhand.bus import Log, Reader, Stored, Writer
+from evenhand.bus import Labelled, Log, Outgoing, Reader, Stored, Writer
 from evenhand.engine import Engine, Outcome
 from evenhand.journal import Entry, Replica, encode_entry
 from evenhand.journal.replica import weight
@@ -49,7 +49,7 @@ class _Barrier:
 class _Batch:
     entry: Entry
     outcome: Outcome
-    records: dict[str, list[bytes]]
+    records: dict[str, list[Outgoing]]
 
 
 class Leader:
@@ -57,6 +57,7 @@ class Leader:
         self,
         *,
         name: str,
+        write_version: int,
         partition: str,
         log: Log,
         replica: Replica,
@@ -76,7 +77,7 @@ class Leader:
         self._settings = settings
         self._status = status
         self._loop = asyncio.get_running_loop()
-        self._engine = Engine(replica.state, partition, settings.config_text)
+        self._engine = Engine(replica.state, partition, settings.config_text, write_version=write_version)
         # No node could have sent a heartbeat in the time that a leap skips.
         self._clock = Clock(settings.wall_clock, replica.state.now, on_leap=self._engine.restart_leases)
         self._due: int | None = None
@@ -164,8 +165,9 @@ class Leader:
             sequences=outcome.sequences,
             unfinished=outcome.unfinished,
             facts=outcome.facts,
+            version=self._engine.write_version,
         )
-        return _Batch(entry, outcome, encode_batch(entry, outcome, self._settings.write_version))
+        return _Batch(entry, outcome, encode_batch(entry, outcome))
 
     async def _commit(self, batch: _Batch, started: float) -> None:
         commands, self._uncounted_commands = self._uncounted_commands, 0
@@ -181,11 +183,16 @@ class Leader:
         self._snapshotter.count(weight(batch.entry), self._replica.state)
 
 
-def encode_batch(entry: Entry, outcome: Outcome, version: int) -> dict[str, list[bytes]]:
-    records: dict[str, list[bytes]] = {topics.DECISIONS: [], topics.EVENTS: [], topics.REPLIES: []}
+def encode_batch(entry: Entry, outcome: Outcome, version: int | None = None) -> dict[str, list[Outgoing]]:
+    records: dict[str, list[Outgoing]] = {topics.DECISIONS: [], topics.EVENTS: [], topics.REPLIES: []}
     for message in outcome.messages:
-        records[_TOPIC_OF[type(message)]].append(avro.encode(message))
-    return {topics.JOURNAL: encode_entry(entry, version)} | {topic: some for topic, some in records.items() if some}
+        records[_TOPIC_OF[type(message)]].append(record_of(message))
+    return {topics.JOURNAL: [*encode_entry(entry, version)], **{topic: some for topic, some in records.items() if some}}
+
+
+def record_of(message: messages.Message) -> Outgoing:
+    body, headers = avro.encode(message), avro.headers_of(message)
+    return Labelled(body, None, headers) if headers else body
 
 
 async def _settle(commit: asyncio.Task[None]) -> None:

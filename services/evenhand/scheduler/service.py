@@ -40,7 +40,7 @@ class Scheduler:
     """Serves some partitions, as the leader of those that the bus gives to it and as a standby for the rest."""
 
     def __init__(self, bus: Bus, partitions: Collection[str], settings: Settings) -> None:
-        if not 1 <= settings.write_version <= FORMAT:
+        if settings.write_version is not None and not 1 <= settings.write_version <= FORMAT:
             raise EvenhandError(f"This release writes versions 1 to {FORMAT}, not {settings.write_version}.")
         if settings.config_text is not None:
             parsed = config.load(settings.config_text)
@@ -147,7 +147,7 @@ class _Partition:
         async with AsyncExitStack() as stack:
             writer = await stack.enter_async_context(await log.writer())
             published = await checks.last_published(log)  # Before the mark: after it, a successor may publish more.
-            await writer.commit({JOURNAL: [encode_mark(name, settings.write_version)]})
+            await writer.commit({JOURNAL: [encode_mark(name, replica.write_version)]})
             await folded.wait()
             checks.check_published(log, published, replica.state.sequences)
             status.offsets = await checks.command_offsets(log, replica.offsets, settings.skip_lost_commands)
@@ -157,6 +157,7 @@ class _Partition:
             snapshotter.count(replica.folded, replica.state)
             leader = Leader(
                 name=name,
+                write_version=self._write_version(replica),
                 partition=self.name,
                 log=log,
                 replica=replica,
@@ -176,6 +177,17 @@ class _Partition:
             status.takeovers += 1
             logger.info("Partition %s: leading as %s after entry %d.", self.name, name, replica.position.number)
             await _first_of(leader.run(), snapshotter.run())
+
+    def _write_version(self, replica: Replica) -> int:
+        """Raising it shuts out older releases for good, so it rises only when told to."""
+        wanted, journalled = self._settings.write_version, replica.write_version
+        if not replica.position.number:
+            return wanted or FORMAT
+        if wanted is not None and wanted < journalled:
+            logger.warning("Partition %s stays at write version %d, which cannot be lowered.", self.name, journalled)
+        elif wanted is not None and wanted > journalled:
+            logger.info("Partition %s: raising the write version from %d to %d.", self.name, journalled, wanted)
+        return max(wanted or 1, journalled)
 
 
 async def _first_of(*jobs: Coroutine[Any, Any, object]) -> None:

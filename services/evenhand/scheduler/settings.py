@@ -6,15 +6,15 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from evenhand.journal import FORMAT
-
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     config_text: str | None = None  # For a partition that has no configuration yet.
     name: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     create_topics: bool = True
-    write_version: int = FORMAT
+    write_version: int | None = (
+        None  # To raise the journal's. By default an old one stays, and a new one is the newest.
+    )
     skip_lost_commands: bool = False
     allow_trimmed_journal: bool = False
 

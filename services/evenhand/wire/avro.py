@@ -1,4 +1,8 @@
-"""Avro single-object encoding: `C3 01`, the schema's CRC-64-AVRO fingerprint, then the body."""
+"""Avro single-object encoding: `C3 01`, the schema's CRC-64-AVRO fingerprint, then the body.
+
+A command is written in the oldest version that holds it, and facts in the journal's write version. A message's body is
+always version 1. What a later version adds goes in a record header named after that version, encoded the same way.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -11,7 +15,8 @@ from evenhand.model.errors import Refused
 from evenhand.model.facts import Fact
 from evenhand.model.messages import Message
 from evenhand.model.quantities import Resource
-from evenhand.model.record import Record
+from evenhand.model.record import Headers, Record
+from evenhand.model.versions import NEWEST, beyond, version_needed
 from evenhand.wire import json
 from evenhand.wire.checking import check_command, check_size, unreadable
 from evenhand.wire.reading import Reader
@@ -23,8 +28,10 @@ Stored = TypeVar("Stored", bound=Record)
 _FACTS: Final = "Facts"
 _FACT_KINDS: Final = {kind.__name__: kind for kind in get_args(Fact)}
 
+_COMMAND_KINDS: Final = frozenset(get_args(Command))
+_HEADER_NAMES: Final = {version: f"evenhand.v{version}" for version in range(2, NEWEST + 1)}
+
 _write_long: Final = value_writer("long")
-_writers: Final[dict[type, Writer]] = {}
 
 
 class UnknownSchema(Refused):
@@ -32,13 +39,21 @@ class UnknownSchema(Refused):
 
 
 def encode(record: Command | Message) -> bytes:
-    """The record must keep to its field types: `wire.json.checked` makes sure of that for a command."""
+    """The value of a log record: all of a command, or a message's body, which goes with `headers_of` the message.
+
+    The record must keep to its field types: `wire.json.checked` makes sure of that for a command.
+    """
     kind = type(record)
-    write = _writers.get(kind)
-    if write is None:
-        schema = written("commands" if kind in get_args(Command) else "messages", kind.__name__)
-        write = _writers[kind] = record_writer(kind, schema.fields, schema.header)
-    return write(record)
+    if kind in _COMMAND_KINDS:
+        return _writer("commands", kind, version_needed(record))(record)
+    return _writer("messages", kind, 1)(record)
+
+
+def headers_of(message: Message) -> Headers:
+    """What the message's body cannot hold. There is no header while all of that is at its default."""
+    if not beyond(message, 1):
+        return ()
+    return tuple([(name, write(message)) for name, write in _header_writers(type(message))])
 
 
 def read_command(data: bytes | None) -> Command | Unreadable:
@@ -63,15 +78,29 @@ def read_command(data: bytes | None) -> Command | Unreadable:
     return command
 
 
-def decode_message(data: bytes) -> Message:
-    """Raises `Refused`, or `UnknownSchema`."""
+def decode_message(data: bytes, headers: Headers = ()) -> Message:
+    """Pass the record's headers too, or the fields added since version 1 have their defaults.
+
+    The headers of other programs and of later versions are passed over. Raises `Refused`, or `UnknownSchema`.
+    """
     reader, kind = _reader_for("messages", data)
-    message: Message = _converted(reader.read(data), kind)
+    fields = reader.read(data)
+    for name, header in headers:
+        if name in _HEADER_NAMES.values():
+            fields = _merged(fields, _reader_for("headers", header, kind.__name__)[0].read(header))
+    message: Message = _converted(fields, kind)
     return message
 
 
-def encode_facts(facts: Sequence[Fact]) -> bytes:
-    header, writers = _fact_writers()
+def encode_facts(facts: Sequence[Fact], version: int = NEWEST) -> bytes:
+    """Raises `Refused` if the version cannot hold all that a fact says."""
+    if version < NEWEST:
+        for fact in facts:
+            if part := beyond(fact, version):
+                raise Refused(
+                    f"version {version} of the journal cannot hold {part}, in {type(fact).__name__}", "unsupported"
+                )
+    header, writers = _fact_writers(version)
     block = [_write_long(len(facts)), *[writers[type(fact)](fact) for fact in facts]] if facts else []
     return b"".join((header, *block, b"\0"))
 
@@ -94,6 +123,17 @@ class Codec(Generic[Stored]):
         """Raises `Refused`, or `UnknownSchema`."""
         record: Stored = _converted(_reader_for("journal", data, self._kind.__name__)[0].read(data), self._kind)
         return record
+
+
+def _merged(body: Any, added: Any) -> Any:
+    """A header mirrors the body's nesting. What was read is shared, so this makes copies."""
+    if isinstance(body, dict) and isinstance(added, dict):
+        return body | {name: _merged(body[name], value) if name in body else value for name, value in added.items()}
+    if isinstance(body, list) and isinstance(added, list) and len(body) == len(added):
+        return list(map(_merged, body, added))
+    if body is None and added is None:
+        return None
+    raise Refused("the record's header does not match its body", "unreadable")
 
 
 def _resource(_type: type, stored: dict[str, int]) -> Resource:
@@ -130,9 +170,21 @@ def _readers(family: Family, name: str | None) -> dict[bytes, tuple[Reader, Any]
 
 
 @cache
-def _fact_writers() -> tuple[bytes, dict[type, Writer]]:
+def _writer(family: Family, kind: type, version: int) -> Writer:
+    schema = written(family, kind.__name__, version)
+    return record_writer(kind, schema.fields, schema.header)
+
+
+@cache
+def _header_writers(kind: type) -> list[tuple[str, Writer]]:
+    versions = [schema.version for schema in released("headers") if schema.name == kind.__name__]
+    return [(_HEADER_NAMES[version], _writer("headers", kind, version)) for version in versions]
+
+
+@cache
+def _fact_writers(version: int) -> tuple[bytes, dict[type, Writer]]:
     """`Facts` is one array of a union: each item is its branch's index, then its fields."""
-    schema = written("journal", _FACTS)
+    schema = written("journal", _FACTS, version)
     writers = {}
     for index, branch in enumerate(schema.fields[0]["type"]["items"]):
         kind = _FACT_KINDS[branch["name"]]

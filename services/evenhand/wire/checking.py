@@ -33,7 +33,7 @@ _TYPE_WORDS: Final = {
 }
 # msgspec's words, ours, and the refusal's code.
 _CAUSES: Final = (
-    (r"Expected `str` of length >= 1", "is empty", "invalid"),
+    (r"Expected `\w+` of length >= 1", "is empty", "invalid"),
     (r"Expected `str` of length <= (\d+)", r"is longer than the limit of \1 characters", "limit"),
     (r"Expected `str` matching regex .*", "contains a NUL character", "invalid"),
     (r"Expected `\w+` of length <= (\d+)", r"has more than the limit of \1 entries", "limit"),

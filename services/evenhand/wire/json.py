@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import msgspec
 
-from evenhand.model.commands import Command, Sender, Unreadable
+from evenhand.model.commands import Command, Unreadable
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Message
 from evenhand.model.quantities import Resource
@@ -50,10 +50,14 @@ def parse_command(fields: Mapping[str, object]) -> Command:
 
 def checked(command: Command) -> Command:
     """A command made in Python as the scheduler would read it, or `Refused`. Constructors check nothing."""
-    fields = {field.encode_name: getattr(command, field.name) for field in fields_of(type(command)).values()}
-    if isinstance(command.sender, Sender):
-        fields["sender"] = msgspec.structs.asdict(command.sender)
-    return parse_command(fields | {"kind": type(command).__name__})
+    return parse_command(_as_written(command) | {"kind": type(command).__name__})
+
+
+def _as_written(value: Any) -> Any:
+    """msgspec would take a record within a record on trust, so each becomes a mapping."""
+    if isinstance(value, msgspec.Struct):
+        return {name: _as_written(getattr(value, field.name)) for name, field in fields_of(type(value)).items()}
+    return list(map(_as_written, value)) if value and isinstance(value, tuple | list) else value
 
 
 def read_command(data: bytes) -> Command | Unreadable:

@@ -1,4 +1,4 @@
-"""The files in `schemas/`: one directory for each released version, which never changes."""
+"""The files in `schemas/`: one directory for each version. A released one never changes."""
 
 import json
 from collections import Counter
@@ -9,15 +9,14 @@ from typing import Any, Final, Literal
 from fastavro import parse_schema
 from fastavro.schema import expand_schema, fingerprint, to_parsing_canonical_form
 
-Family = Literal["commands", "messages", "journal"]
+from evenhand.model.versions import SCHEMAS
+
+Family = Literal["commands", "messages", "headers", "journal"]
 Field = dict[str, Any]
 
-DIRECTORY: Final = Path(__file__).parents[1] / "schemas"
+DIRECTORY: Final = SCHEMAS
 MARKER: Final = b"\xc3\x01"
 HEADER_BYTES: Final = 10
-
-# Deployed readers cannot decode a new fingerprint, so a release that adds a version still writes the one before.
-WRITE_VERSION: Final = 1
 
 
 class Schema:
@@ -37,9 +36,9 @@ def released(family: Family) -> list[Schema]:
     return sorted(map(Schema, DIRECTORY.glob(f"v*/{family}/*.avsc")), key=lambda schema: (schema.version, schema.name))
 
 
-def written(family: Family, name: str) -> Schema:
-    """The version in which this release writes the record."""
-    return [schema for schema in released(family) if schema.name == name and schema.version <= WRITE_VERSION][-1]
+def written(family: Family, name: str, version: int = 1) -> Schema:
+    """The record's schema in a version. One that did not change has no file there."""
+    return [schema for schema in released(family) if schema.name == name and schema.version <= version][-1]
 
 
 def record_of(fields: list[Field]) -> Any:

@@ -1,4 +1,4 @@
-"""Command files: JSON Lines, where a line may add `at`, and an Ask `runFor`."""
+"""Command files: JSON Lines, where a line may add `at`, and an Ask or AskGang `runFor`."""
 
 import codecs
 import sys
@@ -11,11 +11,12 @@ from typing import IO, Any, Final, Union, get_args
 import msgspec
 from msgspec.structs import astuple
 
-from evenhand.model.commands import Ask, Command, Unreadable
+from evenhand.model.commands import Ask, AskGang, Command, Unreadable
 from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.limits import RECORD_BYTES_MAX
 from evenhand.model.quantities import SECOND, nanos
 from evenhand.model.record import Record, Seconds
+from evenhand.model.versions import default_of
 from evenhand.wire.checking import check_command, check_size, check_value, unreadable
 from evenhand.wire.json import (
     STRICT_ERRORS,
@@ -27,6 +28,7 @@ from evenhand.wire.json import (
 )
 
 _TIMES: Final = ("at", "runFor")
+_JOBS: Final = (Ask, AskGang)
 _Timed = tuple[Command | Unreadable, float | None, float | None]  # with `at` and `runFor`, in seconds
 
 
@@ -41,11 +43,17 @@ class ScriptLine(Record, frozen=True):
 
 def _with_times(kind: type) -> type:
     """The command with a line's two further fields, so that one strict call reads the whole line."""
-    times: list[Any] = [("at", Seconds | None, None), ("run_for", (Seconds | None) if kind is Ask else None, None)]
+    times: list[Any] = [("at", Seconds | None, None), ("run_for", (Seconds | None) if kind in _JOBS else None, None)]
     return msgspec.defstruct(kind.__name__, times, bases=(kind,), kw_only=True)
 
 
-_PLAIN_KINDS: Final = {_with_times(kind): kind for kind in get_args(Command)}
+def _layout(kind: type) -> tuple[type, int, tuple[object, ...]]:
+    """The kind, how many of its fields are positional, and the defaults of the rest."""
+    positional = len(kind.__match_args__)  # type: ignore[attr-defined]
+    return kind, positional, tuple(map(default_of, msgspec.structs.fields(kind)[positional:]))
+
+
+_PLAIN_KINDS: Final = {_with_times(kind): _layout(kind) for kind in get_args(Command)}
 _decode_timed: Final = msgspec.json.Decoder[Any](Union[*_PLAIN_KINDS], dec_hook=cached_resource).decode
 _nanos: Final = lru_cache(maxsize=4096)(nanos)
 
@@ -94,11 +102,10 @@ def read_lines(file: IO[bytes]) -> Iterator[ScriptLine]:
 
 def _read_timed(line: bytes) -> _Timed:
     timed = _decode_timed(line)
-    kind, values = _PLAIN_KINDS[type(timed)], astuple(timed)
-    own, (command_id, actor, sender, at, run_for) = values[:-5], values[-5:]
-    if command_id is actor is sender is None:  # Keywords would double the call's cost.
-        return kind(*own), at, run_for
-    return kind(*own, command_id=command_id, actor=actor, sender=sender), at, run_for
+    (kind, positional, unset), values = _PLAIN_KINDS[type(timed)], astuple(timed)
+    if values[positional:-2] == unset:  # Keywords would double the call's cost.
+        return kind(*values[:positional]), timed.at, timed.run_for
+    return kind(**dict(zip(timed.__struct_fields__, values[:-2], strict=False))), timed.at, timed.run_for
 
 
 def _read_leniently(line: bytes, place: str) -> _Timed:
@@ -112,6 +119,6 @@ def _read_leniently(line: bytes, place: str) -> _Timed:
         command = check_command(fields, parse_resource, _TIMES)
     except Refused as refusal:
         return unreadable(refusal, fields.get("commandID"), place), at, None
-    if run_for is not None and not isinstance(command, Ask):
-        raise Refused(f"{place}runFor belongs on an Ask, not on {type(command).__name__}")
+    if run_for is not None and not isinstance(command, _JOBS):
+        raise Refused(f"{place}runFor belongs on an Ask or an AskGang, not on {type(command).__name__}")
     return command, at, run_for

@@ -36,7 +36,7 @@ def value_writer(schema: Any) -> Writer:
 
     def write(value: Any) -> bytes:
         buffer = BytesIO()
-        schemaless_writer(buffer, parsed, value if primitive else {"value": value})
+        schemaless_writer(buffer, parsed, value if primitive else {"value": value}, disable_tuple_notation=True)
         return buffer.getvalue()
 
     return write

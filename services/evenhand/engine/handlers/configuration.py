@@ -9,6 +9,7 @@ from evenhand.engine.state.entities import Queue
 from evenhand.model import commands, facts, limits
 from evenhand.model.errors import Refused
 from evenhand.model.settings import QueueSettings
+from evenhand.model.versions import check_version
 
 DEFAULT_CONFIG: Final = """\
 partitions:
@@ -29,10 +30,13 @@ def configure(ledger: Ledger, command: commands.Configure, actor: str | None) ->
     mine = config.partition_of(loaded, ledger.partition)
     if loaded.text == state.config_text:
         return
+    check_version(mine.settings, ledger.write_version)
     _check(ledger, mine.queues)
     delays = {queue: queue.policy.quota_delay for queue in state.queues.values() if queue.quota_due is not None}
     ledger.warnings += loaded.warnings
-    ledger.record(facts.Configured(loaded.text, mine.settings, actor))
+    for warning in loaded.warnings:
+        ledger.warn(warning)
+    ledger.record(facts.Configured(loaded.text, mine.settings, actor, command.message or ""))
     for path, settings in mine.queues.items():
         if queue := state.queues.get(path):
             for below in reversed(queue.subtree()[1:]) if settings.leaf else ():
@@ -52,6 +56,8 @@ def configure(ledger: Ledger, command: commands.Configure, actor: str | None) ->
 
 def _check(ledger: Ledger, queues: dict[str, QueueSettings]) -> None:
     for path, settings in queues.items():
+        extra = [*settings.properties.extra, *(settings.template.properties.extra if settings.template else ())]
+        check_version(settings, ledger.write_version, f"the property {extra[0]} of {path}" if extra else "")
         queue = ledger.state.queues.get(path)
         if queue and queue.settings.leaf != settings.leaf and any(below.apps for below in queue.subtree()):
             change = "a leaf" if settings.leaf else "a parent"

@@ -40,7 +40,7 @@ def test_the_examples_are_what_the_commands_print(run, cli):
 def test_the_python_example_runs(run, capsys):
     (code,) = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
     exec(code.replace("Audit(db_url)", f"Audit({run.url!r}, {run.partition!r})"), {})
-    assert capsys.readouterr().out == "['ASKED', 'NO_ROOM', 'VICTIMS_LEAVING', 'RUNNING']\nframe-2 3642.0\n"
+    assert capsys.readouterr().out == "['ASKED', 'NO_ROOM', 'VICTIMS_LEAVING', 'RUNNING']\nframe-2 3630.0\n"
 
 
 def test_every_code_is_explained():

@@ -28,7 +28,7 @@ def test_a_row_has_both_queues_as_they_stood_and_what_came_of_it(history):
     (row,) = run.rows(q.Preemptions())
     assert (row.victim.queue, row.victim.used, row.victim.guaranteed) == ("root.b", {"vcore": 4}, {"vcore": 1})
     assert (row.claimant.queue, row.claimant.used, row.claimant.guaranteed) == ("root.a", {}, {"vcore": 2})
-    assert (row.outcome, row.run_time_lost, row.preemptor_ran) == ("CONFIRMED", 41, True)
+    assert (row.outcome, row.run_time_lost, row.preemptor_ran) == ("CONFIRMED", 40, True)
     (then,) = run.rows(q.Preemptions(until=40 * SECOND))
     assert (then.outcome, then.ended_nano, then.run_time_lost, then.preemptor_ran) == ("PENDING", None, 40, False)
 

@@ -17,6 +17,7 @@ from tests.audit.scripts import app, ask, node, takeover
 def one_of_each(run, **window):
     victim = run.rows(q.Preemptions())[0]
     names = {"key": victim.allocation_key, "queue": victim.queue, "node": victim.node_id, "app": victim.application_id}
+    names["text"] = "app1"
     for kind in q.ROUTES:
         fields = msgspec.structs.fields(kind)
         given = {field.name: names[field.name] for field in fields if field.required}
@@ -72,7 +73,7 @@ def test_a_bad_question_is_refused_with_its_cause(busy, question, cause):
     [
         (q.Why("nwe"), "no allocation key 'nwe'; did you mean 'new'?"),
         (q.Events(app="Borower"), "no application 'Borower'; did you mean 'borrower'?"),
-        (q.QueueHistory(queue="b"), "no queue 'b'; did you mean 'root.b'?"),
+        (q.QueueHistory(queue="rot.b"), "no queue 'rot.b'; did you mean 'root.b'?"),
         (q.Asks(node="n11"), "no node 'n11'; did you mean 'n1'?"),
         (q.Usage(user="alise"), "no user 'alise'; did you mean 'alice'?"),
         (q.Preemptions(app="%"), "no application '%'"),

@@ -95,7 +95,7 @@ def test_placeholders_are_counted_apart(history):
 
 def test_what_a_victim_had_used_is_lost(history):
     found = history.play(takeover()).rows(q.Usage())
-    assert {row.group["queue"]: row.lost for row in found} == pytest.approx({"root.a": 0, "root.b": 2 * 41 / HOUR})
+    assert {row.group["queue"]: row.lost for row in found} == pytest.approx({"root.a": 0, "root.b": 2 * 40 / HOUR})
 
 
 def test_cost_centre_by_node_attribute_follows_relabelling_and_prefers_the_asks_tag(history):

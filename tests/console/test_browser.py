@@ -64,7 +64,7 @@ def test_a_preemption_leads_to_its_victim_its_preemptor_and_the_moment_before(pa
     expect(page.locator("h1")).to_have_text("new")
     why = card(page, "Why it was preempted")
     expect(why).to_contain_text("root.b used 4 cores against a guarantee of 1 core")
-    expect(why).to_contain_text(re.compile(r"Work lost\s*45s"))
+    expect(why).to_contain_text(re.compile(r"Work lost\s*40s"))
 
     link(why, "k").click()
     expect(page.locator("h1")).to_have_text("k")

@@ -72,7 +72,7 @@ def test_links_reach_every_page_and_each_has_the_time_control_and_the_policy(htt
         (f"/nodes?at={PREEMPTED_AT}", "n1 Ready 4 of 4 cores 2 k"),
         (f"/node?node=n1&at={PREEMPTED_AT}", "Claimed for k"),
         ("/nodes?partition=wide&state=UNSCHEDULABLE", "Reserved for n007 Unschedulable"),
-        ("/preemptions", "root.a root.b 1 victim 45s 0.03 core-hours"),
+        ("/preemptions", "root.a root.b 1 victim 40s 0.02 core-hours"),
         ("/find?name=N1", "did you mean 'n1'?"),
         ("/find?name=spa", "spare Ready"),
         ("/find?name=bob", "borrower Running root.b bob"),

@@ -35,7 +35,7 @@ def run(dev, capsys, monkeypatch):
 
 
 def test_the_remote_audit_answers_each_question_as_the_database_does(dev):
-    names = {"key": "train-big", "queue": "root.a", "node": "n1", "app": "train"}
+    names = {"key": "train-big", "queue": "root.a", "node": "n1", "app": "train", "text": "rain"}
     with Audit(dev.db) as local, RemoteAudit(dev.url, token=dev.tokens["reader"]) as remote:
         moment = local.answer(questions.Lag()).as_of_nano
         for kind in questions.ROUTES.keys() - {questions.Lag}:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
-from evenhand.present.times import MOMENT_MAX, format_time, parse_duration, parse_time, spoken_duration
+from evenhand.present.times import MOMENT_MAX, format_time, is_whole_day, parse_duration, parse_time, spoken_duration
 
 NOON = 1_772_366_400 * SECOND  # 2026-03-01T12:00:00Z
 HOUR = 3600 * SECOND
@@ -118,3 +118,8 @@ def test_durations_are_read_with_their_units(given, seconds):
 def test_what_is_no_duration_is_refused_by_name(given, cause):
     with pytest.raises(Refused, match=f"^lease: .*{cause}"):
         parse_duration(given, "lease")
+
+
+def test_a_day_or_a_month_is_told_from_an_instant():
+    assert all(map(is_whole_day, ["2026-12-31", " 2026-12", "20261231", "Yesterday", "2026-12-31 UTC"]))
+    assert not any(map(is_whole_day, ["2026-12-31 00:00", "2026-12-31T00", "today 9:00", "1772366400", "2d ago", ""]))

@@ -8,7 +8,7 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 from evenhand.model.commands import TerminationType
 from evenhand.model.facts import AppState, Standing, WaitCode
 from evenhand.model.messages import EventRecord, Preemptor
-from evenhand.model.quantities import Resource
+from evenhand.model.quantities import NOTHING, Resource
 from evenhand.model.record import Record
 from evenhand.model.settings import Acl, Limit
 
@@ -71,14 +71,15 @@ class QueueRow(Record, frozen=True):
     draining: bool
     used: Resource
     demand: Resource  # of the waiting asks
-    leaving: Resource  # asked to end
+    leaving: Resource  # asked to end, for whatever reason
     placeholder: Resource
-    borrowed: Resource  # above its own guarantee, in the types that this names
+    borrowed: Resource  # what no guarantee covers, as in `UsageRow`
     guaranteed: Resource
     max: Resource  # root's is the cluster's capacity
     applications: int
     running: int
     waiting: int
+    preempting: Resource = NOTHING  # the part of `leaving` that is being preempted
 
 
 class NodeRow(Record, frozen=True):
@@ -151,9 +152,10 @@ class PreemptionRow(Record, frozen=True):
     deadline_nano: int
     ended_nano: int | None
     outcome: Outcome
-    run_time_lost: float  # from its allocation to its end, or to now
+    run_time_lost: float  # from its allocation until it was asked to end
     preemptor_ran: bool | None
     preemptor_allocated_nano: int | None
+    preemptor_user: str | None = None
 
 
 class Taking(Record, frozen=True):
@@ -190,7 +192,7 @@ class UsageRow(Record, frozen=True):
     within_guarantee: float
     borrowed: float
     placeholder: float
-    lost: float  # the part of `hours` that went to allocations which were then preempted
+    lost: float  # the part of `hours` that allocations had used when they were preempted
 
 
 class Shortfall(Record, frozen=True):
@@ -247,11 +249,17 @@ class Life(Record, frozen=True):
 
 
 class Story(Answer, frozen=True):
-    """Each life of a key, oldest first."""
+    """Each life of a key, oldest first. If the name is only an application's, they are the lives of its asks."""
 
     allocation_key: str
     lives: tuple[Life, ...]
     lives_omitted: int
+    of_application: bool = False
+
+
+class NameRow(Record, frozen=True):
+    kind: Literal["queue", "app", "key", "node", "user"]  # the field of a question that takes the name
+    name: str
 
 
 class ReasonCount(Record, frozen=True):

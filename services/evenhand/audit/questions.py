@@ -1,7 +1,8 @@
 """What one can ask the audit. A question is flat, so that it is also the query string of its route.
 
 A moment is nanoseconds, or a text for `times.parse_time`, in UTC unless it names a zone. Without `at` or `until` a
-question is about the newest history. A window includes both of its ends. A queue stands for its whole subtree.
+question is about the newest history. Either may be `before:17`: just before the allocation with that `allocationID` was
+preempted. A window includes both of its ends. A queue stands for its whole subtree.
 """
 
 from collections.abc import Mapping
@@ -93,6 +94,8 @@ class Events(Search[EventRecord], frozen=True, kw_only=True):
 class Preemptions(Search[answers.PreemptionRow], frozen=True, kw_only=True):
     """A row for each victim. A name matches the victim or its preemptor."""
 
+    victim: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None  # an `allocationID`
+
 
 class Takings(Listing[answers.Taking], frozen=True, kw_only=True):
     """Which queue preempted which, most victims first."""
@@ -143,8 +146,18 @@ class Configurations(Listing[answers.ConfigurationRow], frozen=True, kw_only=Tru
     at: Moment = None
 
 
+class Names(Listing[answers.NameRow], frozen=True, kw_only=True):
+    """The names that contain `text`, in any case. Of applications and asks, the live and the newest are searched."""
+
+    text: Text
+    at: Moment = None
+
+
 class Why(Question[answers.Story], frozen=True):
-    """An ask's story. It has the newest `limit` lives, each with its newest `limit` stretches of waiting (0: all)."""
+    """An ask's story. It has the newest `limit` lives, each with its newest `limit` stretches of waiting (0: all).
+
+    If no ask has this key but an application has it as its ID, the story is of `limit` of its asks, live ones first.
+    """
 
     key: Text
     at: Moment = None
@@ -186,7 +199,7 @@ ROUTES: Final[Mapping[type[Question[Any]], str]] = {
     Queues: "queues", Nodes: "nodes", Apps: "apps", Asks: "asks", Events: "events", Preemptions: "preemptions",
     Takings: "takings", QueueHistory: "history", Usage: "usage", Shortfalls: "shortfalls",
     Configurations: "configurations", Why: "why", DescribeQueue: "queue", DescribeNode: "node", DescribeApp: "app",
-    Overview: "overview", Lag: "lag",
+    Overview: "overview", Lag: "lag", Names: "names",
 }  # fmt: skip
 
 Asked = TypeVar("Asked", bound=Question[Any])

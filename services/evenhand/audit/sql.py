@@ -9,8 +9,7 @@ import msgspec
 from evenhand.audit import questions as q
 from evenhand.audit.answers import Comparison, Verdict
 from evenhand.audit.auditor import Auditor
-from evenhand.audit.queries import apps, asks, changes, events, nodes, preemptions, queues, shortfalls, usage
-from evenhand.audit.queries.names import with_known_names
+from evenhand.audit.queries import apps, asks, changes, events, names, nodes, preemptions, queues, shortfalls, usage
 from evenhand.audit.queries.scope import Scope, open_scope
 from evenhand.audit.why import story
 from evenhand.bus import Log, open_bus
@@ -28,6 +27,7 @@ _ANSWERERS: Final[dict[type[q.Question[Any]], Callable[[Scope, Any], object]]] =
     q.Usage: usage.listing,
     q.Shortfalls: shortfalls.listing,
     q.Configurations: changes.configurations,
+    q.Names: names.search,
     q.Why: story.tell,
     q.DescribeQueue: queues.describe,
     q.DescribeNode: nodes.describe,
@@ -53,7 +53,7 @@ class Audit(Auditor):
                 # Look-ups for each row make a query seem costly, and compiling it would take longer than running it.
                 connection.exec_driver_sql("SET LOCAL jit = off")
             scope = open_scope(connection, self._partition, question)
-            return cast(q.Result, _ANSWERERS[type(question)](scope, with_known_names(scope, question)))
+            return cast(q.Result, _ANSWERERS[type(question)](scope, names.with_known_names(scope, question)))
 
     def whatif(self, config_text: str | None, since: q.Moment = None, until: q.Moment = None) -> Comparison:
         """The recorded demand under this `queues.yaml`, or with None under the recorded ones, beside what happened."""

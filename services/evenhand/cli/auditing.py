@@ -20,6 +20,7 @@ from evenhand.cli import output
 from evenhand.cli.options import DEFAULT_PARTITION, DbWay, PartitionOption, TokenWay, UrlWay
 from evenhand.model.errors import EvenhandError
 from evenhand.model.quantities import Resource, spoken_amount
+from evenhand.present.times import as_datetime, parse_time, spoken_duration, victim_in
 
 if TYPE_CHECKING:
     from evenhand.audit import Audit, Auditor, RemoteAudit
@@ -30,8 +31,15 @@ Cells = Sequence[object]
 Row = TypeVar("Row")
 Answered = TypeVar("Answered", bound="Answer")
 
-_TIMES = "ISO 8601 (local time unless it names a zone), a date, or `2h ago`."
-At = Annotated[str | None, typer.Option("--at", metavar="TIME", help=f"As it was then: {_TIMES}")]
+_TIMES = "`2026-03-01 14:30` (local time unless it names a zone), `14:30`, `yesterday` or `2h ago`."
+At = Annotated[
+    str | None,
+    typer.Option(
+        "--at",
+        metavar="TIME",
+        help=f"As it was then: {_TIMES} `before:ID` is just before that allocation was preempted.",
+    ),
+]
 Since = Annotated[str | None, typer.Option("--since", metavar="TIME", help=f"From then on: {_TIMES}")]
 Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Up to then.")]
 App = Annotated[str | None, typer.Option("--app", metavar="ID", help="Only of this application.")]
@@ -154,11 +162,14 @@ def audit_command(command: Callable[..., None], limit: int | None = None) -> Cal
     return run
 
 
-def moment(text: str | None) -> int | None:
-    """Read here, so that a time without a zone is in the user's, wherever the question is answered."""
-    from evenhand.present.times import parse_time
+def moment(text: str | None) -> int | str | None:
+    """Read here, so that a time without a zone is in the user's, wherever the question is answered.
 
-    return None if text is None else parse_time(text, time.time_ns(), None)
+    Only history knows when `before:17` was, so that stays as it is.
+    """
+    if text is None or victim_in(text) is not None:
+        return text
+    return parse_time(text, time.time_ns(), None)
 
 
 def choice(text: str | None, choices: Any, flag: str) -> Any:
@@ -179,8 +190,6 @@ def by_type(lead: object, amounts: Sequence[Resource], rest: Cells) -> Iterator[
 
 def clock(moment: int | None, zoned: bool = False) -> str | None:
     """Local time. A table leaves the zone to its first line."""
-    from evenhand.present.times import as_datetime
-
     if moment is None:
         return None
     local = as_datetime(moment, None)
@@ -188,8 +197,6 @@ def clock(moment: int | None, zoned: bool = False) -> str | None:
 
 
 def lasted(since: int | None, until: int) -> str | None:
-    from evenhand.present.times import spoken_duration
-
     return None if since is None else spoken_duration(until - since)
 
 

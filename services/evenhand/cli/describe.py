@@ -121,6 +121,9 @@ def _draw_app(detail: "AppDetail") -> None:
 
 
 def _draw_ask(story: "Story") -> None:
+    if story.of_application:
+        why.draw(story)
+        return
     row = story.lives[-1].ask
     _fields(
         {

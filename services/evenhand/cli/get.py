@@ -43,9 +43,11 @@ def queues(session: Session, at: At = None, queue: Queue = None) -> None:
     """Show the queue tree, with usage against guarantee and maximum."""
     from evenhand.audit.questions import Queues
 
-    top = (queue or "root").count(".")
+    top = None if queue and not session.cursor else 0  # A short name does not show how deep its queue is.
 
     def lines(row: "QueueRow") -> Iterator[Cells]:
+        nonlocal top
+        top = row.queue.count(".") if top is None else top
         depth = row.queue.count(".") - top
         return queue_lines(row, "  " * depth + row.queue.rpartition(".")[2] if depth else row.queue)
 

@@ -10,6 +10,7 @@ import typer
 
 from evenhand.cli import output
 from evenhand.cli.auditing import At, Session, audit_command, clock, lasted, moment
+from evenhand.present.words import counted
 
 if TYPE_CHECKING:
     from evenhand.audit.answers import Step, Story
@@ -29,7 +30,7 @@ def register(app: typer.Typer) -> None:
 
 def why(
     session: Session,
-    key: KeyArgument,
+    key: Annotated[str, typer.Argument(help="An allocation key, or an application ID for all of its asks.")],
     at: At = None,
     limit: Annotated[
         int,
@@ -46,13 +47,18 @@ def why(
 
 def draw(story: "Story") -> None:
     lives = story.lives_omitted + len(story.lives)
+    if story.of_application:
+        shown = f" These are {len(story.lives):,}; add --limit 0 for all." if story.lives_omitted else ""
+        output.line(f"{story.allocation_key} is an application with {counted(lives, 'ask')}.{shown}")
     for number, life in enumerate(story.lives, story.lives_omitted + 1):
         ask, last = life.ask, life.steps[-1].code
         state = {"WAITING": f"waits: {ask.reason}", "RUNNING": "runs", "RELEASING": "was asked to end"}
-        which = f" (life {number} of {lives})" if lives > 1 else ""
+        which = f" (life {number} of {lives})" if lives > 1 and not story.of_application else ""
         output.line()
         output.line(f"{ask.allocation_key}{which} {state.get(ask.state, f'has ended: {last}')}", bold=True)
         draw_steps(life.steps, story.until_nano)
+        if life.preempted:
+            output.line(f"  To see the cluster just before, give any question --at before:{ask.allocation_id}.")
         if life.stretches_omitted:
             output.line(f"  Earlier stretches of waiting: {life.stretches_omitted:,}. Add --limit 0 for all.")
 

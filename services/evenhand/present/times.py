@@ -97,6 +97,19 @@ def parse_time(text: str, now_ns: int, zone: tzinfo | None = UTC, *, ahead: bool
     return checked_moment(moment)
 
 
+def victim_in(text: str) -> int | None:
+    """The `allocationID` in `before:17`, which stands for the moment just before that allocation was preempted."""
+    found = re.fullmatch("before[: ] ?([0-9]{1,18})", text.strip().lower())
+    return int(found[1]) if found else None
+
+
+def is_whole_day(text: str) -> bool:
+    """Whether a time that `parse_time` takes names a day or a month, and so means its first instant."""
+    day = text.lower().split()
+    timeless = not any(":" in word or word[0].isdigit() for word in day[1:])
+    return bool(day) and timeless and (day[0] in _DAYS or bool(re.fullmatch("[0-9-]{7,9}|[0-9-]{4}-[0-9-]{5}", day[0])))
+
+
 def checked_moment(moment: int) -> int:
     if abs(moment) > MOMENT_MAX:
         raise Refused("a time must lie between the years 1678 and 2261")

@@ -68,7 +68,9 @@ def _state(scope: Scope) -> sa.ColumnElement[str]:
 
 
 def _find(scope: Scope, where: list[Condition], order: sa.ColumnElement[Any], limit: int) -> Sequence[SqlRow]:
-    query = sa.select(_APPS, _state(scope).label("state_then")).where(*where).order_by(order).limit(limit)
+    query = (
+        sa.select(*scope.columns(_APPS), _state(scope).label("state_then")).where(*where).order_by(order).limit(limit)
+    )
     return scope.connection.execute(query).all()
 
 

@@ -33,7 +33,7 @@ def listing(scope: Scope, question: Asks) -> Page[AskRow]:
 
 
 def find(scope: Scope, *where: Condition, limit: int = 0) -> list[AskRow]:
-    query = sa.select(_ASKS, state(scope).label("state"), _reason(scope).label("reason"), size(scope))
+    query = sa.select(*scope.columns(_ASKS), state(scope).label("state"), _reason(scope).label("reason"), size(scope))
     query = query.where(*where).order_by(_ASKS.c.allocation_id).limit(limit or None)
     return [_row(scope, row) for row in scope.connection.execute(query)]
 
@@ -70,6 +70,7 @@ def reasons(scope: Scope, *where: Condition) -> tuple[ReasonCount, ...]:
 
 
 def _by_then(scope: Scope, moment: sa.ColumnElement[int]) -> Condition:
+    moment = scope.as_then(moment)
     return sa.and_(moment.is_not(None), moment <= scope.until)
 
 

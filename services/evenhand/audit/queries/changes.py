@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from evenhand.audit.answers import ConfigurationRow, Page, Sample
 from evenhand.audit.queries.scope import Scope, SqlRow
 from evenhand.audit.queries.spans import holding
-from evenhand.audit.queries.tree import latest_usage
+from evenhand.audit.queries.tree import Tree, latest_usage
 from evenhand.audit.questions import Configurations, QueueHistory
 from evenhand.history import rows, tables
 from evenhand.model.quantities import NOTHING
@@ -40,13 +40,19 @@ def history(scope: Scope, question: QueueHistory) -> Page[Sample]:
     first = start if after is None else after + 1
     changes = _changes(scope, versions)
     moments, usage = _steps(scope, question, start, first, capacities)
+    if scope.cut:
+        moments.append(scope.until)
     moments = sorted(each for each in {start, *moments, *changes} if first <= each <= scope.until)[: question.limit + 1]
     victims = _victims(scope, path, first, moments)
     samples = []
     for moment in moments:
         queue, capacity = holding(versions, moment), holding(capacities, moment)
-        used = holding(usage, moment) or _usage_at(scope.at(moment), path)
         maximum = capacity.capacity if capacity else queue.maximum if queue else NOTHING
+        if scope.cut and moment == scope.until and queue:
+            tree = Tree(scope)
+            used, maximum = tree.usage[path], tree.capacity if path == "root" else maximum
+        else:
+            used = holding(usage, moment) or _usage_at(scope.at(moment), path)
         samples.append(
             Sample(
                 timestamp_nano=moment,
@@ -88,7 +94,11 @@ def _victims(scope: Scope, path: str, first: int, moments: list[int]) -> Counter
     """Each victim counts toward the first moment that is not before its preemption."""
     table, found = tables.preemptions, Counter[int]()
     if moments:
-        where = (scope.own(table), table.c.from_ns.between(first, moments[-1]), tables.in_subtree(table.c.queue, path))
+        where = (
+            scope.begun(table),
+            table.c.from_ns.between(first, moments[-1]),
+            tables.in_subtree(table.c.queue, path),
+        )
         for moment, count in scope.stream(
             sa.select(table.c.from_ns, sa.func.count()).where(*where).group_by("from_ns")
         ):

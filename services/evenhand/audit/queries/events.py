@@ -5,6 +5,7 @@ from typing import Any, Final
 import sqlalchemy as sa
 
 from evenhand.audit.answers import Page
+from evenhand.audit.queries.cuts import Cut
 from evenhand.audit.queries.scope import Condition, Scope
 from evenhand.audit.questions import Events
 from evenhand.history import tables
@@ -59,10 +60,19 @@ def _bounds(scope: Scope, question: Events) -> tuple[int, int]:
     if scope.since is not None:
         low = max(low, _last_sequence(scope, scope.since - 1))
     if scope.past:
-        high = _last_sequence(scope, scope.until)
+        high = _before_cut(scope, scope.cut) if scope.cut else _last_sequence(scope, scope.until)
     if (after := scope.after(int)) is not None:
         low, high = (low, min(high, max(after, 1) - 1)) if question.newest_first else (max(low, after), high)
     return min(low, 2**63 - 2) + 1, high
+
+
+def _before_cut(scope: Scope, cut: Cut) -> int:
+    """The sequence of the last event before the first that tells of the victim's preemption."""
+    tells = (_EVENTS.c.type == "REQUEST") & _EVENTS.c.message.startswith("Preempted by")
+    tells |= _unindexed(_EVENTS.c.change_detail) == "ALLOC_PREEMPT"
+    its = (_indexed(_EVENTS.c.allocation_key, cut.allocation_key), _EVENTS.c.allocation_id == cut.allocation_id)
+    first = scope.connection.scalar(sa.select(sa.func.min(_SEQUENCE + 0)).where(scope.own(_EVENTS), *its, tells))
+    return _last_sequence(scope, cut.time) if first is None else int(first) - 1
 
 
 def _last_sequence(scope: Scope, moment: int) -> int:

@@ -1,18 +1,21 @@
 """Tells a name that history has never seen from one that merely has no rows, and suggests what was meant."""
 
 import difflib
-from typing import Any, Final
+from collections.abc import Sequence
+from typing import Any, Final, cast
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from evenhand.audit.answers import NameRow, Page
 from evenhand.audit.queries.scope import Scope
-from evenhand.audit.questions import Asked
+from evenhand.audit.questions import Asked, Names, Why
 from evenhand.history import tables
 from evenhand.model.errors import Refused
 from evenhand.model.limits import QUEUE_PATH_LENGTH_MAX
 from evenhand.model.quantities import SECOND
 from evenhand.present.times import spoken_duration
+from evenhand.present.words import some
 
 # By the field of a question: what it names, and an indexed column that has every such name.
 _NAMES: Final[dict[str, tuple[str, sa.Column[Any]]]] = {
@@ -25,22 +28,67 @@ _NAMES: Final[dict[str, tuple[str, sa.Column[Any]]]] = {
 _USUAL_LAG_SECONDS: Final = 10
 _NEIGHBOURS: Final = 30
 _NEWEST: Final = 500
+_SEARCHED: Final = 100_000
+_FOUND_MAX: Final = 20  # of each kind
 _COMPARED_LENGTH: Final = 120  # Comparing is quadratic.
 
 
+class UnknownName(Refused):
+    """The question's `field` names nothing, or is short for several queues. Any of `suggestions` may be meant."""
+
+    def __init__(self, reason: str, field: str, suggestions: Sequence[str]) -> None:
+        super().__init__(reason, "unknown")
+        self.field = field
+        self.suggestions = tuple(suggestions)
+
+
 def with_known_names(scope: Scope, question: Asked) -> Asked:
-    """The question with its queue in lower case, as paths are. Raises if a name in it is unknown."""
-    if queue := getattr(question, "queue", None):
-        question = replace(question, queue=queue.lower())
-    for field, (noun, column) in _NAMES.items():
-        name = getattr(question, field, None)
-        if name is None:
-            continue
-        if not _first(scope, column, column.in_([name, name]), column, 1):
-            near = _near(scope, column, name[:QUEUE_PATH_LENGTH_MAX])
-            hint = f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
-            raise Refused(f"history has no {noun} {name[:200]!r}{hint}{_behind(scope)}", "unknown")
+    """The question with its names as history has them. Raises `UnknownName`."""
+    for field in _NAMES:
+        if (name := getattr(question, field, None)) is not None:
+            also = ["app"] if isinstance(question, Why) else []
+            question = replace(question, **{field: _resolve(scope, name, field, also)})
     return question
+
+
+def _resolve(scope: Scope, typed: str, field: str, also: list[str]) -> str:
+    """A name may really have spaces around it, so it is tried as it was typed first."""
+    name = typed.lower() if field == "queue" else typed
+    columns = [_NAMES[each][1] for each in (field, *also)]
+    for spelling in (name, name.strip()):
+        if any(_first(scope, column, column.in_([spelling, spelling]), column, 1) for column in columns):
+            return spelling
+    name, noun = name.strip(), _NAMES[field][0]
+    if field == "queue" and (paths := _queues_ending(scope, name)):
+        if len(paths) == 1:
+            return paths[0]
+        listed = some([repr(path) for path in paths])
+        raise UnknownName(f"several queues are called {name[:200]!r}: {listed}", field, paths[:_NEIGHBOURS])
+    near = _best(name, {found for column in columns for found in _near(scope, column, name[:QUEUE_PATH_LENGTH_MAX])})
+    hint = f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
+    raise UnknownName(f"history has no {noun} {name[:200]!r}{hint}{_behind(scope)}", field, near)
+
+
+def _queues_ending(scope: Scope, short: str) -> list[str]:
+    """A queue that had been removed by then does not make the name of a live one ambiguous."""
+    table = tables.queues
+    query = sa.select(table.c.path).where(table.c.path.endswith(f".{short}", autoescape=True)).distinct()
+    live: list[str] = sorted(scope.connection.scalars(query.where(scope.held(table))))
+    return live or sorted(scope.connection.scalars(query.where(scope.own(table))))
+
+
+def search(scope: Scope, question: Names) -> Page[NameRow]:
+    """By kind, and the shortest first. No index serves a part of a name, so only so many ended rows are searched."""
+    found: list[NameRow] = []
+    for field, (_, column) in (_NAMES | {"user": ("user", tables.applications.c.user_name)}).items():
+        table = column.table
+        newest = sa.select(column).where(scope.begun(table)).order_by(list(table.primary_key)[-1].desc())
+        recent = newest.limit(_SEARCHED).subquery()
+        among = sa.union_all(sa.select(recent), sa.select(column).where(scope.held(table))).subquery().c[0]
+        query = sa.select(among).where(among.icontains(question.text.strip(), autoescape=True)).group_by(among)
+        names = scope.connection.scalars(query.order_by(sa.func.length(among), among).limit(_FOUND_MAX))
+        found += [NameRow(cast(Any, field), name) for name in names]
+    return scope.page_of_all(question, found)
 
 
 def not_yet(noun: str, name: str) -> Refused:

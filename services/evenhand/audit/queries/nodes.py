@@ -20,8 +20,8 @@ _ALLOCATIONS_SHOWN: Final = 1_000
 def listing(scope: Scope, question: Nodes) -> Page[NodeRow]:
     node_id = _NODES.c.node_id
     where = [scope.held(_NODES), node_id > (scope.after(str) or "")]
-    if question.name:  # Unlike LIKE, this has no wildcards and minds case in both databases.
-        where.append(sa.func.replace(node_id, question.name, "") != node_id)
+    if part := (question.name or "").strip():  # Unlike LIKE, this has no wildcards and minds case in both databases.
+        where.append(sa.func.replace(node_id, part, "") != node_id)
     if question.state is not None:
         state = sa.case((_NODES.c.lapsed, "LAPSED"), (_NODES.c.schedulable, "READY"), else_="UNSCHEDULABLE")
         where.append(state == question.state)

@@ -8,9 +8,11 @@ Each pool keeps the integral over time of the fraction that it covers. An alloca
 difference of two readings, whatever happened between them.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 
-from evenhand.audit.queries.tree import lineage
+from evenhand.history import rows
+from evenhand.history.totals import lineage
 from evenhand.model.quantities import NOTHING, Resource
 
 
@@ -52,11 +54,55 @@ class Pools:
         self._nearest.clear()
         for each in lineage(path):
             self._children[each.rpartition(".")[0]].add(each)
-            for name, amount in self.guarantee(each).items_stored:
-                pool = self._pools[each, name]
-                pool.draw(moment, 0)
-                pool.size = max(amount - self._promised_beneath(each, name), 0)
+            self._resize(moment, each)
+
+    def promise_all(self, guarantees: Mapping[str, Resource]) -> None:
+        """For new pools. It sizes each once, where a `promise` for each queue would size a parent for each child."""
+        self._guarantees = dict(guarantees)
+        for each in {each for path in guarantees for each in lineage(path)}:
+            self._children[each.rpartition(".")[0]].add(each)
+        for path in guarantees:
+            self._resize(0, path)
+
+    def _resize(self, moment: int, path: str) -> None:
+        for name, amount in self.guarantee(path).items_stored:
+            pool = self._pools[path, name]
+            pool.draw(moment, 0)
+            pool.size = max(amount - self._promised_beneath(path, name), 0)
 
     def _promised_beneath(self, path: str, name: str) -> int:
         promised = ((child, self.guarantee(child).stored.get(name)) for child in self._children[path])
         return sum(self._promised_beneath(child, name) if own is None else own for child, own in promised)
+
+
+def borrowed(queues: Mapping[str, rows.Queue], usage: Mapping[str, rows.QueueUsage]) -> dict[str, Counter[str]]:
+    """What no pool covers of the real allocations beneath each queue, at one moment, in whole stored units."""
+    pools, children = Pools(), defaultdict(list)
+    for path, queue in queues.items():
+        children[queue.parent].append(path)
+    pools.promise_all({path: queue.guaranteed for path, queue in queues.items() if queue.guaranteed})
+    drawers: dict[tuple[Pool | None, str], list[tuple[str, int]]] = defaultdict(list)
+    for path in queues:
+        # A leaf that was made a parent may still hold work of its own.
+        for name, amount in _own(usage, path, children[path], "allocated").items():
+            if pool := pools.of(path, name):
+                pool.draw(0, amount)
+            drawers[pool, name].append((path, amount - _own(usage, path, children[path], "placeholder")[name]))
+    found: dict[str, Counter[str]] = defaultdict(Counter)
+    for (pool, name), amounts in drawers.items():
+        excess, drawn = (max(pool.drawn - pool.size, 0), pool.drawn) if pool else (1, 1)
+        so_far = given = 0
+        for path, amount in amounts:  # Rounding the running sum keeps the pool's total right.
+            so_far += amount
+            share = (2 * so_far * excess + drawn) // (2 * drawn) - given
+            given += share
+            for each in lineage(path):
+                found[each][name] += share
+    return found
+
+
+def _own(usage: Mapping[str, rows.QueueUsage], path: str, children: list[str], part: str) -> Counter[str]:
+    own = Counter[str](getattr(usage[path], part).stored)
+    for child in children:
+        own.subtract(getattr(usage[child], part).stored)
+    return +own

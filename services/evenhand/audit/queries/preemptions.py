@@ -20,6 +20,8 @@ _OUTCOMES: Final[dict[str, Outcome]] = {"RELEASED": "CONFIRMED", "DEADLINE": "FO
 
 def search(scope: Scope, question: Preemptions) -> Page[PreemptionRow]:
     where = _filters(scope, question)
+    if question.victim is not None:
+        where.append(_TABLE.c.allocation_id == question.victim)
     if (after := scope.after(int)) is not None:
         where.append(_TABLE.c.ordinal < after if question.newest_first else _TABLE.c.ordinal > after)
     found = find(scope, *where, newest_first=question.newest_first, limit=question.limit + 1)
@@ -30,22 +32,22 @@ def find(scope: Scope, *where: Condition, newest_first: bool = False, limit: int
     """The rows by their ordinal."""
 
     def of_ask(allocation_id: sa.Column[int], name: str) -> sa.Label[Any]:
-        query = sa.select(tables.asks.c[name]).where(scope.own(tables.asks))
+        query = sa.select(scope.as_then(tables.asks.c[name])).where(scope.own(tables.asks))
         return query.where(tables.asks.c.allocation_id == allocation_id).scalar_subquery().label(f"ask_{name}")
 
     victim, preemptor = _TABLE.c.allocation_id, _TABLE.c.preemptor_id
-    query = sa.select(_TABLE, of_ask(victim, "end_cause"), of_ask(victim, "overdue_ns"))
+    query = sa.select(*scope.columns(_TABLE), of_ask(victim, "end_cause"), of_ask(victim, "overdue_ns"))
     query = query.add_columns(of_ask(preemptor, "allocated_ns")).where(scope.begun(_TABLE), *where)
     query = query.order_by(_TABLE.c.ordinal.desc() if newest_first else _TABLE.c.ordinal).limit(limit or None)
     return {row.ordinal: _row(scope, row) for row in scope.connection.execute(query)}
 
 
 def takings(scope: Scope, question: Takings) -> Page[Taking]:
-    names = ("rule", "claimant_queue", "queue", "resource", "allocated_ns", "to_ns")
+    names = ("rule", "claimant_queue", "queue", "resource", "allocated_ns", "from_ns")
     query = sa.select(*(_TABLE.c[name] for name in names)).where(scope.begun(_TABLE), *_filters(scope, question))
     pairs: dict[tuple[str | None, str], _Taken] = defaultdict(_Taken)
     for row in scope.stream(query):
-        taken, lost = pairs[None if row.rule == "QUOTA" else row.claimant_queue, row.queue], _run_time(scope, row)
+        taken, lost = pairs[None if row.rule == "QUOTA" else row.claimant_queue, row.queue], _run_time(row)
         taken.victims += 1
         taken.run_time += lost
         for name, amount in row.resource.items_stored:
@@ -92,8 +94,9 @@ def _filters(scope: Scope, question: Preemptions | Takings) -> list[Condition]:
     return where
 
 
-def _run_time(scope: Scope, row: SqlRow) -> int:
-    return int(min(scope.until, scope.until if row.to_ns is None else row.to_ns) - row.allocated_ns)
+def _run_time(row: SqlRow) -> int:
+    """The work lost is what was done until the request. The time that a victim then takes to stop is not work."""
+    return int(row.from_ns - row.allocated_ns)
 
 
 def _row(scope: Scope, row: SqlRow) -> PreemptionRow:
@@ -119,9 +122,10 @@ def _row(scope: Scope, row: SqlRow) -> PreemptionRow:
         deadline_nano=row.deadline_ns,
         ended_nano=ended,
         outcome=outcome if ended is None else _OUTCOMES.get(row.ask_end_cause, "GONE"),
-        run_time_lost=_run_time(scope, row) / SECOND,
+        run_time_lost=_run_time(row) / SECOND,
         preemptor_ran=None if preemptor is None else preemptor_allocated is not None,
         preemptor_allocated_nano=preemptor_allocated,
+        preemptor_user=row.preemptor_user_name,
     )
 
 

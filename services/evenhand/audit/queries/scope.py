@@ -11,12 +11,13 @@ import msgspec
 import sqlalchemy as sa
 
 from evenhand.audit.answers import Freshness, Page, Row
+from evenhand.audit.queries.cuts import Cut, cut_before
 from evenhand.audit.questions import Listing, Moment, Question, to_parameters
 from evenhand.history import rows, tables
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
 from evenhand.model.record import Int64, Text
-from evenhand.present.times import MOMENT_MAX, checked_moment, format_time, parse_time
+from evenhand.present.times import MOMENT_MAX, checked_moment, format_time, parse_time, victim_in
 
 Condition = sa.ColumnElement[bool]
 SqlRow: TypeAlias = Any  # `sqlalchemy.Row` takes other type arguments in 2.0 than in 2.1.
@@ -26,13 +27,14 @@ Found = TypeVar("Found")
 _STREAMED_ROWS: Final = 5_000
 
 
-class Cursor(msgspec.Struct, frozen=True, array_like=True):
+class Cursor(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """Pins the window, so that `2h ago` and "now" mean the same on every page. `after` is the last row's place."""
 
     filters: int
     since: Int64 | None
     until: Int64
     after: Int64 | Text
+    victim: Int64 | None = None  # of the cut
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Scope:
     since: int | None
     until: int
     cursor: Cursor | None = None
+    cut: Cut | None = None  # where history ends within its last instant
+    filters: int = 0  # a digest of the question as it was typed, for cursors
 
     @property
     def start(self) -> int:
@@ -51,7 +55,7 @@ class Scope:
 
     @property
     def past(self) -> bool:
-        return self.until < self.newest
+        return self.until < self.newest or self.cut is not None
 
     @property
     def header(self) -> tuple[Freshness, int | None, int]:
@@ -59,10 +63,19 @@ class Scope:
         return self.freshness, self.since, self.until
 
     def at(self, moment: int) -> "Scope":
-        return replace(self, since=None, until=moment, cursor=None)
+        return replace(self.between(moment, moment), since=None)
 
     def between(self, since: int, until: int) -> "Scope":
-        return replace(self, since=since, until=until, cursor=None)
+        cut = self.cut if self.cut and until >= self.cut.time else None
+        return replace(self, since=since, until=until, cursor=None, cut=cut)
+
+    def as_then(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        """A column of time without what came after the cut. Compare it with `until`, or give its value to `known`."""
+        return self.cut.as_then(column) if self.cut else column
+
+    def columns(self, table: sa.FromClause) -> list[sa.ColumnElement[Any]]:
+        """All of a table's columns, each `as_then`."""
+        return [self.as_then(column).label(column.name) if self.cut else column for column in table.c]
 
     def known(self, moment: int | None) -> int | None:
         """`moment`, unless it is still to come."""
@@ -74,20 +87,28 @@ class Scope:
         return sa.func.likely(same) if self.connection.dialect.name == "sqlite" else same
 
     def held(self, table: sa.FromClause) -> Condition:
+        if self.cut:
+            return self.between(self.until, self.until).overlaps(table)
         return sa.and_(self.own(table), tables.held_at(table, self.until if self.past else None))
 
     def begun(self, table: sa.FromClause) -> Condition:
-        return sa.and_(self.own(table), table.c.from_ns <= self.until)
+        begun = sa.and_(self.own(table), table.c.from_ns <= self.until)
+        # The sum keeps the planner to the indexes that it uses without a cut.
+        return begun & (table.c.ordinal + 0 < self.cut.ordinal) if self.cut and "ordinal" in table.c else begun
 
     def overlaps(self, table: sa.FromClause) -> Condition:
         """Whether a row held at some time in the window."""
         if self.since is None:
             return self.begun(table)
-        return sa.and_(self.begun(table), sa.or_(table.c.to_ns.is_(None), table.c.to_ns > self.since))
+        end = table.c.to_ns
+        if self.cut:
+            return sa.and_(sa.or_(end.is_(None), end >= self.since), self.touches(table))
+        return sa.and_(self.begun(table), sa.or_(end.is_(None), end > self.since))
 
     def touches(self, table: sa.FromClause) -> Condition:
         """Like `overlaps`, for a look-up by another column: the planner is not tempted by the index on `to_ns`."""
-        return sa.and_(self.begun(table), sa.func.coalesce(table.c.to_ns, MOMENT_MAX + 1) > self.start)
+        end = sa.func.coalesce(self.as_then(table.c.to_ns), MOMENT_MAX + 1)
+        return sa.and_(self.begun(table), end > self.start)
 
     def first(self, key: sa.Column[int], where: list[Condition], live: bool, count: int) -> list[Condition]:
         """Picks the rows of a page that goes by `key`, so that only those get worked out.
@@ -103,7 +124,7 @@ class Scope:
     def load(self, kind: type[Stored], *where: Condition, order: Sequence[Any] = (), limit: int = 0) -> list[Stored]:
         """Whole rows, by default in the order in which they came about."""
         table = tables.TABLE_OF[kind]
-        query = sa.select(table).where(*where).order_by(*order or [table.c.ordinal]).limit(limit or None)
+        query = sa.select(*self.columns(table)).where(*where).order_by(*order or [table.c.ordinal]).limit(limit or None)
         return [kind(*row) for row in self.connection.execute(query)]
 
     def stream(self, query: sa.Executable) -> Iterator[SqlRow]:
@@ -122,7 +143,8 @@ class Scope:
         """`found` has a row more than the limit if the listing goes on. `place` gives the place of one by its index."""
         following = None
         if len(found) > listing.limit:
-            cursor = Cursor(_filters(listing), self.since, self.until, place(listing.limit - 1))
+            victim = self.cut.allocation_id if self.cut else None
+            cursor = Cursor(self.filters, self.since, self.until, place(listing.limit - 1), victim)
             following = base64.urlsafe_b64encode(msgspec.msgpack.encode(cursor)).decode().rstrip("=")
         return Page(*self.header, tuple(found[: listing.limit]), following)
 
@@ -135,16 +157,27 @@ class Scope:
 def open_scope(connection: sa.Connection, partition: str, question: Question[Any]) -> Scope:
     now = time.time_ns()
     freshness, newest = _reach(connection, partition, now)
-    if isinstance(question, Listing) and question.cursor is not None:
-        cursor = _read_cursor(question)
-        return Scope(connection, freshness, newest, cursor.since, min(cursor.until, freshness.as_of_nano), cursor)
-    at, since, until = (_moment(getattr(question, name, None), now) for name in ("at", "since", "until"))
+    scope = Scope(connection, freshness, newest, None, freshness.as_of_nano)
+    if isinstance(question, Listing):
+        scope = replace(scope, filters=_filters(question))
+        if question.cursor is not None:
+            cursor = _read_cursor(question)
+            cut = _cut(scope, cursor.victim)
+            pinned = cut.time if cut else min(cursor.until, scope.until)
+            return replace(scope, since=cursor.since, until=pinned, cursor=cursor, cut=cut)
+    end: Moment = getattr(question, "at", getattr(question, "until", None))
+    cut = _cut(scope, victim_in(end) if isinstance(end, str) else None)
+    since, until = _moment(getattr(question, "since", None), now), cut.time if cut else _moment(end, now)
+    at = until if hasattr(question, "at") else None
     if at is not None and at < freshness.first_nano:
         raise Refused(f"history begins at {format_time(freshness.first_nano)}, which is after {format_time(at)}")
     if since is not None and until is not None and since > until:
         raise Refused(f"the window ends at {format_time(until)}, before it begins at {format_time(since)}")
-    end = min(moment for moment in (at, until, freshness.as_of_nano) if moment is not None)
-    return Scope(connection, freshness, newest, since, end)
+    return replace(scope, since=since, until=scope.until if until is None else min(until, scope.until), cut=cut)
+
+
+def _cut(scope: Scope, victim: int | None) -> Cut | None:
+    return None if victim is None else cut_before(scope.connection, scope.freshness.partition, victim)
 
 
 def _reach(connection: sa.Connection, partition: str, now: int) -> tuple[Freshness, int]:

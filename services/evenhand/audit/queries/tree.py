@@ -1,5 +1,6 @@
 """The queue tree as it was at a moment."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from evenhand.audit.answers import QueueRow
-from evenhand.audit.queries.scope import Scope
+from evenhand.audit.queries import asks, pools
+from evenhand.audit.queries.amounts import Total
+from evenhand.audit.queries.scope import Condition, Scope
 from evenhand.engine.state.entities import Policy, Queue
 from evenhand.engine.state.packing import Lanes
 from evenhand.history import rows, tables
@@ -57,20 +60,69 @@ class Tree:
     @cached_property
     def usage(self) -> dict[str, rows.QueueUsage]:
         scope, usage = self._scope, tables.queue_usage
+        if scope.cut:
+            return self._recounted()
         each = latest_usage(scope, tables.queues.c.path, usage.c.ordinal).correlate(tables.queues).scalar_subquery()
         ordinals = sa.select(each).select_from(tables.queues).where(scope.held(tables.queues))
         return {row.path: row for row in scope.load(rows.QueueUsage, scope.own(usage), usage.c.ordinal.in_(ordinals))}
 
     @cached_property
     def capacity(self) -> Resource:
+        if self._scope.cut:
+            total = Total()
+            for node in self._scope.load(rows.Node, self._scope.held(tables.nodes)):
+                total.add(node.capacity)
+            return total.resource().positive()
         held = sa.select(tables.capacities.c.capacity).where(self._scope.held(tables.capacities))
         return self._scope.connection.scalar(held) or NOTHING
+
+    @cached_property
+    def _borrowed(self) -> dict[str, Counter[str]]:
+        return pools.borrowed(self.queues, self.usage)
+
+    @cached_property
+    def _leaving(self) -> dict[str, Total]:
+        """A queue's usage row has only what is being preempted, and not what was asked to end for other reasons."""
+        return self._sums(tables.asks.c.requested_ns.is_not(None), asks.leaving(self._scope))
+
+    def _sums(self, *where: Condition) -> dict[str, Total]:
+        """Of the live asks beneath each queue."""
+        sums: dict[str, Total] = defaultdict(Total)
+        for leaf, size, count in asks.grouped(self._scope, [tables.asks.c.queue, asks.size(self._scope)], *where):
+            for path in lineage(leaf):
+                sums[path].add(size, count)
+        return sums
+
+    def _recounted(self) -> dict[str, rows.QueueUsage]:
+        """Usage is stored for the end of each batch only."""
+        scope, ask, apps = self._scope, tables.asks.c, tables.applications
+        used, waiting = self._sums(asks.allocated(scope)), self._sums(~asks.allocated(scope))
+        preempting = self._sums(asks.leaving(scope), ask.termination_type == "PREEMPTED_BY_SCHEDULER")
+        placeholder = self._sums(asks.allocated(scope), ask.placeholder)
+        leaves = scope.connection.scalars(sa.select(apps.c.queue).where(scope.held(apps), apps.c.queue.is_not(None)))
+        applications = Counter(path for leaf in leaves for path in lineage(leaf))
+        return {
+            path: rows.QueueUsage(
+                partition=scope.freshness.partition,
+                ordinal=0,
+                from_ns=scope.until,
+                to_ns=None,
+                path=path,
+                allocated=used[path].resource().positive(),
+                pending=waiting[path].resource().positive(),
+                preempting=preempting[path].resource().positive(),
+                placeholder=placeholder[path].resource().positive(),
+                allocations=used[path].count,
+                waiting_asks=waiting[path].count,
+                applications=applications[path],
+            )
+            for path in self.queues
+        }
 
     def row(self, path: str) -> QueueRow:
         if path not in self.queues:
             raise Refused(f"there was no queue {path!r} at that time; its `history` shows when there was", "unknown")
         queue, usage = self.queues[path], self.usage[path]
-        above = {name: usage.allocated.stored.get(name, 0) - own for name, own in queue.guaranteed.items_stored}
         return QueueRow(
             queue=path,
             leaf=queue.leaf,
@@ -78,12 +130,13 @@ class Tree:
             draining=any(self.queues[each].left_out for each in lineage(path)),
             used=usage.allocated,
             demand=usage.pending,
-            leaving=usage.preempting,
+            leaving=self._leaving[path].resource().positive(),
             placeholder=usage.placeholder,
-            borrowed=Resource.of({name: amount for name, amount in above.items() if amount > 0}),
+            borrowed=Resource.of(+self._borrowed[path]),
             guaranteed=queue.guaranteed,
             max=self.capacity if path == "root" else queue.maximum,
             applications=usage.applications,
             running=usage.allocations,
             waiting=usage.waiting_asks,
+            preempting=usage.preempting,
         )

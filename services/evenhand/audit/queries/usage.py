@@ -63,7 +63,7 @@ class _Run(NamedTuple):
     node_id: str
     resource: Resource
     placeholder: bool
-    termination_type: str | None
+    preempted_ns: int | None
     tags: dict[str, str] = {}
     application_tags: dict[str, str] = {}
 
@@ -76,7 +76,7 @@ class _Piece:
     resource: Resource
     group: Group | None
     placeholder: bool
-    lost: bool
+    preempted: int | None  # What it did until then is lost.
     since: int = 0
     drawn: list[tuple[Pool | None, float]] = field(default_factory=list)  # for each type, with the pool's reading
 
@@ -136,7 +136,8 @@ class _Sweep:
             if piece.group is None:
                 continue
             total, work = self.sums[piece.group, name], amount * (moment - piece.since)
-            total.lost += work if piece.lost else 0
+            if piece.preempted is not None:
+                total.lost += amount * max(min(moment, piece.preempted) - piece.since, 0)
             if piece.placeholder:
                 total.placeholder += work
             else:
@@ -157,16 +158,19 @@ def _pieces(scope: Scope, question: Usage, by: list[str], sweep: _Sweep) -> Iter
         sweep.run(since)
         wanted = is_beneath(run.queue, top)
         wanted = wanted and question.app in (None, run.application_id) and question.user in (None, run.user_name)
-        versions, lost = nodes[run.node_id], run.termination_type == "PREEMPTED_BY_SCHEDULER"
+        versions = nodes[run.node_id]
         cuts = sorted({version.from_ns for version in versions if since < version.from_ns < until})
         for begin, end in pairwise([since, *cuts, until]):
             group = tuple(_value(part, run, holding(versions, begin)) for part in by) if wanted else None
-            yield begin, end, _Piece(run.queue, run.resource, group, run.placeholder, lost)
+            yield begin, end, _Piece(run.queue, run.resource, group, run.placeholder, run.preempted_ns)
 
 
 def _runs(scope: Scope, by: list[str]) -> sa.Select[Any]:
     """Those that the question leaves out too, since they draw on the same pools."""
-    query = sa.select(*(_RUNS.c[name] for name in _Run._fields[:-2])).where(scope.overlaps(_RUNS))
+    victims = tables.preemptions
+    request = sa.select(victims.c.from_ns).where(scope.own(victims), victims.c.allocation_id == _RUNS.c.allocation_id)
+    preempted = sa.case((_RUNS.c.termination_type == "PREEMPTED_BY_SCHEDULER", request.scalar_subquery()))
+    query = sa.select(*(_RUNS.c[name] for name in _Run._fields[:-3]), preempted).where(scope.overlaps(_RUNS))
     if any(part.startswith("tag:") for part in by):
         apps = tables.applications
         tags = sa.select(apps.c.tags).where(scope.own(apps), apps.c.application_number == _RUNS.c.application_number)

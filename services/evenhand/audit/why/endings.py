@@ -38,9 +38,17 @@ def steps(scope: Scope, ask: rows.Ask, preempted: PreemptionRow | None) -> Itera
     if ended is not None:
         code, text = _unrequested(ask) if requested is None else _requested(ask)
         exit_code = "" if ask.exit_code is None else f" with exit code {ask.exit_code}"
-        ran = "never ran" if ask.allocated_ns is None else f"had run for {spoken_duration(ended - ask.allocated_ns)}"
         said = "" if ask.end_message == ask.request_message else _said(ask.end_cause, ask.end_message)
-        yield Step(ended, ended, code, f"{text}{exit_code}{said}. It {ran}.")
+        yield Step(ended, ended, code, f"{text}{exit_code}{said}. It {_ran(ask, requested, ended)}.")
+
+
+def _ran(ask: rows.Ask, requested: int | None, ended: int) -> str:
+    if ask.allocated_ns is None:
+        return "never ran"
+    if requested is None:
+        return f"had run for {spoken_duration(ended - ask.allocated_ns)}"
+    ran, stopping = spoken_duration(requested - ask.allocated_ns), spoken_duration(ended - requested)
+    return f"had run for {ran}, and took {stopping} to stop"
 
 
 def _requested(ask: rows.Ask) -> tuple[str, str]:

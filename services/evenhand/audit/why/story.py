@@ -24,10 +24,24 @@ def tell(scope: Scope, question: Why) -> Story:
     named = (scope.begun(_ASKS), _ASKS.c.allocation_key == question.key)
     lives = scope.load(rows.Ask, *named, order=[(_ASKS.c.allocation_id + 0).desc()], limit=question.limit)
     if not lives:
-        raise not_yet("ask", question.key)
+        return _of_application(scope, question)
     count = scope.connection.execute(sa.select(sa.func.count()).where(*named)).scalar_one()
     told = tuple(_life(scope, ask, question.limit) for ask in reversed(lives))
     return Story(*scope.header, question.key, told, count - len(lives))
+
+
+def _of_application(scope: Scope, question: Why) -> Story:
+    apps = tables.applications
+    latest = sa.select(sa.func.max(apps.c.application_number + 0)).where(scope.begun(apps))
+    number = scope.connection.scalar(latest.where(apps.c.application_id == question.key))
+    if number is None:
+        raise not_yet("ask", question.key)
+    its = (scope.begun(_ASKS), _ASKS.c.application_id == question.key, _ASKS.c.application_number == number)
+    urgency = sa.case({"WAITING": 0, "ENDED": 2}, value=asks.state(scope), else_=1)
+    found = scope.load(rows.Ask, *its, order=[urgency, (_ASKS.c.allocation_id + 0).desc()], limit=question.limit)
+    count = scope.connection.execute(sa.select(sa.func.count()).where(*its)).scalar_one()
+    told = tuple(_life(scope, ask, question.limit) for ask in sorted(found, key=lambda ask: ask.allocation_id))
+    return Story(*scope.header, question.key, told, count - len(found), of_application=True)
 
 
 def _life(scope: Scope, ask: rows.Ask, limit: int) -> Life:

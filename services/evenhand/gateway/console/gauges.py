@@ -43,6 +43,11 @@ def of_queue(row: QueueRow, name: str, capacity: Resource) -> Gauge:
     )
 
 
+def of_cluster(root: QueueRow, name: str) -> Gauge:
+    used, leaving, capacity = (part.stored.get(name, 0) for part in (root.used, root.leaving, root.max))
+    return Gauge(_stacked(max(used, capacity), used=used - leaving, leaving=leaving))
+
+
 def of_node(row: NodeRow, name: str) -> Gauge:
     capacity, allocated, occupied = (part.stored.get(name, 0) for part in (row.capacity, row.allocated, row.occupied))
     return Gauge(_stacked(max(capacity, allocated + occupied), used=allocated, occupied=occupied))

@@ -9,7 +9,7 @@ from evenhand.history.tables import TABLE_OF
 from evenhand.journal import Entry, encode_entry, last_entry
 from evenhand.model.messages import EventRecord, Reply
 from evenhand.model.topics import DECISIONS, EVENTS, JOURNAL, REPLIES
-from evenhand.scheduler.leader import record_of
+from evenhand.scheduler.outputs import record_of
 
 LOG_ID = "simulated"
 

@@ -10,14 +10,15 @@ import uuid
 from dataclasses import dataclass
 from typing import Final, NoReturn
 
-from evenhand.bus import Labelled, Log, Outgoing, Reader, Stored, Writer
+from evenhand.bus import Log, Outgoing, Reader, Stored, Writer
 from evenhand.engine import Engine, Outcome
-from evenhand.journal import Entry, Replica, encode_entry
+from evenhand.journal import Entry, Replica
 from evenhand.journal.replica import weight
-from evenhand.model import messages, topics
+from evenhand.model import topics
 from evenhand.model.commands import Delivery
 from evenhand.model.quantities import SECOND
 from evenhand.scheduler.clock import Clock
+from evenhand.scheduler.outputs import encode_batch
 from evenhand.scheduler.settings import Settings
 from evenhand.scheduler.snapshotter import Snapshotter
 from evenhand.scheduler.status import Status
@@ -25,13 +26,6 @@ from evenhand.wire import avro
 
 logger = logging.getLogger(__name__)
 
-_TOPIC_OF: Final[dict[type, str]] = {
-    messages.Allocation: topics.DECISIONS,
-    messages.Release: topics.DECISIONS,
-    messages.NodeState: topics.DECISIONS,
-    messages.EventRecord: topics.EVENTS,
-    messages.Reply: topics.REPLIES,
-}
 _CATCH_UP_SECONDS: Final = 0.02
 _OUTAGE_SECONDS: Final = 1.0  # A log that answers so late may not have been taking heartbeats either.
 _LAST_COMMIT_SECONDS: Final = 2.0
@@ -181,18 +175,6 @@ class Leader:
         for warning in batch.outcome.warnings:
             logger.warning("Partition %s: %s", self._partition, warning)
         self._snapshotter.count(weight(batch.entry), self._replica.state)
-
-
-def encode_batch(entry: Entry, outcome: Outcome, version: int | None = None) -> dict[str, list[Outgoing]]:
-    records: dict[str, list[Outgoing]] = {topics.DECISIONS: [], topics.EVENTS: [], topics.REPLIES: []}
-    for message in outcome.messages:
-        records[_TOPIC_OF[type(message)]].append(record_of(message))
-    return {topics.JOURNAL: [*encode_entry(entry, version)], **{topic: some for topic, some in records.items() if some}}
-
-
-def record_of(message: messages.Message) -> Outgoing:
-    body, headers = avro.encode(message), avro.headers_of(message)
-    return Labelled(body, None, headers) if headers else body
 
 
 async def _settle(commit: asyncio.Task[None]) -> None:

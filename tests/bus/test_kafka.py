@@ -184,3 +184,22 @@ async def test_a_session_timeout_that_the_broker_refuses_is_an_error(bus_url):
     async with open_bus(f"{bus_url}&session_timeout=0.01") as bus:
         with pytest.raises(BusError, match="InvalidSessionTimeout"):
             await (await bus.join(["a"])).lead("a")
+
+
+async def test_an_open_transaction_holds_up_its_topic(log, bus_url):
+    async with foreign_producer(bus_url, transactional_id=log.name(WORKLOAD)) as producer:
+        await log.append(WORKLOAD, [b"before"])
+        await producer.begin_transaction()
+        await producer.send_and_wait(log.name(WORKLOAD), b"open")
+        assert await log.held_up([WORKLOAD, NODES], 0.2) == {WORKLOAD: 1}
+        await producer.abort_transaction()
+    assert await log.held_up([WORKLOAD, NODES], TIMEOUT) == {}
+
+
+async def test_a_reader_of_commands_reports_an_added_partition_and_goes_on(log, admin, bus_url, caplog):
+    async with open_bus(f"{bus_url}&timeout=2") as bus:
+        reader = await bus.log("default").reader({WORKLOAD: 0})
+        await admin.add_partitions(log.name(WORKLOAD), 3)
+        await eventually(lambda: f"Topic {log.name(WORKLOAD)} now has 3 partitions" in caplog.text)
+        await log.append(WORKLOAD, [b"ask"])
+        assert await read_values(reader, 1) == [b"ask"]

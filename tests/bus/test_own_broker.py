@@ -7,22 +7,28 @@ import os
 import secrets
 import signal
 import subprocess
+from contextlib import nullcontext
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
 
 from evenhand.bus import BusError, CommitFailed, Denied, Unavailable, open_bus
+from evenhand.bus.kafka.cluster import Cluster
 from evenhand.client import Client
 from evenhand.history.migrate import migrate
+from evenhand.local.jars import kafka_jars
 from evenhand.local.kafka import LocalKafka
 from evenhand.model.topics import CONFIG, JOURNAL, NODES, WORKLOAD
 from tests.support.kafka_admin import Admin
 from tests.support.logs import read_values, stored_values
 from tests.support.processes import evenhand
+from tests.support.token_server import TokenServer
 from tests.support.waiting import TIMEOUT, eventually
 
 PASSWORD = "s3cret-" + secrets.token_hex(4)
 USERS = ["scheduler", "projector", "operator", "producer", "node"]
+POLICY = Path(__file__).with_name("ReadOnlySettings.java")
 QUEUES = "partitions: [{name: default, queues: [{name: root, submitacl: '*', queues: [{name: lab}]}]}]"
 
 
@@ -44,16 +50,24 @@ class SecuredKafka(LocalKafka):
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": str(home / "client.pem"),
             "listener.name.mutual.ssl.client.auth": "required",
-            "sasl.enabled.mechanisms": "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN",
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN,OAUTHBEARER",
+            jaas.format("oauthbearer"): login.format(
+                "oauthbearer.OAuthBearerLoginModule", 'unsecuredLoginStringClaim_sub="x"'
+            ),
+            "listener.name.login.oauthbearer.connections.max.reauth.ms": "3600000",  # A session ends with its token.
+            "transaction.max.timeout.ms": "400000",
+            "create.topic.policy.class.name": "ReadOnlySettings",
             jaas.format("scram-sha-512"): login.format("scram.ScramLoginModule", ""),
             jaas.format("scram-sha-256"): login.format("scram.ScramLoginModule", ""),
             jaas.format("plain"): login.format("plain.PlainLoginModule", f'user_node="{PASSWORD}"'),
         }
         logins = [(512, user) for user in USERS] + [(256, "node")]
+        subprocess.run(["javac", "-cp", f"{kafka_jars()}/*", "-d", home, POLICY], check=True)
         super().__init__(
             home,
             listeners={"LOGIN": "SASL_SSL", "MUTUAL": "SSL"},
             properties=properties,
+            classes=home,
             format_arguments=[f"--add-scram=SCRAM-SHA-{n}=[name={user},password={PASSWORD}]" for n, user in logins],
         )
 
@@ -77,6 +91,9 @@ class Installation:
     def login(self, user, **settings):
         usual = {"tls_ca": self.kafka.home / "broker.pem", "sasl_user": user, "sasl_password": PASSWORD}
         return self.url("LOGIN", **usual | settings)
+
+    def bearer(self, **settings):
+        return self.url("LOGIN", tls_ca=self.kafka.home / "broker.pem", **settings)
 
     async def follow_plan(self, granted=lambda acl: True, users=None):
         plan = evenhand("topics", "plan", "--json", "--bus", f"{self.admin_url}&replicas=1").stdout
@@ -188,6 +205,104 @@ async def test_denied_settings_are_a_warning_and_all_else_an_error(site):
         for action, attempt in denials.items():
             with pytest.raises(Denied, match=f"does not allow this user to {action}"):
                 await attempt
+
+
+async def test_denied_offsets_are_one_warning(site, caplog):
+    await site.follow_plan(lambda acl: acl["resource"] == "topic")
+    async with open_bus(site.login("projector")) as bus:
+        log = bus.log("default")
+        log.report("projector", {JOURNAL: 0})
+        await eventually(lambda: "will not show this service's lag" in caplog.text)
+        assert await log.ends([JOURNAL]) == {JOURNAL: 0}
+    assert len(caplog.records) == 1
+
+
+async def test_client_credentials_log_in_and_outlast_their_tokens(site, caplog):
+    caplog.set_level(logging.DEBUG)
+    await site.follow_plan(lambda acl: acl["role"] == "scheduler")
+    with TokenServer("scheduler", f"{PASSWORD}:&", seconds=6) as server:
+        login = {"oauth_token_url": server.url, "oauth_client_id": "scheduler", "oauth_scope": "kafka"}
+        url = site.bearer(oauth_client_secret=f"{PASSWORD}:&", oauth_extensions="logicalCluster=lkc-1", **login)
+        async with open_bus(url) as bus:
+            log = bus.log("default")
+            writer, reader = await log.writer(), await log.reader({JOURNAL: 0})
+            while len(server.tokens) < 2:  # It takes a connection that the broker has closed.
+                await writer.commit({JOURNAL: [b"entry"]})
+                assert await read_values(reader, 1) == [b"entry"]
+                await asyncio.sleep(0.3)
+        assert server.scopes == {"kafka"}
+        assert PASSWORD not in caplog.text and not any(token[:40] in caplog.text for token in server.tokens)
+
+        async with open_bus(site.bearer(oauth_client_secret="wrong", **login)) as bus:
+            with pytest.raises(Denied, match=r"gave client 'scheduler' no token: 401 .*invalid_client"):
+                await bus.log("default").ends([JOURNAL])
+
+
+@pytest.mark.parametrize(
+    ("result", "failure"),
+    [
+        ("signed('node', 600)", None),
+        ("signed('node', 600), 1000 * (time.time() + 600)", None),  # As the signer of MSK returns it.
+        ("signed('node', -600)", "refused the OAUTHBEARER token.*invalid_token"),
+        ("None", "must return a token"),
+        ("1 / 0", "failed: ZeroDivisionError"),
+    ],
+)
+async def test_a_hook_gives_the_token(site, tmp_path, monkeypatch, result, failure):
+    module = f"hook_{secrets.token_hex(4)}"
+    imports = "import time\nfrom tests.support.token_server import signed\n"
+    (tmp_path / f"{module}.py").write_text(f"{imports}def token():\n    return {result}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with Admin(site.admin_url) as admin:
+        name = admin.settings.topic_name("default", NODES)
+        await admin.allow("node", "Write", "topic", name)
+        await admin.create(name, {})
+    async with open_bus(site.bearer(oauth_token_hook=f"{module}:token")) as bus:
+        with pytest.raises(BusError, match=failure) if failure else nullcontext():
+            assert await bus.log("default").append(NODES, [b"beat"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("prefix", "refused"),
+    [("named", "min.insync.replicas, segment.bytes, unclean.leader.election.enable"), ("terse", "max.message.bytes")],
+)
+async def test_settings_that_are_refused_as_read_only_are_left_out(site, prefix, refused):
+    async with open_bus(site.url("PLAINTEXT", topic_pattern=f"{prefix}.{site.pattern}")) as bus:
+        log = bus.log("default")
+        assert refused in (await log.prepare())[-1]
+        await (await log.writer()).commit({JOURNAL: [b"entry"]})
+
+
+async def test_the_transaction_timeout_is_a_setting(site):
+    async with open_bus(site.url("PLAINTEXT", transaction_timeout=500)) as bus:
+        await bus.log("default").prepare()
+        with pytest.raises(BusError, match=r"allows no transaction of 500 s\. Set transaction_timeout"):
+            await bus.log("default").writer()
+
+
+async def test_quotas_only_slow_reading_and_writing(site, monkeypatch):
+    client_id, values = secrets.token_hex(4), [secrets.token_bytes(1000) for _ in range(80)]
+    send, throttled = Cluster.send, set()
+
+    async def send_and_note(self, address, request):
+        response = await send(self, address, request)
+        if getattr(response, "throttle_time_ms", 0):
+            throttled.add(type(response).__name__.partition("Response")[0])
+        return response
+
+    monkeypatch.setattr(Cluster, "send", send_and_note)
+    with Admin(site.admin_url) as admin:
+        await admin.limit(client_id, consumer_byte_rate=20_000, producer_byte_rate=20_000)
+    async with open_bus(site.url("PLAINTEXT", client_id=client_id)) as bus:
+        log = bus.log("default")
+        await log.prepare()
+        writer = await log.writer()
+        for _ in range(3):  # A broker lets ten seconds' worth through at once.
+            await writer.commit({JOURNAL: values})
+        reading = asyncio.create_task(read_values(await log.reader({JOURNAL: 0}), 241))
+        await writer.commit({JOURNAL: [b"last"]})
+        assert await reading == [*3 * values, b"last"]
+    assert throttled == {"Fetch", "Produce"}
 
 
 async def test_an_outage_hangs_nothing_and_all_goes_on_after_it(site, caplog):

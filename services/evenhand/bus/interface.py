@@ -138,6 +138,13 @@ class Log(ABC):
     async def trim(self, topic: str, before: int) -> None:
         """Deletes the records before an offset, which becomes the topic's start."""
 
+    def report(self, service: str, positions: Mapping[str, int]) -> None:  # noqa: B027
+        """Lets the log's own tools show how far a service has come. It never waits or raises."""
+
+    async def held_up(self, topics: Collection[str], seconds: float) -> dict[str, int]:
+        """The topics in which a transaction hides later records for all of that time, each with its first offset."""
+        return {}
+
     @abstractmethod
     async def reader(self, positions: Mapping[str, int]) -> Reader:
         """Opens a reader of these topics at these offsets; `spans` tells where they start and end."""
@@ -178,6 +185,12 @@ class Bus(Closing):
     @abstractmethod
     async def join(self, partitions: Collection[str]) -> Membership:
         """Offers to lead the partitions, whose topics must exist."""
+
+
+def split_shard(topic: str) -> tuple[str, int]:
+    """`feed#3` is the fourth Kafka partition of `feed`. Any other topic has only the first."""
+    whole, _, index = topic.partition("#")
+    return whole, int(index or 0)
 
 
 def check_sizes(values: Sequence[Outgoing]) -> None:

@@ -54,6 +54,8 @@ def acls(settings: KafkaSettings, partition: str) -> Iterator[Acl]:
             for topic in topics:
                 yield Acl(role, operation, "topic", settings.topic_name(partition, topic))
     yield Acl("scheduler", "Read", "group", settings.group)
+    for service in ("scheduler", "projector"):
+        yield Acl(service, "Read", "group", settings.lag_group(partition, service))
     yield Acl("scheduler", "Write", "transactional-id", settings.writer_id(partition))
 
 

@@ -37,9 +37,17 @@ class KafkaSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tls_cert: str | None = None
     tls_key: str | None = None
     tls_key_password: str | None = None
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "SCRAM-SHA-512"
     sasl_user: str | None = None
     sasl_password: str | None = None
+    client_id: Annotated[str, Meta(min_length=1, max_length=255)] = "evenhand"
+    transaction_timeout: _Seconds = 300.0  # Room for a huge step. A successor does not wait for it.
+    oauth_token_url: Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*\Z")] | None = None
+    oauth_client_id: str | None = None
+    oauth_client_secret: str | None = None
+    oauth_scope: str | None = None
+    oauth_token_hook: str | None = None
+    oauth_extensions: str = ""
 
     def __post_init__(self) -> None:
         if "{partition}" not in self.topic_pattern or "{topic}" not in self.topic_pattern:
@@ -50,6 +58,18 @@ class KafkaSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("sasl_user and sasl_password go together")
         if self.tls_key and not self.tls_cert:
             raise ValueError("tls_key needs tls_cert")
+        self._check_oauth()
+
+    def _check_oauth(self) -> None:
+        credentials = self.oauth_token_url, self.oauth_client_id, self.oauth_client_secret
+        if any(credentials) and not all(credentials):
+            raise ValueError("oauth_token_url, oauth_client_id and oauth_client_secret go together")
+        if sum(map(bool, (self.sasl_user, self.oauth_token_url, self.oauth_token_hook))) > 1:
+            raise ValueError("give only one of sasl_user, oauth_token_url and oauth_token_hook")
+        if self.sasl_mechanism == "OAUTHBEARER" and not self.uses_oauth:
+            raise ValueError("OAUTHBEARER needs oauth_token_url or oauth_token_hook")
+        if not all(name.isalpha() and value and value.isprintable() for name, value in self.extensions.items()):
+            raise ValueError("oauth_extensions is name=value[,name=value...], with names of letters")
 
     def __repr__(self) -> str:
         return f"Kafka at {','.join(self.servers)}"
@@ -59,12 +79,30 @@ class KafkaSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.tls or bool(self.tls_ca or self.tls_cert)
 
     @property
+    def uses_oauth(self) -> bool:
+        return bool(self.oauth_token_url or self.oauth_token_hook)
+
+    @property
+    def mechanism(self) -> str:
+        return "OAUTHBEARER" if self.uses_oauth else self.sasl_mechanism
+
+    @property
+    def extensions(self) -> dict[str, str]:
+        pairs = (pair.partition("=") for pair in self.oauth_extensions.split(",") if pair.strip())
+        return {name.strip(): value.strip() for name, _, value in pairs}
+
+    @property
     def group(self) -> str:
         """By default it follows the topic pattern, so that two installations on one cluster never meet."""
         return self.group_id or self.topic_name("all", "schedulers")
 
     def topic_name(self, partition: str, topic: str) -> str:
-        return self.topic_pattern.format(partition=partition, topic=topic)
+        whole, mark, shard = topic.partition("#")
+        return self.topic_pattern.format(partition=partition, topic=whole) + mark + shard
+
+    def lag_group(self, partition: str, service: str) -> str:
+        """Kafka's tools describe only groups of ordinary consumers, so this is not the one that chooses leaders."""
+        return f"{self.group_id}.{partition}.{service}" if self.group_id else self.topic_name(partition, service)
 
     def writer_id(self, partition: str) -> str:
         if self.transactional_id is None:

@@ -32,7 +32,7 @@ class LocalKafka:
     """Keeps its data in `directory`, across restarts. A `broker` is an index from 0; without one, all are meant.
 
     `listeners` adds listeners by name and protocol, `properties` overrides the brokers' settings, and
-    `format_arguments` go to Kafka's storage tool.
+    `format_arguments` go to Kafka's storage tool. `classes` is a directory of plug-ins.
     """
 
     def __init__(
@@ -44,6 +44,7 @@ class LocalKafka:
         listeners: Mapping[str, str] | None = None,
         properties: Mapping[str, str] | None = None,
         format_arguments: Sequence[str] = (),
+        classes: Path | None = None,
     ) -> None:
         self._directory = directory.absolute()
         self._brokers = range(brokers)
@@ -51,6 +52,7 @@ class LocalKafka:
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self._overrides = properties or {}
         self._format_arguments = format_arguments
+        self._classes = classes
         ports = iter(free_ports(brokers * len(self._protocols)))
         self._addresses = {name: [f"{HOST}:{next(ports)}" for _ in self._brokers] for name in self._protocols}
         self._servers: dict[int, Server] = {}
@@ -71,7 +73,8 @@ class LocalKafka:
 
     def start(self, broker: int | None = None) -> None:
         stopped = [index for index in self._chosen(broker) if index not in self._servers]
-        java = [require("java", "Java 17 or later (Debian: default-jre-headless)"), "-cp", f"{kafka_jars()}/*"]
+        java = [require("java", "Java 17 or later (Debian: default-jre-headless)")]
+        java += ["-cp", f"{kafka_jars()}/*" + (f":{self._classes}" if self._classes else "")]
         java += [f"-Xmx{self._heap}", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
         java += ["-Dorg.slf4j.simpleLogger.showDateTime=true", "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS"]
         with ThreadPoolExecutor() as pool:

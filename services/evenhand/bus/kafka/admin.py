@@ -1,6 +1,6 @@
 """Creating a partition's topics, and checking that their settings keep what Evenhand promises to keep."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,22 +9,31 @@ from aiokafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
 
 from evenhand.bus import plan
 from evenhand.bus.errors import BusError, Denied
-from evenhand.bus.kafka.cluster import LATEST, Cluster, check, missing
+from evenhand.bus.kafka.cluster import LATEST, Cluster
+from evenhand.bus.kafka.failures import Incomplete, check, missing
 from evenhand.model.topics import ALL_TOPICS, JOURNAL
 
 _TOPIC_RESOURCE = 2
+_REFUSED_SETTING = (
+    errors.InvalidConfigurationError.errno,
+    errors.PolicyViolationError.errno,
+    errors.InvalidRequestError.errno,
+)
+_HIDDEN_SETTINGS = (errors.TopicAuthorizationFailedError.errno, errors.ClusterAuthorizationFailedError.errno)
+_ESSENTIAL = ("cleanup.policy", "retention.ms", "retention.bytes")
 
 
 async def prepare(cluster: Cluster, partition: str, create: bool) -> list[str]:
     names = {topic: cluster.settings.topic_name(partition, topic) for topic in ALL_TOPICS}
     found = await _describe(cluster, names)
+    left_out: set[str] = set()
     if absent := {topic: name for topic, name in names.items() if topic not in found}:
         if JOURNAL in absent:
             await _refuse_deleted_journal(cluster, names, found)
         if not create:
             raise missing(", ".join(absent.values()), cluster.settings)
         try:
-            await cluster.retry("create topics", partial(_create, cluster, absent))
+            left_out = await _create(cluster, absent)
         except Denied:
             advice = "Ask for what `evenhand topics plan` lists, and use --no-create-topics."
             raise Denied(f"This user may not create topic {next(iter(absent.values()))}. {advice}") from None
@@ -32,6 +41,9 @@ async def prepare(cluster: Cluster, partition: str, create: bool) -> list[str]:
     problems = await cluster.retry("check the topics", partial(_problems, cluster, names))
     if fatal := [text for stops, text in problems if stops]:
         raise BusError(" ".join(fatal))
+    if left_out:
+        cause = f"{cluster.settings} refused the topic settings {', '.join(sorted(left_out))}"
+        problems.append((False, f"{cause}, so its own values hold."))
     return [text for _, text in problems]
 
 
@@ -50,17 +62,43 @@ async def _refuse_deleted_journal(cluster: Cluster, names: Mapping[str, str], fo
         )
 
 
-async def _create(cluster: Cluster, names: Mapping[str, str]) -> None:
+async def _create(cluster: Cluster, names: Mapping[str, str]) -> set[str]:
+    """Returns the settings that the cluster refused. The check that follows finds out whether that does harm."""
     replicas = cluster.settings.replicas or min(3, cluster.broker_count)
-    topics: list[Any] = [
-        (name, 1, replicas, [], list(plan.topic_settings(topic, replicas).items())) for topic, name in names.items()
-    ]
-    response = await cluster.send_any(CreateTopicsRequest(topics, int(1000 * cluster.settings.timeout), False))
-    for _, code, message in response.topic_errors:
-        if code != errors.TopicAlreadyExistsError.errno:
-            check(code, message)
-    if len(await cluster.describe(names.values())) < len(names):
-        raise errors.LeaderNotAvailableError("the new topics have not appeared")
+    wanted = {name: plan.topic_settings(topic, replicas) for topic, name in names.items()}
+    left_out: set[str] = set()
+
+    async def request() -> None:
+        """Each topic leaves `wanted` once it is created, or loses the settings that were refused."""
+        topics: list[Any] = [(name, 1, replicas, [], list(settings.items())) for name, settings in wanted.items()]
+        response = await cluster.send_controller(
+            CreateTopicsRequest(topics, int(500 * cluster.settings.timeout), False)
+        )
+        if len(response.topic_errors) < len(topics):
+            raise Incomplete(cluster.settings, "all of the new topics")
+        for name, code, message in response.topic_errors:
+            if code in _REFUSED_SETTING and (refused := _blamed(wanted[name], message or "")):
+                wanted[name] = {key: value for key, value in wanted[name].items() if key not in refused}
+                left_out.update(refused)
+                continue
+            if code != errors.TopicAlreadyExistsError.errno:
+                check(code, message)
+            del wanted[name]
+
+    async def await_topics() -> None:
+        if len(await cluster.describe(names.values())) < len(names):
+            raise errors.LeaderNotAvailableError("the new topics have not appeared")
+
+    while wanted:
+        await cluster.retry("create topics", request)
+    await cluster.retry("create topics", await_topics)
+    return left_out
+
+
+def _blamed(settings: Collection[str], refusal: str) -> set[str]:
+    """Managed clusters word a refusal as they like. One that names no setting costs all but the essential ones."""
+    named, optional = {key for key in settings if key in refusal}, set(settings).difference(_ESSENTIAL)
+    return named & optional or named or optional
 
 
 async def _problems(cluster: Cluster, names: Mapping[str, str]) -> list[tuple[bool, str]]:
@@ -68,13 +106,15 @@ async def _problems(cluster: Cluster, names: Mapping[str, str]) -> list[tuple[bo
     request = DescribeConfigsRequest([(_TOPIC_RESOURCE, name, None) for name in names.values()], False)
     settings, denied = {}, []
     for code, message, _, name, entries in (await cluster.send_any(request)).resources:
-        if code == errors.TopicAuthorizationFailedError.errno:
+        if code in _HIDDEN_SETTINGS:
             denied.append(name)
         else:
             check(code, message)
         if name not in layouts:
             raise errors.UnknownTopicOrPartitionError(name)
         settings[name] = {key: value for key, value, *_ in entries if value is not None}
+    if lacking := set(names.values()) - settings.keys():
+        raise Incomplete(cluster.settings, f"the settings of topic {min(lacking)}")
     problems = [
         (stops, f"Topic {name} has {fault}.")
         for topic, name in names.items()

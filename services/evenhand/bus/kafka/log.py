@@ -2,20 +2,20 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 
 from aiokafka.protocol.admin import DeleteRecordsRequest
 
 from evenhand.bus.interface import Bus, Log, Membership, Outgoing, Reader, Span, Writer
 from evenhand.bus.kafka import admin
-from evenhand.bus.kafka.cluster import EARLIEST, LATEST, Cluster, check
+from evenhand.bus.kafka.cluster import EARLIEST, LATEST, READ_UNCOMMITTED, RETRY_SECONDS, Cluster, by_topic
+from evenhand.bus.kafka.failures import check
 from evenhand.bus.kafka.membership import KafkaMembership
+from evenhand.bus.kafka.offsets import Reporter
 from evenhand.bus.kafka.reader import KafkaReader
 from evenhand.bus.kafka.writer import KafkaAppender, KafkaWriter
 from evenhand.bus.parts import Opened
 from evenhand.bus.plan import COMMITTED_TOPICS
 from evenhand.bus.settings import KafkaSettings, check_partition
-from evenhand.model.topics import JOURNAL
 
 
 class KafkaBus(Bus):
@@ -24,6 +24,7 @@ class KafkaBus(Bus):
         self.cluster = Cluster(settings)
         self.opened = Opened()
         self.appenders: dict[str, KafkaAppender] = {}
+        self.reporters: dict[str, Reporter] = {}
 
     def __str__(self) -> str:
         return str(self.settings)
@@ -68,24 +69,40 @@ class KafkaLog(Log):
 
     async def trim(self, topic: str, before: int) -> None:
         name = self.name(topic)
-        request = DeleteRecordsRequest([(name, [(0, before)])], int(1000 * self._bus.settings.timeout))
+        request = DeleteRecordsRequest(by_topic({name: (before,)}), int(1000 * self._bus.settings.timeout / 2))
 
         async def attempt() -> None:
             response = await self._cluster.send(await self._cluster.leader(name), request)
-            [(_, [(_, _, code, *_)], *_)] = response.topics
+            _, code, *_ = self._cluster.answers(response.topics, [name])[name]
             check(code)
 
         await self._cluster.retry(f"delete old records of topic {name}", attempt)
+
+    def report(self, service: str, positions: Mapping[str, int]) -> None:
+        group = self._bus.settings.lag_group(self._partition, service)
+        if group not in self._bus.reporters:
+            self._bus.reporters[group] = self._bus.opened.add(Reporter(self._cluster, group))
+        self._bus.reporters[group].report({self.name(topic): offset for topic, offset in positions.items()})
+
+    async def held_up(self, topics: Collection[str], seconds: float) -> dict[str, int]:
+        written = await self._cluster.offsets([self.name(topic) for topic in topics], LATEST, READ_UNCOMMITTED)
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + seconds
+        while True:
+            held = {topic: end for topic, end in (await self.ends(topics)).items() if end < written[self.name(topic)]}
+            if not held or clock() >= deadline:
+                return held
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def reader(self, positions: Mapping[str, int]) -> Reader:
         await self.ends(positions)
         return self._bus.opened.add(KafkaReader(self._cluster, self._partition, positions))
 
     async def writer(self) -> Writer:
-        await self.ends(COMMITTED_TOPICS)  # The producer would wait for a missing topic, or create it.
-        broker = await self._cluster.retry("find a broker", partial(self._cluster.leader, self.name(JOURNAL)))
-        writer = self._bus.opened.add(KafkaWriter(self._bus.settings, broker, self._partition))
-        await writer.start([self.name(topic) for topic in COMMITTED_TOPICS])
+        await self.ends(COMMITTED_TOPICS)  # Nobody is fenced by a writer that lacks a topic.
+        transactional_id = self._bus.settings.writer_id(self._partition)
+        writer = self._bus.opened.add(KafkaWriter(self._cluster, self._partition, transactional_id))
+        await writer.start()
         return writer
 
     async def _offsets(self, topics: Collection[str], which: int) -> dict[str, int]:

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 from aiokafka import errors
-from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.group import HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, SyncGroupRequest
 
 from evenhand.bus.errors import BusError, Unavailable
 from evenhand.bus.interface import Membership, Term
-from evenhand.bus.kafka.cluster import RETRY_SECONDS, Address, Cluster, check, explain
+from evenhand.bus.kafka.cluster import GROUP, RETRY_SECONDS, Cluster
+from evenhand.bus.kafka.failures import Incomplete, check, explain
 from evenhand.bus.kafka.sharing import Offer, share
 from evenhand.bus.parts import Outage, Part, cancel, wait
 
@@ -38,7 +38,6 @@ class KafkaMembership(Membership, Part):
         self._settings = cluster.settings
         self._offered = sorted(partitions)
         self._cluster = cluster.separate(cluster.settings.session_timeout)
-        self._coordinator: Address | None = None
         self._member = ""
         self._generation = -1
         self._confirmed_at = time.monotonic()
@@ -63,10 +62,10 @@ class KafkaMembership(Membership, Part):
         self._end(BusError("The membership was closed."))
         self._cluster.close()  # A join may still be waiting on that connection.
         member, self._member = self._member, ""
-        if member and self._coordinator:
-            with suppress(OSError, errors.KafkaError):
+        if member:
+            with suppress(OSError, errors.KafkaError, BusError):
                 async with asyncio.timeout(_LEAVE_SECONDS):
-                    await self._cluster.send(self._coordinator, LeaveGroupRequest(self._settings.group, member))
+                    await self._send(LeaveGroupRequest(self._settings.group, member))
         self._cluster.close()
 
     async def _stay(self) -> None:
@@ -89,18 +88,14 @@ class KafkaMembership(Membership, Part):
                 if not isinstance(failure, Unavailable):
                     self._end(failure)
                     return
-                self._coordinator = None
+                self._cluster.forget_routes()
                 if time.monotonic() > self._confirmed_at + self._settings.session_timeout:
                     outage.report(failure)
                     self._lose_all()
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _send(self, request: Any) -> Any:
-        if self._coordinator is None:
-            found = await self._cluster.send_any(FindCoordinatorRequest(self._settings.group, 0))
-            check(found.error_code)
-            self._coordinator = (found.host, found.port)
-        return await self._cluster.send(self._coordinator, request)
+        return await self._cluster.send_coordinator(GROUP, self._settings.group, request)
 
     async def _heartbeat(self) -> None:
         check((await self._send(HeartbeatRequest(self._settings.group, self._generation, self._member))).error_code)
@@ -123,6 +118,8 @@ class KafkaMembership(Membership, Part):
         shares = [(member, msgspec.json.encode(led)) for member, led in share(offers).items()]
         synced = await self._send(SyncGroupRequest(group, joined.generation_id, self._member, None, shares))
         check(synced.error_code)
+        if not synced.member_assignment:
+            raise Incomplete(self._settings, "an assignment")
         self._generation, self._confirmed_at = joined.generation_id, time.monotonic()
         self._resigned.difference_update(offer.resigned)  # What was resigned meanwhile needs another round.
         self._hold(set(msgspec.json.decode(synced.member_assignment, type=list[str])) - self._resigned)

@@ -1,21 +1,41 @@
 """Reading: each topic has its own connection and its own waiting fetch, so that none delays another."""
 
 import asyncio
+import logging
+import time
 from collections.abc import Mapping
+from typing import Any
 
 from aiokafka import errors
 from aiokafka.protocol.fetch import FetchRequest
 
 from evenhand.bus.errors import LostRecords, Unavailable
 from evenhand.bus.interface import Reader, Stored
-from evenhand.bus.kafka.cluster import EARLIEST, LATEST, READ_COMMITTED, RETRY_SECONDS, Cluster, check
+from evenhand.bus.kafka.cluster import EARLIEST, LATEST, READ_COMMITTED, RETRY_SECONDS, Cluster, by_topic
+from evenhand.bus.kafka.failures import Incomplete, check
 from evenhand.bus.kafka.records import committed
 from evenhand.bus.parts import Backlog, Outage, Part, cancel, positions_of, take, wait
+from evenhand.model.topics import COMMAND_TOPICS
 
 _WAIT_SECONDS = 2
-_FETCH_BYTES = 1 << 20
+_FETCH_BYTES_MAX = 1 << 20
+_FETCH_BYTES_MIN = 1 << 14
+_FETCH_VERSION_MAX = 10
 _AHEAD_RECORDS_MAX = 20_000
 _AHEAD_BYTES_MAX = 8 << 20
+_logger = logging.getLogger("evenhand.bus")
+
+
+class _LeaderFetch:
+    """A Fetch that only the leader serves. From version 11 a former leader goes on answering, though late."""
+
+    def __init__(self, name: str, position: int, bytes_max: int) -> None:
+        wanted = by_topic({name: (position, bytes_max)})
+        self._request = FetchRequest(1000 * _WAIT_SECONDS, 1, bytes_max, READ_COMMITTED, wanted)
+
+    def prepare(self, versions: dict[int, tuple[int, int]]) -> Any:
+        oldest, newest = versions[FetchRequest.API_KEY]
+        return self._request.prepare({FetchRequest.API_KEY: (oldest, min(newest, _FETCH_VERSION_MAX))})
 
 
 class _Follower(Backlog):
@@ -29,6 +49,9 @@ class _Follower(Backlog):
         self._news = news
         self._cluster = cluster.separate(_WAIT_SECONDS)
         self._ahead_bytes = 0
+        self._fetch_bytes = _FETCH_BYTES_MAX
+        self._served_at = self._counted_at = time.monotonic()
+        self._partition_count = 1
         self.failure: Exception | None = None
         self.task = asyncio.create_task(self._follow())
 
@@ -39,8 +62,10 @@ class _Follower(Backlog):
             while True:
                 await self._wait_for_room()
                 try:
-                    await self._cluster.retry(action, self._fetch)
-                    outage.end()
+                    if await self._cluster.retry(action, self._fetch):
+                        outage.end()
+                    elif time.monotonic() > self._served_at + 3 * self._cluster.settings.timeout:
+                        outage.report(Unavailable("A quota holds it back. It must let a whole batch through."))
                 except Unavailable as error:
                     outage.report(error)
                     await asyncio.sleep(5 * RETRY_SECONDS)
@@ -55,22 +80,44 @@ class _Follower(Backlog):
             self.taken.clear()
             await self.taken.wait()
 
-    async def _fetch(self) -> None:
-        wanted = [(self._name, [(0, self.fetched, _FETCH_BYTES)])]
-        request = FetchRequest(1000 * _WAIT_SECONDS, 1, _FETCH_BYTES, READ_COMMITTED, wanted)
+    async def _fetch(self) -> bool:
+        """False if a quota withheld the answer."""
+        await self._notice_added_partitions()
+        request = _LeaderFetch(self._name, self.fetched, self._fetch_bytes)
         response = await self._cluster.send(await self._cluster.leader(self._name), request)
         check(response.error_code)
-        [(_, [(_, code, _, _, _, aborted, *_, data)])] = response.topics
+        if response.throttle_time_ms and not response.topics:
+            # An answer is withheld whole, so a large one would starve while smaller ones use up the quota.
+            self._fetch_bytes = max(self._fetch_bytes // 4, _FETCH_BYTES_MIN)
+            return False
+        code, _, _, _, aborted, data = self._cluster.answers(response.topics, [self._name])[self._name]
         if code == errors.OffsetOutOfRangeError.errno:
             start, end = [(await self._cluster.offsets([self._name], at))[self._name] for at in (EARLIEST, LATEST)]
+            if start <= self.fetched <= end:
+                raise Incomplete(self._cluster.settings, f"offset {self.fetched}, which it holds")
             raise LostRecords(self._topic, self._name, self.fetched, start, end)
         check(code)
+        self._fetch_bytes, self._served_at = min(2 * self._fetch_bytes, _FETCH_BYTES_MAX), time.monotonic()
         records, self.fetched = committed(self._topic, data or b"", aborted or (), self.fetched)
         if records:
             held = self._ahead_bytes if self.records else 0
             self._ahead_bytes = held + sum(len(record.value or b"") for record in records)
             self.records += records
             self._news.set()
+        return True
+
+    async def _notice_added_partitions(self) -> None:
+        """Other people's clients write commands, and would spread them over any partition that is added."""
+        if self._topic in COMMAND_TOPICS and time.monotonic() > self._counted_at + self._cluster.settings.timeout:
+            count, self._counted_at = len(await self._cluster.partitions(self._name)), time.monotonic()
+            if count > self._partition_count:
+                _logger.error(
+                    "Topic %s now has %d partitions, but needs exactly one: commands in the others are never read, "
+                    "and no scheduler will start. Delete the topic, and start once with --skip-lost-commands.",
+                    self._name,
+                    count,
+                )
+            self._partition_count = count
 
 
 class KafkaReader(Reader, Part):

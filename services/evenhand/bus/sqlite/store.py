@@ -186,7 +186,7 @@ class Store:
     def _open(self, exists: bool) -> sqlite3.Connection:
         if exists:
             with ExitStack() as unless_kept:
-                sql = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+                sql = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
                 unless_kept.callback(sql.close)
                 if self._is_log(sql):
                     sql.execute("PRAGMA synchronous = FULL")  # Nobody hears of what a power cut could take back.

@@ -11,18 +11,19 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Itera
 from contextlib import aclosing
 from functools import partial
 from itertools import count, groupby, islice
-from typing import Final, TypeVar, cast
+from typing import Final, TypeVar, cast, overload
 
 from msgspec.structs import replace
 
 from evenhand.bus import Unavailable, Unreachable
 from evenhand.client.errors import Gap
 from evenhand.client.tasks import within
-from evenhand.client.transport import COMMANDS_PER_SEND_MAX, Batch, Transport
+from evenhand.client.transport import COMMANDS_PER_SEND_MAX, Batch, Selected, Transport
 from evenhand.model.commands import Command
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Reply
 from evenhand.model.record import wire_name
+from evenhand.model.selection import Selection, Skipped
 from evenhand.model.topics import topic_of
 from evenhand.wire import json
 
@@ -70,13 +71,35 @@ class Connection:
     async def end(self, topic: str, *, patient: bool = False) -> int:
         return await self._attempt(lambda: self.transport.end(topic), patient)
 
-    async def read(
+    @overload
+    def read(
         self, topic: str, position: int, until: int | None = None, sequence: int | None = None
-    ) -> AsyncGenerator[Batch, None]:
+    ) -> AsyncGenerator[Batch, None]: ...
+
+    @overload
+    def read(
+        self,
+        topic: str,
+        position: int,
+        until: int | None = None,
+        sequence: int | None = None,
+        *,
+        selection: Selection | None,
+    ) -> AsyncGenerator[Selected, None]: ...
+
+    async def read(
+        self,
+        topic: str,
+        position: int,
+        until: int | None = None,
+        sequence: int | None = None,
+        *,
+        selection: Selection | None = None,
+    ) -> AsyncGenerator[Selected, None]:
         """As `Transport.read`, through any outage. `sequence` is that of the message before `position`, if known."""
         while True:
             try:
-                async with aclosing(self.transport.read(topic, position, until)) as batches:
+                async with aclosing(self.transport.read(topic, position, until, selection)) as batches:
                     async for batch in batches:
                         sequence = _check_sequence(topic, sequence, batch)
                         position = batch[-1][0]
@@ -130,10 +153,10 @@ def check(reply: Reply, *harmless_codes: str) -> None:
         raise Refused(reply.reason, reply.code)
 
 
-def _check_sequence(topic: str, last: int | None, batch: Batch) -> int:
-    last = batch[0][1].sequence - 1 if last is None else last
+def _check_sequence(topic: str, last: int | None, batch: Selected) -> int | None:
     for _, message in batch:
-        if message.sequence != last + 1:
-            raise Gap(f"On {topic}, message {message.sequence} follows message {last}: some are lost.")
-        last += 1
+        first = message.first if isinstance(message, Skipped) else message.sequence
+        if last is not None and first != last + 1:
+            raise Gap(f"On {topic}, message {first} follows message {last}: some are lost.")
+        last = message.sequence
     return last

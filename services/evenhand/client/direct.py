@@ -12,6 +12,7 @@ from evenhand.client.tasks import cancel
 from evenhand.client.transport import OLDEST, Batch
 from evenhand.model.commands import Command
 from evenhand.model.messages import Reply
+from evenhand.model.selection import Selection
 from evenhand.model.topics import REPLIES, topic_of
 from evenhand.wire import avro
 
@@ -64,7 +65,9 @@ class DirectTransport:
     async def end(self, topic: str) -> int:
         return (await self._span(topic)).end
 
-    async def read(self, topic: str, position: int, until: int | None) -> AsyncGenerator[Batch, None]:
+    async def read(
+        self, topic: str, position: int, until: int | None, selection: Selection | None = None
+    ) -> AsyncGenerator[Batch, None]:
         start = (await self._span(topic)).start if position == OLDEST else position
         try:
             async with await self._log.reader({topic: start}) as reader:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Final, TypeVar
+from urllib.parse import quote
 
 import httpx
 import msgspec
@@ -11,18 +12,21 @@ from evenhand.bus import Unavailable, Unreachable
 from evenhand.bus.discovery import Gateway
 from evenhand.bus.settings import check_partition
 from evenhand.client.errors import Gap
-from evenhand.client.transport import Batch
+from evenhand.client.transport import Selected
 from evenhand.model.commands import Command
 from evenhand.model.errors import EvenhandError, Refused
-from evenhand.model.messages import Reply
+from evenhand.model.messages import Message, Reply
+from evenhand.model.selection import SELECTION_NAMES_MAX, Selection, Skipped
 from evenhand.wire import json
 
 T = TypeVar("T")
 
 _BODY_BYTES: Final = 1_000_000  # What a proxy in front of the gateway usually lets through.
+_FILTER_BYTES_MAX: Final = 7_000  # The same for a URL.
 # A gateway answers a command within 30 s, and a stream speaks every 10 s.
 _TIMEOUT: Final = httpx.Timeout(40, connect=5)
 _PASSING_CODES: Final = ("busy", "slow", "timeout", "unavailable")
+_decode_skipped: Final = msgspec.json.Decoder(Skipped).decode
 
 
 class _Problem(msgspec.Struct):
@@ -103,10 +107,12 @@ class HttpTransport:
         with self._remote.reaching():
             return self._remote.decode(await self._client.get(f"streams/{topic}/end"), _End).position
 
-    async def read(self, topic: str, position: int, until: int | None) -> AsyncGenerator[Batch, None]:
-        bounds = {"position": position} | ({} if until is None else {"until": until})
+    async def read(
+        self, topic: str, position: int, until: int | None, selection: Selection | None = None
+    ) -> AsyncGenerator[Selected, None]:
+        parameters = {"position": position} | ({} if until is None else {"until": until}) | _filters(selection)
         with self._remote.reaching():
-            async with self._client.stream("GET", f"streams/{topic}", params=bounds) as response:
+            async with self._client.stream("GET", f"streams/{topic}", params=parameters) as response:
                 if response.status_code != 200:
                     await response.aread()
                     self._remote.check(response)
@@ -114,9 +120,9 @@ class HttpTransport:
                 async for chunk in response.aiter_bytes():
                     *blocks, rest = (rest + chunk).split(b"\n\n")
                     events = [event for event in map(_fields, blocks) if b"data" in event]
-                    last = events.pop() if events and b"event" in events[-1] else None
+                    last = events.pop() if events and events[-1].get(b"event") in (b"end", b"problem") else None
                     if events:
-                        yield [(int(event[b"id"]), json.decode_message(event[b"data"])) for event in events]
+                        yield [(int(event[b"id"]), _content(event)) for event in events]
                     if last and last[b"event"] == b"problem":
                         raise msgspec.json.decode(last[b"data"], type=_Problem).error()
                     if last:
@@ -125,6 +131,19 @@ class HttpTransport:
 
     async def close(self) -> None:
         await self._client.aclose()
+
+
+def _filters(selection: Selection | None) -> dict[str, Any]:
+    """What does not fit in one request is not asked for: the whole topic will do too."""
+    subjects = selection.subjects() if selection else ()
+    length = sum(len(quote(name, safe="", errors="replace")) + len("&commandID=") for _, name in subjects)
+    if not selection or len(subjects) > SELECTION_NAMES_MAX or length > _FILTER_BYTES_MAX:
+        return {}
+    return {"node": [*selection.nodes], "app": [*selection.applications], "commandID": [*selection.command_ids]}
+
+
+def _content(event: dict[bytes, bytes]) -> Message | Skipped:
+    return _decode_skipped(event[b"data"]) if b"event" in event else json.decode_message(event[b"data"])
 
 
 def _fields(block: bytes) -> dict[bytes, bytes]:

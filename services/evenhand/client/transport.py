@@ -8,11 +8,13 @@ from typing import Final, Protocol, TypeAlias
 
 from evenhand.model.commands import Command
 from evenhand.model.messages import Message, Reply
+from evenhand.model.selection import Selection, Skipped
 
 OLDEST: Final = 0  # The position of the oldest message that a topic still holds.
 COMMANDS_PER_SEND_MAX: Final = 10_000  # Far below the commandIDs that are remembered, so that a retry is safe.
 
 Batch: TypeAlias = list[tuple[int, Message]]  # Each message follows the position from which to read on after it.
+Selected: TypeAlias = Sequence[tuple[int, Message | Skipped]]
 
 
 class Transport(Protocol):
@@ -28,9 +30,12 @@ class Transport(Protocol):
     async def end(self, topic: str) -> int:
         """The position after all that is committed now."""
 
-    def read(self, topic: str, position: int, until: int | None) -> AsyncGenerator[Batch, None]:
+    def read(
+        self, topic: str, position: int, until: int | None, selection: Selection | None = None
+    ) -> AsyncGenerator[Selected, None]:
         """The committed messages from `position` on: for ever, or at least up to `until`, a result of `end`.
 
+        With a `selection`, `Skipped` may stand for messages outside it. They may also come as they are.
         Raises `Gap` if the topic does not hold that position, which cannot happen with `OLDEST`.
         """
 

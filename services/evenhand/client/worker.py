@@ -21,6 +21,7 @@ from evenhand.model import commands
 from evenhand.model.limits import REASON_LENGTH_MAX
 from evenhand.model.messages import Allocation, BaseMessage, LiveAllocation, Message, NodeState, Release
 from evenhand.model.quantities import SECOND
+from evenhand.model.selection import Selection, Skipped
 from evenhand.model.topics import DECISIONS
 
 _RENEW_AFTER_LEASES: Final = 0.25
@@ -162,7 +163,8 @@ class Worker:
         sync_id = self._connection.new_id()
         await self._connection.require(commands.SyncNode(self._node.node_id, command_id=sync_id), patient=True)
         listed: list[tuple[NodeState, LiveAllocation]] = []
-        async with aclosing(self._connection.read(DECISIONS, position)) as batches:
+        own = Selection(nodes=frozenset([self._node.node_id]))
+        async with aclosing(self._connection.read(DECISIONS, position, selection=own)) as batches:
             async for batch in batches:
                 for _, message in batch:
                     if self._in_sync:
@@ -183,7 +185,7 @@ class Worker:
                 job.end_by(_monotonic(live.deadline_nano))
         self._wake_all()
 
-    def _note(self, message: Message) -> None:
+    def _note(self, message: Message | Skipped) -> None:
         if isinstance(message, Allocation) and message.node_id == self._node.node_id:
             self._allocated(message)
         elif isinstance(message, Release) and (job := self._jobs.get(message.allocation_id)):

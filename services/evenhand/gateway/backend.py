@@ -60,6 +60,8 @@ class Backend:
         self.replays = bounds.Slots("replays", bounds.REPLAYS_MAX, 1)
         self.started = False  # Until the tokens have been read, it is not known who may come in.
         self.stopping = asyncio.Event()
+        # Idle streams sleep, and must notice that their token has been revoked.
+        keyring.on_change += [tail.wake_all for partition in partitions.values() for tail in partition.tails.values()]
 
     def partition(self, name: str | None = None) -> Partition:
         """By default the first."""

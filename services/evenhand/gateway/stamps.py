@@ -35,12 +35,15 @@ class Stamp:
         if len(command.command_id or "") > COMMAND_ID_LENGTH_MAX:
             raise Refused(f"commandID is longer than the gateway's limit of {COMMAND_ID_LENGTH_MAX} characters")
         named = command.command_id is not None
-        own_id = self._prefix + (command.command_id or spare_id)
+        own_id = self.in_log(command.command_id or spare_id)
         command = replace(command, sender=caller, actor=caller.user if caller else command.actor, command_id=own_id)
         if caller and caller.role != "operator" and isinstance(command, SubmitApplication):
             command = replace(command, user=caller.user, groups=caller.groups)
         check_size(avro.encode(command))
         return command, named
+
+    def in_log(self, command_id: str) -> str:
+        return self._prefix + command_id
 
     def given_back(self, message: M) -> M:
         """With the caller's own commandID as they wrote it. Any other message is returned as it is."""

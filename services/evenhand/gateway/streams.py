@@ -13,21 +13,22 @@ from starlette.types import Receive, Scope, Send
 from evenhand.client.tasks import cancel
 from evenhand.gateway.access import Caller, Unauthorized, admit, still_admitted
 from evenhand.gateway.backend import InPath, backend_of
+from evenhand.gateway.batches import Item, Run, joined
 from evenhand.gateway.description import Shapes
 from evenhand.gateway.errors import answer, problem_of
 from evenhand.gateway.guard import HEAD_ONLY
 from evenhand.gateway.stamps import Stamp
-from evenhand.gateway.tail import Item
+from evenhand.gateway.tail import IDLE_SECONDS
 from evenhand.model.commands import Sender
-from evenhand.model.errors import EvenhandError
+from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.messages import Message
+from evenhand.model.selection import SELECTION_NAMES_MAX, Selection
 from evenhand.wire import json
 
 router: Final = APIRouter(tags=["Streams"])
 
 Topic = Literal["decisions", "events", "replies"]
 _POSITION_MAX: Final = 2**63 - 1
-_KEEP_ALIVE_SECONDS: Final = 10.0
 
 
 class End(msgspec.Struct):
@@ -83,16 +84,29 @@ async def stream_topic(
     ] = None,
     until: Annotated[int | None, Query(ge=0, le=_POSITION_MAX, description="Stop there, or at the end.")] = None,
     last_event_id: Annotated[int | None, Header(ge=0, le=_POSITION_MAX, description="Overrides `position`.")] = None,
+    node: Annotated[
+        list[str] | None, Query(description="Only messages about this node, or another name given.")
+    ] = None,
+    app: Annotated[list[str] | None, Query(description="The same, for an application.")] = None,
+    command_id: Annotated[list[str] | None, Query(alias="commandID", description="The same, for a command.")] = None,
 ) -> Response:
     """Follow a topic. Each event's `data` is one message, and its `id` the position after it.
 
     A position that the topic no longer holds is a 410. The last event of a stream with `until` is named `end`.
-    One that fails ends with an event named `problem`.
+    One that fails ends with an event named `problem`. In a filtered stream, an event named `skipped` stands for the
+    messages from the sequence number `first` to `sequence`.
     """
-    tail = partition.tails[topic]
+    tail, stamp = partition.tails[topic], Stamp(caller)
+    subjects = Selection(
+        nodes=frozenset(node or ()),
+        applications=frozenset(app or ()),
+        command_ids=frozenset(map(stamp.in_log, command_id or ())),
+    ).subjects()
+    if len(subjects) > SELECTION_NAMES_MAX:
+        raise Refused(f"the stream is filtered by {len(subjects):,} names; the limit is {SELECTION_NAMES_MAX}", "limit")
     start, end = await tail.locate(position if last_event_id is None else last_event_id)
-    batches = tail.follow(start, end, None if until is None else min(until, end))
-    return Stream(request, caller, _events(request, Stamp(caller), start, batches), "text/event-stream")
+    batches = tail.follow(start, end, None if until is None else min(until, end), subjects or None)
+    return Stream(request, caller, _events(request, stamp, start, batches), "text/event-stream")
 
 
 @router.get("/partitions/{partition}/streams/{topic}/end", dependencies=[Depends(admit)])
@@ -103,23 +117,28 @@ async def end_of_topic(partition: InPath, topic: Topic) -> Response:
 
 
 async def _events(
-    request: Request, stamp: Stamp, start: int, batches: AsyncGenerator[list[Item], None]
+    request: Request, stamp: Stamp, start: int, batches: AsyncGenerator[list[Item | Run], None]
 ) -> AsyncGenerator[bytes, None]:
-    def event(item: Item) -> bytes:
+    def event(item: Item | Run) -> bytes:
+        if isinstance(item, Run):
+            return b"event: skipped\nid: %d\ndata: %s\n\n" % (item.position, json.encode(item.skipped))
         message = stamp.given_back(item.message)
         return b"id: %d\ndata: %s\n\n" % (item.position, item.json if message is item.message else json.encode(message))
 
     yield b"retry: 1000\nid: %d\n\n" % start  # A reader that is cut off before its first message can resume too.
     spoke = time.monotonic()
+    unsent: list[Item | Run] = []  # Runs wait for a message to go with.
     try:
         async with aclosing(batches):
             async for items in batches:
                 if not still_admitted(request):
                     raise Unauthorized("the token has been revoked, or the gateway has begun to need one")
-                if items or time.monotonic() - spoke > _KEEP_ALIVE_SECONDS:
-                    yield b"".join(map(event, items)) or b":\n\n"
-                    spoke = time.monotonic()
+                unsent = joined(unsent + items)
+                # Half, or a stream that is woken just before its time would stay silent for twice as long.
+                if any(isinstance(item, Item) for item in unsent) or time.monotonic() - spoke > IDLE_SECONDS / 2:
+                    yield b"".join(map(event, unsent)) or b":\n\n"
+                    spoke, unsent = time.monotonic(), []
     except EvenhandError as error:
         yield b"event: problem\ndata: %s\n\n" % json.encode(problem_of(error))
     else:
-        yield b"event: end\ndata: {}\n\n"
+        yield b"".join(map(event, unsent)) + b"event: end\ndata: {}\n\n"

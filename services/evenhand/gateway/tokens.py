@@ -5,6 +5,7 @@ import hashlib
 import logging
 import secrets
 import time
+from collections.abc import Callable
 from typing import Final
 
 import sqlalchemy as sa
@@ -69,6 +70,7 @@ class Keyring:
     def __init__(self, database: Database, required: bool) -> None:
         self.required = required  # Once true, it stays so.
         self.reachable = True
+        self.on_change: list[Callable[[], None]] = []
         self._database = database
         self._senders: dict[str, Sender] = {}
         self._version: object = None
@@ -106,6 +108,7 @@ class Keyring:
             if self._readings_begun > begun:
                 return
             self._readings_begun += 1
+            version = self._version
             try:
                 await asyncio.to_thread(self.load)
                 self.reachable = True
@@ -113,6 +116,9 @@ class Keyring:
                 if self.reachable:
                     logger.warning("Going on with the tokens read last: %s", error)
                 self.reachable = False
+            if self._version != version:
+                for tell in self.on_change:
+                    tell()
 
 
 def _digest(secret: str) -> str:

@@ -1,7 +1,7 @@
 """The routes under `/ws/v1`. The present comes from the journal, so it is never behind a Reply; the past from SQL."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
 from importlib.metadata import version
 from typing import Annotated, Final, TypeVar, cast
@@ -14,6 +14,7 @@ from evenhand.engine import State
 from evenhand.engine.state.entities import Queue
 from evenhand.gateway.access import Caller, admit, still_admitted
 from evenhand.gateway.backend import InPath, Partition, backend_of
+from evenhand.gateway.batches import Item, Run
 from evenhand.gateway.description import Shapes
 from evenhand.gateway.errors import answer
 from evenhand.gateway.guard import read_text
@@ -247,14 +248,18 @@ async def stream_events(
     async def lines() -> AsyncGenerator[bytes, None]:
         yield json.encode_lines([{"InstanceUUID": past.instance(entry.log_id)}])
         with suppress(EvenhandError):  # The format has no way to tell of a failure but to end.
-            yield json.encode_lines(past.event(cast(EventRecord, item.message)) for item in await tail.last(count, end))
+            yield _lines(await tail.last(count, end))
             async with aclosing(tail.follow(start, end)) as batches:
                 async for items in batches:
                     if not still_admitted(request):
                         return
-                    yield json.encode_lines(past.event(cast(EventRecord, item.message)) for item in items)
+                    yield _lines(items)
 
     return Stream(request, caller, lines(), "application/json")
+
+
+def _lines(items: Iterable[Item | Run]) -> bytes:
+    return json.encode_lines(past.event(cast(EventRecord, item.message)) for item in items if isinstance(item, Item))
 
 
 router.include_router(_reads)

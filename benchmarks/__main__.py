@@ -4,7 +4,7 @@ import argparse
 import sys
 from importlib import import_module
 
-NAMES = ("engine", "growth", "backlog", "memory", "end_to_end", "projector", "failover", "restart", "events")
+NAMES = ("engine", "growth", "backlog", "memory", "end_to_end", "projector", "failover", "restart", "events", "workers")
 
 
 def main() -> int:

@@ -27,10 +27,10 @@ class Stand:
         self.url = url
         self.log = log
         self.processes: list[Process] = []
-        self._home = home
+        self.home = home
 
     def spawn(self, *command: str) -> Process:
-        self.processes.append(Process([*command, "--bus", self.url], self._home / f"{len(self.processes)}.log"))
+        self.processes.append(Process([*command, "--bus", self.url], self.home / f"{len(self.processes)}.log"))
         return self.processes[-1]
 
     def scheduler(self) -> Process:

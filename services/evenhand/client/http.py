@@ -1,7 +1,10 @@
 """The transport for those who have only a gateway's URL."""
 
+import os
+import ssl
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, Final, TypeVar
 from urllib.parse import quote
 
@@ -55,6 +58,7 @@ class Remote:
             "base_url": f"{self.url}/api/v1/partitions/{check_partition(partition)}/",
             "headers": {"Authorization": f"Bearer {token}"} if token else {},
             "timeout": _TIMEOUT,
+            "verify": _tls_context(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR")),
             "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
             "mounts": {"all://localhost": None, "all://127.0.0.1": None, "all://[::1]": None},  # Never by a proxy.
         }
@@ -131,6 +135,12 @@ class HttpTransport:
 
     async def close(self) -> None:
         await self._client.aclose()
+
+
+@cache
+def _tls_context(*authorities: str | None) -> ssl.SSLContext:
+    """Loading the certificates takes far longer than all else that a new client does. httpx finds them by itself."""
+    return httpx.create_ssl_context()
 
 
 def _filters(selection: Selection | None) -> dict[str, Any]:

@@ -45,8 +45,32 @@ def _wide():
     return [configure(queue("a")), *nodes, app("many", "a"), *(ask("many", f"k{number}", 1) for number in range(130))]
 
 
+def _long():
+    """Names as Kubernetes operators make them, with nowhere to break a line."""
+    wide, user = "w" * 60, "u" * 60
+    return [
+        configure(queue(f"a{wide}", guaranteed=2), queue(f"b{wide}")),
+        node(f"n{wide}", 4, attributes={wide: wide}),
+        app(f"borrower{wide}", f"b{wide}", user),
+        *(ask(f"borrower{wide}", f"{key}{wide}", 2, tags={wide: wide}) for key in ("old", "new")),
+        app(f"owner{wide}", f"a{wide}", user, at=10),
+        ask(f"owner{wide}", f"k{wide}", 2),
+        ask(f"owner{wide}", f"waiting{wide}", 4),
+    ]
+
+
+def _gpus():
+    """Only cores are guaranteed, and the queue has far more of the cluster's GPUs than of its cores."""
+    cluster = [configure(queue("a", guaranteed=4)), node("n1", {"vcore": 32, "gpu": 16})]
+    work = [app("x", "a"), ask("x", "kept", {"vcore": 1, "gpu": 7}), ask("x", "cancelled", 1)]
+    return [*cluster, *work, release("x", "cancelled", graceful=True, at=20)]
+
+
 SCRIPTS = {
     "default": _takeover,
+    "long": _long,
+    "gpus": _gpus,
+    "unused": lambda: [configure(queue("a")), node("n1", 4)],
     "markup": _markup,
     "wide": _wide,
     "busy": lambda: busy_cluster(seed=1),

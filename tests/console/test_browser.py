@@ -8,8 +8,8 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.console.histories import JUST_BEFORE, MARKUP, REVERSING
-from tests.gateway.support import node, running_dev
+from tests.console.histories import MARKUP, REVERSING
+from tests.gateway.support import app, ask, node, running_dev
 from tests.support.waiting import TIMEOUT
 
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -72,8 +72,8 @@ def test_a_preemption_leads_to_its_victim_its_preemptor_and_the_moment_before(pa
     expect(link(card(page, "Its victims"), "new")).to_have_attribute("href", re.compile(r"^/ask\?key=new#"))
 
     link(page, "The moment before").click()
-    expect(page.get_by_role("region", name="Time")).to_contain_text("As it was 1970-01-01 00:00:39 UTC")
-    assert parameters(page) == {"at": JUST_BEFORE}
+    expect(page.get_by_role("region", name="Time")).to_contain_text("Just before new was preempted")
+    assert parameters(page) == {"at": "before:3"}
     expect(row(page, "root.b")).to_contain_text("4 cores 1 guaranteed 3 borrowed")
     expect(row(page, "root.b")).not_to_contain_text("being preempted")
     expect(row(page, "root.a")).to_contain_text("0 cores 2 guaranteed")
@@ -111,7 +111,10 @@ def test_the_time_control_works_by_keyboard_and_keeps_the_page(page, url):
 
     link(page, "10s earlier").press("Enter")
     expect(page.locator("time")).to_have_text("1970-01-01 00:00:10 UTC")
-    page.wait_for_load_state()
+    expect(link(page, "10s earlier")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("time")).to_have_text("1970-01-01 00:00:00 UTC")
+    expect(link(page, "10s earlier")).to_be_focused()
     page.get_by_role("slider").press("End")
     page.keyboard.press("Enter")
     expect(link(page, "Pause")).to_be_visible()
@@ -144,18 +147,47 @@ def test_a_filtered_search_is_exported(page, url):
     page.get_by_role("button", name="Filter").click()
     expect(page.locator("tbody tr")).to_have_count(1)
     assert parameters(page) == {"detail": "ALLOC_PREEMPT"}
+    page.get_by_label("Detail").select_option("APP_ALLOC")
+    page.get_by_label("Ask", exact=True).fill("new")  # Typed, but not sent.
     with page.expect_download() as download:
-        link(page, "Export CSV").click()
+        page.get_by_role("button", name="Export CSV").click()
     _, event = Path(download.value.path()).read_text().splitlines()
-    assert "borrower,new" in event
+    assert "borrower,new" in event and "APP_ALLOC" in event
+
+
+def test_filtering_nodes_keeps_the_chosen_resource(page, url):
+    page.goto(f"{url}/nodes?resource=memory")
+    page.get_by_label("ID contains").fill("spa")
+    page.keyboard.press("Enter")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    assert parameters(page) == {"resource": "memory", "name": "spa"}
+
+
+@pytest.mark.parametrize("width", [360, 844], ids=["upright", "sideways"])
+def test_long_names_push_nothing_off_the_screen_of_a_phone(page, url, width):
+    page.set_viewport_size({"width": width, "height": 400})
+    wide = "w" * 60
+    named = [f"queue?queue=b{wide}&", f"app?app=owner{wide}&", f"ask?key=k{wide}&", f"node?node=n{wide}&"]
+    lists = [f"{path}?" for path in ("", "queues", "apps", "asks", "nodes", "preemptions", "events")]
+    for address in [*lists, *named, "find?name=ww&"]:
+        page.goto(f"{url}/{address}partition=long&at=1970-01-01T00:00:42Z")
+        expect(page.get_by_role("main")).to_contain_text(wide)
+        boxes = page.locator("html, .scroll, .card")
+        assert boxes.evaluate_all("all => all.filter(box => box.scrollWidth > box.clientWidth).length") == 0, address
 
 
 def test_after_signing_in_the_overview_follows_a_live_cluster(page, tmp_path):
     with running_dev(tmp_path) as dev:
+        page.goto(f"{dev.url}/healthz")
         page.goto(f"{dev.url}/ask?key=train-0")
+        page.get_by_label("Token").fill("mistyped")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("unknown or has been revoked")
         page.get_by_label("Token").fill(dev.tokens["reader"])
         page.keyboard.press("Enter")
         expect(page.locator("h1")).to_have_text("train-0")
+        page.go_back()
+        assert page.url == f"{dev.url}/healthz"
 
         page.goto("about:blank")  # As from a link in a chat, for which the browser withholds the cookie.
         page.set_content(f'<a href="{dev.url}/">shared</a>')
@@ -171,10 +203,25 @@ def test_after_signing_in_the_overview_follows_a_live_cluster(page, tmp_path):
         expect(page.get_by_role("searchbox")).to_have_value("half typed")
         expect(page.get_by_role("searchbox")).to_be_focused()
 
+        dev.given(node("n3", gpu=1))
+        expect(card(page, "gpu")).to_be_visible()
+        page.goto(f"{dev.url}/node?node=n3")
+        link(page, "All events").focus()  # A new section will come before it.
+        dev.given(
+            app("late"),
+            ask("late", "fits", {"gpu": 1}, requiredNode="n3"),
+            ask("late", "reserves", {"gpu": 1}, requiredNode="n3"),
+        )
+        expect(page.get_by_role("heading", name="Reserved for")).to_be_visible()
+        expect(link(page, "All events")).to_be_focused()
+
         page.context.set_offline(True)
+        expect(page.get_by_role("region", name="Time")).to_contain_text("Offline")
+        expect(page.locator(".time.live")).to_have_count(0)
         expect(page.get_by_role("alert")).to_contain_text("The gateway does not answer")
         page.context.set_offline(False)
         expect(page.get_by_role("alert")).to_be_hidden()
+        expect(page.locator(".time.live")).to_contain_text("Live")
 
         page.get_by_role("button", name="Sign out").click()
         expect(page.locator("h1")).to_have_text("Sign in")

@@ -73,14 +73,26 @@ def test_links_reach_every_page_and_each_has_the_time_control_and_the_policy(htt
         (f"/node?node=n1&at={PREEMPTED_AT}", "Claimed for k"),
         ("/nodes?partition=wide&state=UNSCHEDULABLE", "Reserved for n007 Unschedulable"),
         ("/preemptions", "root.a root.b 1 victim 40s 0.02 core-hours"),
-        ("/find?name=N1", "did you mean 'n1'?"),
-        ("/find?name=spa", "spare Ready"),
+        ("/find?name=N1", "The node n1"),
+        ("/find?name=spa", "Names that contain this The node spare"),
+        ("/find?name=ORRO", "The application borrower"),
+        ("/find?name=borower", "Did you mean The application borrower Type"),
+        ("/find?name=+b+", "Queue root.b"),
+        ("/find?name=owner", "Why huge waits"),
+        ("/ask?key=owner", "Why huge waits"),
+        ("/asks?queue=+B&user=bob+", "old Running"),
+        ("/?partition=gpus", "root.a 7 gpu 7 borrowed 44%"),
+        ("/queues?partition=gpus&at=1970-01-01T00:00:21Z", "2 cores 4 guaranteed 1 asked to stop"),
+        ("/queues?partition=long&at=1970-01-01T00:00:20Z", "w 4 cores 4 borrowed"),
+        ("/queues?at=before:3", "Just before new was preempted 1970-01-01 00:00:40 UTC"),
+        ("/ask?key=new&at=before:3", "State Running"),
+        ("/?at=00:00:20&shown=1970-01-01T00:00:50Z", "As it was 1970-01-01 00:00:20 UTC"),
         ("/find?name=bob", "borrower Running root.b bob"),
         ("/", "the projector is stopped or behind"),
         ("/?at=2200-01-01", "History has not reached 2200-01-01"),
         ("/?partition=idle", "The cluster has no capacity. Register a node"),
         ("/queue?partition=idle&queue=root.a", "Choose a longer one"),
-        ("/nodes?partition=idle", "No node matches. Clear a filter"),
+        ("/nodes?name=none", "No node matches. Clear a filter"),
         ("/asks?user=bob&state=WAITING", "No ask matches."),
         (f"/preemptions?at={JUST_BEFORE}", "No preemption matches."),
     ],
@@ -103,6 +115,7 @@ def test_a_page_says(http, address, expected):
         ("/events?cursor=x", 400, "start again"),
         ("/asks?state=BORED", 400, "'BORED'"),
         ("/queue?queue=root&span=ages", 400, "choose one of 15m"),
+        ("/?at=before:1", 404, "no preemption of the allocationID 1"),
         ("/ask", 400, "`key`"),
         ("/ask?key=%00", 400, "`key`"),
     ],
@@ -147,6 +160,70 @@ def test_an_export_has_all_that_the_api_finds(http, route):
 def test_a_name_in_a_spreadsheet_is_no_formula(http):
     rows = csv.DictReader(http.get("/preemptions.csv?partition=markup").iter_lines())
     assert [row["preemptor.applicationID"] for row in rows] == [f"'{FORMULA}"]
+
+
+def test_an_export_of_preemptions_names_both_users(http):
+    (row,) = csv.DictReader(http.get("/preemptions.csv?user=alice").iter_lines())
+    assert (row["user"], row["preemptorUser"]) == ("bob", "alice")
+
+
+@pytest.mark.parametrize("path", ["/", "/queues", "/apps", "/asks"])
+def test_an_empty_cluster_names_the_command_to_run_next(http, path):
+    assert "evenhand node add node-1 vcore=8 memory=32Gi --partition idle" in text_of(
+        http.get(f"{path}?partition=idle")
+    )
+    work = "evenhand ask hello vcore=1 --partition unused --queue root.a"
+    assert work in text_of(http.get(f"{path}?partition=unused"))
+    assert "evenhand ask" not in text_of(http.get(path))
+
+
+def test_a_relative_since_counts_from_the_moment_shown_on_the_page_and_in_its_export(http):
+    view = "partition=busy&detail=APP_ALLOC&since=20s+ago&at=1970-01-01T00:02:10Z"
+    exported = [json.loads(line)["timestampNano"] / 1e9 for line in http.get(f"/events.jsonl?{view}").iter_lines()]
+    assert exported and min(exported) >= 110 and max(exported) <= 130
+    assert http.get(f"/events?{view}").text.count("<b>APP_ALLOC</b>") == len(exported)
+
+
+def test_the_second_page_of_a_live_list_keeps_its_moment_in_its_links_and_its_export(http):
+    (following,) = links_of(http.get("/events?partition=busy"), 'rel="next" ')
+    query = parse_qs(urlsplit(following).query)
+    for address in (following, f"/events?partition=busy&cursor={query['cursor'][0]}"):
+        second = http.get(address)
+        asks = [link for link in links_of(second) if link.startswith("/ask?")]
+        assert {parse_qs(urlsplit(link).query)["at"][0] for link in asks} == set(query["at"])
+        assert f'<input type="hidden" name="at" value="{query["at"][0]}">' in second.text.partition('id="filters"')[2]
+
+
+def test_a_count_links_to_as_many_rows_as_it_counts(http):
+    table = http.get("/queue?partition=busy&queue=root.org&span=all").text
+    counts = re.findall(r'data-label="Preempted"><a href="([^"]*)">([0-9]+)', table)
+    assert len(counts) > 1
+    for link, count in counts:
+        assert http.get(html.unescape(link)).text.count("The moment before") == int(count)
+    running = re.search(r'data-label="Running"><a href="([^"]*)">2<', http.get(f"/queues?at={PREEMPTED_AT}").text)
+    assert http.get(html.unescape(running[1])).text.count('<th scope="row">') == 2
+
+
+@pytest.mark.parametrize("path", ["/events", "/events.csv"])
+def test_a_refused_name_stays_in_its_form_and_its_suggestion_is_a_link(http, path):
+    refused = http.get(f"{path}?app=ownr&user=alice")
+    assert refused.status_code == 404
+    assert 'name="app" value="ownr"' in refused.text and 'name="user" value="alice"' in refused.text
+    assert "/events?app=owner&user=alice" in links_of(refused)
+
+
+def test_a_refused_time_stays_in_its_box_and_out_of_the_links(http):
+    refused = http.get("/asks?at=teatime&user=bob")
+    assert 'id="at" value="teatime"' in refused.text and "data-live" not in refused.text
+    assert not [link for link in links_of(refused) if "teatime" in link]
+    assert 'name="since" value="2 moons"' in http.get("/events?since=2+moons").text
+
+
+def test_an_unknown_address_is_a_page_for_a_browser_and_json_for_a_program(http):
+    browser = {"Accept": "text/html,*/*;q=0.8"}
+    assert "no page /Queues/. Did you mean /queues ?" in text_of(http.get("/Queues/", headers=browser), 404)
+    assert http.get("/Queues/").json()["code"] == http.get("/api/v1/none", headers=browser).json()["code"] == "unknown"
+    assert "Overview" in text_of(http.get("/sign-in"))
 
 
 def test_every_reason_has_words():

@@ -6,7 +6,7 @@ preempted. A window includes both of its ends. A queue stands for its whole subt
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Final, Generic, TypeAlias, TypeVar, get_args
+from typing import Annotated, Any, Final, Generic, Literal, TypeAlias, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta
@@ -22,6 +22,9 @@ PAGE_ROWS_MAX: Final = 10_000
 
 Result = TypeVar("Result", covariant=True)
 Moment: TypeAlias = Annotated[str, Meta(max_length=100)] | int | None
+AskFilter: TypeAlias = Literal[
+    answers.AskState, "ALLOCATED"
+]  # ALLOCATED is RUNNING or RELEASING: what `running` counts
 
 
 class Question(Record, Generic[Result], frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -68,7 +71,7 @@ class Asks(Listing[answers.AskRow], frozen=True, kw_only=True):
     app: Text | None = None
     node: Text | None = None
     user: Text | None = None
-    state: answers.AskState | None = None
+    state: AskFilter | None = None
     reason: answers.Reason | None = None
     ended: bool = False
 
@@ -95,6 +98,7 @@ class Preemptions(Search[answers.PreemptionRow], frozen=True, kw_only=True):
     """A row for each victim. A name matches the victim or its preemptor."""
 
     victim: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None  # an `allocationID`
+    from_queue: Text | None = None  # only victims in this queue
 
 
 class Takings(Listing[answers.Taking], frozen=True, kw_only=True):
@@ -107,6 +111,7 @@ class Takings(Listing[answers.Taking], frozen=True, kw_only=True):
     queue: Text | None = None
     node: Text | None = None
     user: Text | None = None
+    from_queue: Text | None = None  # only victims in this queue
 
 
 class QueueHistory(Listing[answers.Sample], frozen=True, kw_only=True):

@@ -39,7 +39,7 @@ def build(backend: Backend, monitor: Monitor) -> FastAPI:
     app.state.backend = backend
     app.add_middleware(QueueInPath)
     app.add_middleware(Guard, backend=backend)
-    handle_errors(app)
+    handle_errors(app, console.no_such_page)
     app.include_router(commands.router, prefix="/api/v1", dependencies=[Depends(admit)])
     app.include_router(streams.router, prefix="/api/v1")
     app.include_router(queries.router, prefix="/api/v1", dependencies=[Depends(admit)])

@@ -1,6 +1,6 @@
 """Errors as HTTP answers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Final
 
 import msgspec
@@ -57,13 +57,15 @@ def refusal(path: str, error: EvenhandError, headers: Mapping[str, str] | None =
     return answer(problem, status, extra)
 
 
-def handle_errors(app: FastAPI) -> None:
+def handle_errors(app: FastAPI, no_such_page: Callable[[Request], Response | None]) -> None:
     @app.exception_handler(EvenhandError)
     async def ours(request: Request, error: EvenhandError) -> Response:
         return refusal(request.scope["path"], error)
 
     @app.exception_handler(HTTPException)
     async def of_routing(request: Request, error: HTTPException) -> Response:
+        if error.status_code == 404 and (page := no_such_page(request)):
+            return page
         reason = f"{error.detail}: {request.method} {request.scope['path'][:200]!r}; /docs lists the routes"
         return refusal(request.scope["path"], Refused(reason, _CODES.get(error.status_code, "invalid")), error.headers)
 

@@ -21,6 +21,7 @@ REASONS: Final[dict[str, str]] = {
     "BACKLOG": "Not yet considered",
 }
 _OTHERS: Final = {
+    "ALLOCATED": "Running or releasing",
     "PENDING": "Stopping", "CONFIRMED": "Stopped", "FORCED": "Forced out", "GONE": "Gone",
     "GUARANTEE": "for a guarantee", "REQUIRED_NODE": "for a required node", "QUOTA": "to enforce a quota",
 }  # fmt: skip

@@ -103,6 +103,11 @@ def victim_in(text: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def is_time_of_day(text: str) -> bool:
+    """Whether a typed time has no date, as `15:45` has not."""
+    return bool(re.match("[0-9]{1,2}:", text.strip()))
+
+
 def is_whole_day(text: str) -> bool:
     """Whether a time that `parse_time` takes names a day or a month, and so means its first instant."""
     day = text.lower().split()
@@ -131,7 +136,7 @@ def _read(text: str, now_ns: int, zone: tzinfo | None, ahead: bool) -> int:
     text, zone, abbreviation = _split_zone(_FRACTION.sub("", text), zone)
     today = as_datetime(now_ns, zone).date()
     moment = _nanoseconds(_on_the_calendar(text, today), zone, abbreviation) + rest
-    if ahead and moment <= now_ns and re.match("[0-9]{1,2}:", text):
+    if ahead and moment <= now_ns and is_time_of_day(text):
         return _nanoseconds(_on_the_calendar(text, today + timedelta(1)), zone, abbreviation) + rest
     return moment
 
@@ -155,7 +160,7 @@ def _on_the_calendar(text: str, today: date) -> datetime:
     day, _, hour = text.lower().partition(" ")
     if day in _DAYS:
         text = f"{today + timedelta(_DAYS[day])} {hour or time()}"
-    elif re.match("[0-9]{1,2}:", text):
+    elif is_time_of_day(text):
         text = f"{today} {text}"
     elif re.fullmatch("[0-9]{4}-[0-9]{2}", text):
         text += "-01"

@@ -21,10 +21,13 @@ def listing(scope: Scope, question: Asks) -> Page[AskRow]:
         where.append(tables.in_subtree(_ASKS.c.queue, question.queue))
     if question.node is not None:
         where += [_ASKS.c.node_id == question.node, allocated(scope)]
+    if question.state == "ALLOCATED":
+        where.append(state(scope).in_(["RUNNING", "RELEASING"]))
+    elif question.state is not None:
+        where.append(state(scope) == question.state)
     equal = (
         (_ASKS.c.application_id, question.app),
         (_ASKS.c.user_name, question.user),
-        (state(scope), question.state),
         (_reason(scope), question.reason),
     )
     where += [column == value for column, value in equal if value is not None]

@@ -44,7 +44,7 @@ class UnknownName(Refused):
 
 def with_known_names(scope: Scope, question: Asked) -> Asked:
     """The question with its names as history has them. Raises `UnknownName`."""
-    for field in _NAMES:
+    for field in (*_NAMES, "from_queue"):
         if (name := getattr(question, field, None)) is not None:
             also = ["app"] if isinstance(question, Why) else []
             question = replace(question, **{field: _resolve(scope, name, field, also)})
@@ -53,13 +53,14 @@ def with_known_names(scope: Scope, question: Asked) -> Asked:
 
 def _resolve(scope: Scope, typed: str, field: str, also: list[str]) -> str:
     """A name may really have spaces around it, so it is tried as it was typed first."""
-    name = typed.lower() if field == "queue" else typed
-    columns = [_NAMES[each][1] for each in (field, *also)]
+    kind = field.removeprefix("from_")
+    name = typed.lower() if kind == "queue" else typed
+    columns = [_NAMES[each][1] for each in (kind, *also)]
     for spelling in (name, name.strip()):
         if any(_first(scope, column, column.in_([spelling, spelling]), column, 1) for column in columns):
             return spelling
-    name, noun = name.strip(), _NAMES[field][0]
-    if field == "queue" and (paths := _queues_ending(scope, name)):
+    name, noun = name.strip(), _NAMES[kind][0]
+    if kind == "queue" and (paths := _queues_ending(scope, name)):
         if len(paths) == 1:
             return paths[0]
         listed = some([repr(path) for path in paths])

@@ -89,6 +89,8 @@ def _filters(scope: Scope, question: Preemptions | Takings) -> list[Condition]:
         where.append((columns.user_name == question.user) | (columns.preemptor_user_name == question.user))
     if (queue := question.queue) is not None:
         where.append(tables.in_subtree(columns.queue, queue) | tables.in_subtree(columns.claimant_queue, queue))
+    if question.from_queue is not None:
+        where.append(tables.in_subtree(columns.queue, question.from_queue))
     if question.node is not None:
         where.append(columns.node_id == question.node)
     return where

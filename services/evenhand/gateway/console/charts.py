@@ -90,13 +90,19 @@ def _change(view: View, time: float, height: float, sample: Sample) -> dict[str,
 def _preemptions(
     view: View, queue: str, times: list[float], height: float, samples: Sequence[Sample]
 ) -> Iterator[dict[str, Any]]:
-    since = samples[0].timestamp_nano
-    for time, sample in zip(times, samples, strict=False):
-        moment = sample.timestamp_nano
+    for time, sample, link in zip(times, samples, links_to_victims(view, queue, samples), strict=False):
         if sample.preempted:
-            link = view.link("/preemptions", queue=queue, since=since, at=moment)
-            yield _mark(time, height, f"{clock(moment)}: {counted(sample.preempted, 'victim')}", link)
-        since = moment + 1
+            yield _mark(time, height, f"{clock(sample.timestamp_nano)}: {counted(sample.preempted, 'victim')}", link)
+
+
+def links_to_victims(view: View, queue: str, samples: Sequence[Sample]) -> list[str]:
+    """For each sample, the link to exactly the victims that it counts."""
+    moments = [sample.timestamp_nano for sample in samples]
+    starts = [*moments[:1], *(moment + 1 for moment in moments)]
+    return [
+        view.link("/preemptions", fromQueue=queue, since=since, **({} if moment == view.at else {"at": moment}))
+        for since, moment in zip(starts, moments, strict=False)
+    ]
 
 
 def _amount_ticks(peak: float, whole: bool) -> list[float]:

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 
 from evenhand.audit import questions as q
 from evenhand.audit.answers import Page
-from evenhand.gateway.console.pages import SEARCH_FILTERS
+from evenhand.gateway.console.pages import PREEMPTION_FILTERS, SEARCH_FILTERS
 from evenhand.gateway.console.rendering import HEADERS
 from evenhand.gateway.console.view import View
 from evenhand.present import flat
@@ -25,7 +25,8 @@ EXPORTS: Final[dict[str, type[q.Search[Any]]]] = {
 def export(view: View) -> StreamingResponse:
     kind = EXPORTS[view.path]
     view.open()
-    pages = view.audit.pages(view.question(kind, *SEARCH_FILTERS, *(["detail"] if kind is q.Events else [])))
+    filters = (*SEARCH_FILTERS, "detail") if kind is q.Events else PREEMPTION_FILTERS
+    pages = view.audit.pages(view.question(kind, *filters))
     pages = chain([next(pages)], pages)  # A refusal must come before the headers.
     headers = HEADERS | {"Content-Disposition": f'attachment; filename="{view.path[1:]}"'}
     if view.path.endswith(".csv"):

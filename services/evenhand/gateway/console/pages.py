@@ -1,11 +1,13 @@
 """What each page asks the audit. A page's template has its function's name, and gets what that returns."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from evenhand.audit import questions as q
-from evenhand.audit.answers import QueueRow
+from evenhand.audit.answers import Page, QueueRow
 from evenhand.gateway.console import charts, gauges
+from evenhand.gateway.console.finding import find
 from evenhand.gateway.console.view import View
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
@@ -13,6 +15,7 @@ from evenhand.model.quantities import SECOND
 Context: TypeAlias = dict[str, Any]
 
 SEARCH_FILTERS: Final = ("since", "queue", "app", "key", "node", "user")
+PREEMPTION_FILTERS: Final = (*SEARCH_FILTERS, "fromQueue")
 SPANS: Final = {"15m": 900, "1h": 3600, "6h": 21_600, "1d": 86_400, "7d": 604_800, "all": None}
 
 _PREVIEW_ROWS: Final = 8
@@ -22,18 +25,31 @@ _CHARTS_MAX: Final = 6
 _CHART_POINTS: Final = 200
 
 
+class NextStep(NamedTuple):
+    state: str
+    lead: str
+    command: str
+
+
 def overview(view: View) -> Context:
     summary, queues = view.ask(q.Overview), view.ask(q.Queues, limit=q.PAGE_ROWS_MAX).rows
     capacity = summary.cluster.max
     busy = [row for row in queues if row.leaf and (row.running or row.waiting)]
     busy.sort(key=lambda row: -gauges.dominant(row.used, capacity)[1])
     oldest = view.ask(q.Asks, state="WAITING", limit=3).rows
-    return {"summary": summary, "capacity": capacity, "busiest": busy[:_PREVIEW_ROWS], "oldest": oldest}
+    return {
+        "summary": summary,
+        "capacity": capacity,
+        "busiest": busy[:_PREVIEW_ROWS],
+        "oldest": oldest,
+        "next_step": _next_step(view),
+    }
 
 
 def queues(view: View) -> Context:
     page, root = view.page(q.Queues, "queue", limit=_TREE_ROWS), _root(view)
-    return {"page": page, "capacity": root.max, **_columns(view, gauges.types_of([root, *page.rows]))}
+    shown = _columns(view, gauges.types_of([root, *page.rows]))
+    return {"page": page, "capacity": root.max, "next_step": _next_step(view), **shown}
 
 
 def queue(view: View) -> Context:
@@ -50,6 +66,7 @@ def queue(view: View) -> Context:
         "capacity": root.max,
         "span": span,
         "samples": history.rows,
+        "victims": charts.links_to_victims(view, detail.queue.queue, history.rows),
         "charts": [charts.draw(view, detail.queue.queue, history, name) for name in shown["columns"] if history.rows],
         "page": view.page(q.Apps, "queue", limit=20),
         **shown,
@@ -57,7 +74,7 @@ def queue(view: View) -> Context:
 
 
 def apps(view: View) -> Context:
-    return {"page": view.page(q.Apps, "queue", "user", "state", "ended")}
+    return _listing(view, view.page(q.Apps, "queue", "user", "state", "ended"))
 
 
 def app(view: View) -> Context:
@@ -72,15 +89,16 @@ def app(view: View) -> Context:
 
 
 def asks(view: View) -> Context:
-    return {"page": view.page(q.Asks, "queue", "app", "node", "user", "state", "reason", "ended")}
+    return _listing(view, view.page(q.Asks, "queue", "app", "node", "user", "state", "reason", "ended"))
 
 
 def ask(view: View) -> Context:
-    return {"story": view.ask(q.Why, "key", "limit")}
+    story = view.ask(q.Why, "key", "limit")
+    return {"redirect": view.link("/app", app=story.allocation_key)} if story.of_application else {"story": story}
 
 
 def nodes(view: View) -> Context:
-    return {"page": view.page(q.Nodes, "name", "state"), **_columns(view, gauges.types_of([_root(view)]))}
+    return {**_listing(view, view.page(q.Nodes, "name", "state")), **_columns(view, gauges.types_of([_root(view)]))}
 
 
 def node(view: View) -> Context:
@@ -89,8 +107,8 @@ def node(view: View) -> Context:
 
 def preemptions(view: View) -> Context:
     return {
-        "takings": view.ask(q.Takings, *SEARCH_FILTERS, limit=_PREVIEW_ROWS),
-        "page": view.page(q.Preemptions, *SEARCH_FILTERS, newestFirst=True),
+        "takings": view.ask(q.Takings, *PREEMPTION_FILTERS, limit=_PREVIEW_ROWS),
+        "page": view.page(q.Preemptions, *PREEMPTION_FILTERS, newestFirst=True),
     }
 
 
@@ -99,31 +117,6 @@ def events(view: View) -> Context:
     return {"page": view.page(q.Events, *SEARCH_FILTERS, "detail", newestFirst=newest_first)}
 
 
-def find(view: View) -> Context:
-    """What has exactly this name, as (noun, link), and what the audit says of the kinds that have not."""
-    found, misses = [], []
-    if name := view.parameters.get("name"):
-        for noun, (path, kind, field) in _FINDABLE.items():
-            try:
-                view.ask(kind, **{field: name})
-                found.append((noun, view.link(path, **{field: name})))
-            except Refused as refusal:
-                misses.append(str(refusal))
-        if not found and view.ask(q.Nodes, "name", limit=1).rows:
-            found.append(("nodes", view.link("/nodes", name=name)))
-    if len(found) == 1:
-        return {"redirect": found[0][1]}
-    return {"found": found, "misses": misses}
-
-
-_FINDABLE: Final[dict[str, tuple[str, type[q.Question[Any]], str]]] = {
-    "queue": ("/queue", q.DescribeQueue, "queue"),
-    "application": ("/app", q.DescribeApp, "app"),
-    "ask": ("/ask", q.Why, "key"),
-    "node": ("/node", q.DescribeNode, "node"),
-    "user": ("/apps", q.Apps, "user"),
-}
-
 PAGES: Final[Mapping[str, Callable[[View], Context]]] = {"/": overview} | {
     f"/{page.__name__}": page for page in (queues, queue, apps, app, asks, ask, nodes, node, preemptions, events, find)
 }
@@ -131,6 +124,25 @@ PAGES: Final[Mapping[str, Callable[[View], Context]]] = {"/": overview} | {
 
 def _root(view: View) -> QueueRow:
     return view.ask(q.Queues, limit=1).rows[0]
+
+
+def _listing(view: View, page: Page[Any]) -> Context:
+    return {"page": page, "next_step": None if page.rows or view.filtered else _next_step(view)}
+
+
+def _next_step(view: View) -> NextStep | None:
+    """For a cluster that has no node or no work."""
+    root = _root(view)
+    if not view.live or (root.max and (root.running or root.waiting)):
+        return None
+    where = [] if view.partition == "default" else ["--partition", view.partition]
+    if not root.max:
+        command = ["evenhand", "node", "add", "node-1", "vcore=8", "memory=32Gi", *where]
+        return NextStep("The cluster has no capacity.", "Register a node with", shlex.join(command))
+    leaves = [row.queue for row in view.ask(q.Queues).rows if row.leaf and not row.draining]
+    where += ["--queue", leaves[0]] if leaves and "root.default" not in leaves else []
+    size = "vcore=1" if "vcore" in root.max else f"{next(iter(root.max))}=1"
+    return NextStep("Nothing runs or waits.", "Send work with", shlex.join(["evenhand", "ask", "hello", size, *where]))
 
 
 def _columns(view: View, types: Sequence[str], count: int = _COLUMNS_MAX) -> Context:

@@ -9,7 +9,7 @@ import jinja2
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
-from evenhand.audit import answers
+from evenhand.audit import answers, questions
 from evenhand.gateway.console import gauges, stories
 from evenhand.gateway.console.pages import SPANS
 from evenhand.gateway.console.view import View
@@ -85,7 +85,7 @@ def _templates() -> jinja2.Environment:
         "SECOND": SECOND,
         "SPANS": SPANS,
         "APP_STATES": get_args(answers.AppStatus),
-        "ASK_STATES": get_args(answers.AskState),
+        "ASK_STATES": get_args(questions.AskFilter),
         "NODE_STATES": get_args(answers.LiveNodeStatus),
         "DETAILS": sorted(get_args(ChangeDetail)),
     }

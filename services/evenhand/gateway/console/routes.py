@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from difflib import get_close_matches
 from typing import Any, Final
 from urllib.parse import parse_qsl
 
@@ -13,6 +14,7 @@ from fastapi.routing import APIRoute
 from evenhand.gateway.access import COOKIE, Caller, Unauthorized, admit
 from evenhand.gateway.backend import backend_of
 from evenhand.gateway.console.exports import EXPORTS, export
+from evenhand.gateway.console.finding import corrections
 from evenhand.gateway.console.pages import PAGES, Context
 from evenhand.gateway.console.rendering import HEADERS, STATIC_TYPES, render, static_file
 from evenhand.gateway.console.view import View, url_of
@@ -58,6 +60,7 @@ def download(request: Request, caller: Caller) -> Response:
     try:
         return export(view)
     except EvenhandError as error:
+        view.path = view.path.rpartition(".")[0]  # The form and the suggestions lead back to the search.
         return _trouble(view, error)
 
 
@@ -72,6 +75,13 @@ async def static(name: str) -> Response:
     if name not in STATIC_TYPES:
         raise Refused(f"the console has no file {name[:80]!r}", "unknown")
     return Response(static_file(name), 200, HEADERS | {"Cache-Control": "max-age=31536000"}, STATIC_TYPES[name])
+
+
+@router.get("/sign-in")
+@router.get("/sign-out")
+async def reopened() -> Response:
+    """A browser's history keeps the addresses that the forms were sent to."""
+    return RedirectResponse("/", 303, HEADERS)
 
 
 @router.post("/sign-in")
@@ -93,11 +103,24 @@ async def sign_out() -> Response:
     return response
 
 
+def no_such_page(request: Request) -> Response | None:
+    """The answer to a browser at an address that nothing serves. Programs get the API's JSON."""
+    path = request.scope["path"]
+    if path.startswith(("/api/", "/ws/")) or "text/html" not in request.headers.get("accept", ""):
+        return None
+    view = View(request)
+    near = get_close_matches(path[:100].lower().rstrip("/"), PAGES, 1)
+    return render("no-page", view, 404, near=near[0] if near else None)
+
+
 def _page(view: View, context: Context) -> Response:
     page = PAGES[view.path]
     context |= page(view)
     if "redirect" in context:
         return RedirectResponse(context["redirect"], 303, HEADERS)
+    if "cursor" in view.parameters and view.live and "page" in context:
+        pinned = view.changed(cursor=view.parameters["cursor"], at=context["page"].until_nano)
+        return RedirectResponse(pinned, 303, HEADERS)
     return render(page.__name__, view, **context)
 
 
@@ -117,4 +140,4 @@ def _sign_in_form(view: View, target: str, refused: bool) -> Response:
 
 def _trouble(view: View, error: EvenhandError) -> Response:
     status = status_of(error)
-    return render("trouble", view, status, code=status, text=str(error))
+    return render("trouble", view, status, code=status, text=str(error), corrections=corrections(view, error))

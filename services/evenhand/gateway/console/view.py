@@ -8,11 +8,11 @@ from fastapi import Request
 
 from evenhand.audit import Audit
 from evenhand.audit import questions as q
-from evenhand.audit.answers import Freshness
+from evenhand.audit.answers import Freshness, Page, PreemptionRow
 from evenhand.gateway.backend import backend_of
 from evenhand.model.commands import Sender
 from evenhand.model.errors import Refused
-from evenhand.present.times import format_time, parse_time
+from evenhand.present.times import format_time, is_time_of_day, parse_time, victim_in
 
 _PAGE_ROWS: Final = 50
 _STALE_SECONDS: Final = 15.0  # Older than this, a page that says "live" would mislead.
@@ -28,6 +28,8 @@ class View:
         self.parameters = {name: value for name, value in request.query_params.items() if value}
         self.partition = self.parameters.get("partition") or next(iter(self.backend.partitions))
         self.at: int | None = None
+        self.typed_at = ""
+        self.before: PreemptionRow | None = None  # the preemption that the view stands just before
         self.freshness: Freshness | None = None
 
     @property
@@ -42,7 +44,11 @@ class View:
 
     @property
     def live(self) -> bool:
-        return not self.parameters.keys() & {"at", "cursor"}
+        return "at" not in self.parameters
+
+    @property
+    def filtered(self) -> bool:
+        return bool(self.parameters.keys() - {"partition", "at", "resource", "ended", "order"})
 
     @property
     def stale(self) -> bool:
@@ -50,19 +56,32 @@ class View:
 
     def open(self) -> None:
         """Also writes `2h ago` as the moment that it means, which is the same for whoever gets the link."""
+        typed, shown = self.parameters.pop("at", "now"), self.parameters.pop("shown", None)
         self.freshness = self.audit.answer(q.Lag())
-        typed = self.parameters.pop("at", "now")
         if typed.strip().lower() == "now":
             return
-        self.at = parse_time(typed, time.time_ns())
-        self.parameters["at"] = format_time(self.at)
-        if self.at < self.freshness.first_nano:
-            raise Refused(f"history begins at {format_time(self.freshness.first_nano)}; choose a later time")
+        self.typed_at = typed  # If it is refused, it stays in its box, and out of the links.
+        if (victim := victim_in(typed)) is not None:
+            found = self.audit.answer(q.Preemptions(victim=victim)).rows
+            if not found:
+                raise Refused(f"history has no preemption of the allocationID {victim}", "unknown")
+            self.before, self.at, self.typed_at = found[0], found[0].timestamp_nano, f"before:{victim}"
+        else:
+            now = time.time_ns()
+            # A page leaves out the date of its own day, so a time that was copied from it is on that day.
+            at = parse_time(typed, parse_time(shown, now) if shown and is_time_of_day(typed) else now)
+            if at < self.freshness.first_nano:
+                raise Refused(f"history begins at {format_time(self.freshness.first_nano)}; choose a later time")
+            self.at, self.typed_at = at, format_time(at)
+        self.parameters["at"] = self.typed_at
 
     def question(self, kind: type[q.Asked], *names: str, **fixed: object) -> q.Asked:
         """About this view's moment, with the parameters in `names` taken from its URL."""
-        fields = {name: self.parameters[name] for name in names if name in self.parameters}
-        return q.from_parameters(kind, {"at" if "at" in kind.__struct_fields__ else "until": self.at} | fields | fixed)
+        fields: dict[str, object] = {name: self.parameters[name] for name in names if name in self.parameters}
+        if "since" in fields:  # `2h ago` counts from the view's moment, so a paused view keeps its rows for ever.
+            fields["since"] = parse_time(self.parameters["since"], self.moment)
+        fields["at" if "at" in kind.__struct_fields__ else "until"] = self.parameters.get("at")
+        return q.from_parameters(kind, fields | fixed)
 
     def ask(self, kind: type[q.Question[q.Result]], *names: str, **fixed: object) -> q.Result:
         return self.audit.answer(self.question(kind, *names, **fixed))
@@ -78,6 +97,10 @@ class View:
     def changed(self, path: str | None = None, **parameters: str | int | None) -> str:
         """To the start of this page, with the same filters but for these."""
         return url_of(path or self.path, {**self.parameters, "cursor": None, **parameters})
+
+    def next_page(self, page: Page[Any]) -> str:
+        """Later pages are about the moment of the first, so they say so, and so do their links and exports."""
+        return self.changed(cursor=page.next, at=self.parameters.get("at", page.until_nano))
 
     @property
     def kept(self) -> dict[str, str]:

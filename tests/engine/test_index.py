@@ -11,7 +11,8 @@ import pytest
 
 from benchmarks.workloads import churn, mixed
 from evenhand.engine import check_invariants
-from evenhand.engine.index import nodes, order, shapes
+from evenhand.engine.index import shapes
+from evenhand.engine.index.yunikorn import nodes, order
 from evenhand.simulation import Simulation
 from evenhand.wire import json, script
 
@@ -50,7 +51,7 @@ def test_structures_made_for_large_clusters_decide_the_same(name, monkeypatch):
 def test_fresh_index_finds_nothing_that_the_kept_one_missed(name):
     def start_afresh(engine, number):
         if number % 25 == 0:
-            engine.ledger.reindex()
+            engine.transitions.drop_index()
             assert engine.step(engine.state.now, []).messages == []
 
     assert run(name, start_afresh) == usual(name)

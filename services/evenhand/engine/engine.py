@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from evenhand.engine.access import check_access
-from evenhand.engine.decisions import Decider
-from evenhand.engine.expiries import ON_DUE, cancel_quota_timers
+from evenhand.engine.decide.choice import build_decider
+from evenhand.engine.decide.protocol import Decider
 from evenhand.engine.handlers import HANDLERS
+from evenhand.engine.handlers.access import check_access
 from evenhand.engine.handlers.configuration import DEFAULT_CONFIG, configure
-from evenhand.engine.ledger import Ledger
+from evenhand.engine.handlers.expiries import TIMERS, cancel_quota_timers
+from evenhand.engine.index.protocol import Index
 from evenhand.engine.state.fold import Sequences, State
+from evenhand.engine.transitions import Transitions
 from evenhand.model import digests, facts, limits
 from evenhand.model.commands import Command, Configure, Delivery, Heartbeat, Unreadable
 from evenhand.model.errors import Refused
@@ -39,10 +41,21 @@ class Engine:
     ) -> None:
         self.state = state
         self.write_version = write_version
-        self.ledger = Ledger(state, partition, write_version)
+        self.transitions = Transitions(state, partition, write_version, TIMERS, self._build_index)
         self._config_text = DEFAULT_CONFIG.format(partition=partition) if config_text is None else config_text
         self._decider: Decider | None = None
         self._leases_restart = self._unfinished = True
+
+    @property
+    def decider(self) -> Decider:
+        """That of the rules which the present configuration asks for."""
+        self.transitions.index()
+        assert self._decider is not None
+        return self._decider
+
+    def _build_index(self) -> Index:
+        self._decider = build_decider(self.transitions, self._decider)
+        return self._decider.index
 
     def restart_leases(self) -> None:
         """From the next step on. Time in which nodes could not be heard must not count against them."""
@@ -52,40 +65,42 @@ class Engine:
         """When something may next happen without a command."""
         if self._unfinished:
             return self.state.now
-        timer, ripening = self.ledger.timers.next_time(), self.ledger.index.groups.ripening.next_time()
-        return ripening if timer is None or (ripening is not None and ripening < timer) else timer
+        return self.transitions.timers.next_time()
 
     def step(
         self, now: int, deliveries: Iterable[Delivery], caught_up: int | None = None, decisions_max: int | None = None
     ) -> Outcome:
-        """`caught_up` is a time by which all commands have been delivered: no later timer fires."""
-        state, ledger = self.state, self.ledger
+        """`caught_up` is a time by which all commands have been delivered. No timer or age counts beyond it."""
+        state, transitions = self.state, self.transitions
         state.now = now = max(now, state.now)
+        transitions.timers.advance(now if caught_up is None else min(now, caught_up))
         if self._leases_restart:
             self._leases_restart = False
             for node in state.nodes.values():
-                node.heard = now
+                transitions.renew_lease(node)
         if state.config_text is None:
-            configure(ledger, Configure(self._config_text), None)
-        elif self._decider is None:
-            ledger.reindex()
+            configure(transitions, Configure(self._config_text), None)
         for delivery in deliveries:
             self._take(delivery)
-        self._fire_timers(now if caught_up is None else min(now, caught_up))
+        self._fire_timers()
         self._unfinished = self._decide(-1 if decisions_max is None else decisions_max)
-        ledger.index.arrange_newcomers()
         if not self._unfinished:
-            for fact in ledger.index.reasons.judge():
-                ledger.record(fact)
-        state.sequences = ledger.announcer.sequences()
+            for fact in self.decider.judge():
+                transitions.record(fact)
+        state.sequences = transitions.builder.sequences()
         outcome = Outcome(
-            now, ledger.facts, ledger.announcer.messages, state.sequences, self._unfinished, ledger.warnings
+            now,
+            transitions.facts,
+            transitions.builder.messages,
+            state.sequences,
+            self._unfinished,
+            transitions.warnings,
         )
-        ledger.facts, ledger.announcer.messages, ledger.warnings = [], [], []
+        transitions.facts, transitions.builder.messages, transitions.warnings = [], [], []
         return outcome
 
     def _take(self, delivery: Delivery) -> None:
-        command, reply = delivery.command, self.ledger.announcer.reply
+        command, reply = delivery.command, self.transitions.builder.reply
         name = command.command_id
         if isinstance(command, Unreadable):
             return reply(name, command.code, command.reason[: limits.REASON_LENGTH_MAX], None, delivery)
@@ -102,49 +117,44 @@ class Engine:
                 return reply(name, first.code, first.reason, first.allocation_id, delivery, first.warnings)
         code, reason, actor = "", "", command.actor
         warnings: tuple[str, ...] = ()
-        self.ledger.reply_warnings.clear()
+        self.transitions.reply_warnings.clear()
         try:
             if command.sender:
                 actor = command.sender.user
                 check_access(self.state, command, command.sender)
             check_version(command, self.write_version)
             _check_served(command)
-            allocation_id = HANDLERS[type(command)](self.ledger, command, actor)
-            warnings = _bounded(self.ledger.reply_warnings) if self.ledger.reply_warnings else ()
+            allocation_id = HANDLERS[type(command)](self.transitions, command, actor)
+            warnings = _bounded(self.transitions.reply_warnings) if self.transitions.reply_warnings else ()
         except Refused as refusal:
             code, reason, allocation_id = refusal.code, str(refusal)[: limits.REASON_LENGTH_MAX], None
         if name is not None and type(command) is not Heartbeat:
             remembered = warnings if self.write_version > 1 else ()  # Version 1 has no room for them.
-            self.ledger.record(facts.Answered(name, digest, code, reason, allocation_id, remembered))
+            self.transitions.record(facts.Answered(name, digest, code, reason, allocation_id, remembered))
         if code or name is not None:
             reply(name, code, reason, allocation_id, delivery, warnings)
         return None
 
-    def _fire_timers(self, until: int) -> None:
-        ledger = self.ledger
-        if ledger.timers.quotas:
-            cancel_quota_timers(ledger)
-        for kind, subject in ledger.timers.due(until):
-            ON_DUE[kind](ledger, subject)
-            if ledger.timers.quotas:
-                cancel_quota_timers(ledger)
-        index = ledger.index
-        for ask in index.groups.ripening.due(self.state.now):
-            if ask.group:
-                index.arrange(ask, ask.group)
+    def _fire_timers(self) -> None:
+        transitions, quotas = self.transitions, self.state.quota_timed
+        if quotas:
+            cancel_quota_timers(transitions)
+        for timer, subject in transitions.timers.due():
+            timer.fire(transitions, subject)
+            if quotas:
+                cancel_quota_timers(transitions)
+        transitions.index()  # A new index may ask for wake-ups that are due already.
+        transitions.timers.wake_up()
 
     def _decide(self, decisions_left: int) -> bool:
         """Says whether it had to stop early."""
-        ledger = self.ledger
-        if self._decider is None or self._decider.index is not ledger.index:
-            self._decider = Decider(ledger)
-        decide, quotas = self._decider.decide, ledger.timers.quotas
+        transitions, decide, quotas = self.transitions, self.decider.decide, self.state.quota_timed
         while decisions_left:
             if not decide():
                 return False
             decisions_left -= 1
             if quotas:
-                cancel_quota_timers(ledger)
+                cancel_quota_timers(transitions)
         return True
 
 

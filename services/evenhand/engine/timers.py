@@ -1,129 +1,219 @@
-"""The due times in the state, as a heap. An entry counts only while the state still names its time."""
+"""All that happens at a time and not at a command: the state's timers, and the wake-ups that an index asks for.
 
-from collections.abc import Iterator
+A *timer* is a due time that can be read off the state, so a new leader finds it again. A *wake-up* is not stored and
+records no fact: it tells an index that something has reached an age that a rule names.
+
+Both wait behind one barrier. They fire only up to `settled`, a time by which every command has been delivered, so a
+backlog of commands expires no lease and misses no withdrawal.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, Generic, NamedTuple, TypeAlias, TypeVar
 
 from evenhand.engine.state.entities import App, Ask, Node, Queue
+from evenhand.engine.state.errors import BrokenInvariant
 from evenhand.engine.state.fold import State
-from evenhand.model.quantities import SECOND
 
-IDLE_FOR: Final = 10 * SECOND
-EXPIRE_AFTER: Final = 3 * 86_400 * SECOND
+Subject: TypeAlias = Node | Ask | App | State | Queue
+S = TypeVar("S")
+H = TypeVar("H", bound=Hashable)
 
-LEASE, DEADLINE, GANG, COMPLETING, EXPIRY, QUOTA, IDLE, OF_AGE = range(8)
+_SWEEP_SLACK: Final = 1024  # So many outdated entries are always put up with.
 
-_Entry: TypeAlias = tuple[int, tuple[Any, ...], int, int, Any]  # time, order among those due, serial, kind, subject
+
+@dataclass(frozen=True, eq=False)
+class Timer(Generic[S]):
+    """One kind of timer. `handlers/expiries.py` has the table of them."""
+
+    subject: type[S]
+    due: Callable[[S], int | None]  # None means that it is not running.
+    fire: Callable[[Any, S], None]  # It takes the `Transitions`, and must stop the timer or move it on.
+
+
+class _Entry(NamedTuple):
+    time: int
+    order: tuple[Any, ...]  # Among those that are due. It ends in a serial number, so no two are equal.
+    timer: Timer[Any]
+    subject: Subject
+
+
+def _order(subject: Subject) -> tuple[Any, ...]:
+    """Leases fire first, then the timers of asks, of applications, of the partition, and of queues from the deepest."""
+    if isinstance(subject, Node):
+        return 0, subject.number
+    if isinstance(subject, Ask):
+        return 1, subject.spec.allocation_id
+    if isinstance(subject, App):
+        return 2, subject.spec.number
+    if isinstance(subject, Queue):
+        return 4, -len(subject.lineage), subject.path
+    return (3,)
 
 
 class Timers:
-    def __init__(self, state: State) -> None:
-        self.quotas: dict[Queue, None] = {}  # the queues whose quota timer may be running
+    """An entry may be earlier than its timer, but never later: when it comes up, the state is asked for the truth.
+
+    So stopping a timer or moving it on, as every Heartbeat does, needs no call here.
+    """
+
+    def __init__(self, state: State, table: Sequence[Timer[Any]]) -> None:
+        self.settled = 0
         self._state = state
+        self._table: dict[type, list[Timer[Any]]] = {}
+        for timer in table:
+            self._table.setdefault(timer.subject, []).append(timer)
         self._heap: list[_Entry] = []
-        self._ready: list[tuple[tuple[Any, ...], int, _Entry]] = []
-        self._heap_max = 1024
+        self._heap_max = _SWEEP_SLACK
+        self._entries: dict[tuple[Timer[Any], Subject], _Entry] = {}  # The others in the heap are outdated.
         self._serial = 0
-        self._of_age: dict[Ask, int] = {}
-        for node in state.nodes.values():
-            self.node(node)
-        for ask in state.asks.values():
-            if ask.ending:
-                self.deadline(ask)
-        for app in state.apps.values():
-            self.app(app)
-        for queue in state.queues.values():
-            self.queue(queue)
+        self._wake_ups = _WakeUps()
+        for subject in self._subjects():
+            self.review(subject)
 
-    def node(self, node: Node) -> None:
-        self._add(LEASE, node, (LEASE, node.number))
-
-    def deadline(self, ask: Ask) -> None:
-        self._add(DEADLINE, ask, (DEADLINE, ask.spec.allocation_id))
-
-    def app(self, app: App) -> None:
-        self._add(GANG, app, (GANG, app.spec.number, GANG))
-        self._add(COMPLETING, app, (GANG, app.spec.number, COMPLETING))
-
-    def queue(self, queue: Queue) -> None:
-        if queue.quota_due is not None:
-            self.quotas[queue] = None
-        for kind in (QUOTA, IDLE):
-            self._add(kind, queue, (QUOTA, -len(queue.lineage), queue.path, kind))
-
-    def of_age(self, victim: Ask, time: int) -> None:
-        """A preemptor has passed the allocation by for its youth."""
-        if victim not in self._of_age:
-            self._of_age[victim] = time
-            self._add(OF_AGE, victim, (OF_AGE, victim.spec.allocation_id))
-
-    def _add(self, kind: int, subject: Any, order: tuple[Any, ...]) -> None:
-        time = self._time(kind, subject)
-        if time is None:
-            return
+    def review(self, subject: Subject) -> None:
+        """Must follow any change that may have started one of the subject's timers, or brought it forward."""
+        for place, timer in enumerate(self._table.get(type(subject), ())):
+            time = timer.due(subject)
+            if time is None or ((entry := self._entries.get((timer, subject))) and entry.time <= time):
+                continue
+            self._serial += 1
+            self._entries[timer, subject] = entry = _Entry(
+                time, (*_order(subject), place, self._serial), timer, subject
+            )
+            heappush(self._heap, entry)
         if len(self._heap) > self._heap_max:
-            self._heap = [entry for entry in self._heap if entry[3] == LEASE or self._holds(entry)]
-            heapify(self._heap)
-            self._heap_max = 2 * len(self._heap) + 1024
-        self._serial += 1
-        heappush(self._heap, (time, order, self._serial, kind, subject))
+            self._sweep()
 
-    def _time(self, kind: int, subject: Any) -> int | None:
-        time: int | None = None
-        if kind == LEASE:
-            time = subject.lease and subject.heard + subject.lease * (2 if subject.lapsed else 1)
-        elif kind == GANG:
-            time = subject.gang_due
-        elif kind == COMPLETING:
-            if subject.state == "COMPLETING" and not subject.closing and not subject.removed:
-                time = subject.since + subject.spec.completing_timeout
-        elif kind == QUOTA:
-            time = subject.quota_due
-        elif kind == IDLE:
-            time = None if subject.idle_since is None else subject.idle_since + IDLE_FOR
-        elif not self._state.is_live(subject):
-            self._of_age.pop(subject, None)
-        elif kind == DEADLINE:
-            time = None if subject.overdue else subject.ending.deadline
-        else:
-            time = self._of_age.get(subject)
-        return time
+    def wake(self, time: int | None, callback: Callable[[H], None], subject: H) -> None:
+        """Has `callback(subject)` called once `settled` reaches `time`.
 
-    def _holds(self, entry: _Entry) -> bool:
-        return self._time(entry[3], entry[4]) == entry[0]
+        It replaces an earlier request for the same callback and subject, which a `time` of None just cancels.
+        """
+        self._wake_ups.set(time, callback, subject)
 
-    def _discard(self, entry: _Entry) -> None:
-        """A Heartbeat leaves the heap alone, so a lease is put back with its later time when its old one comes up."""
-        if entry[3] == LEASE:
-            self.node(entry[4])
+    def cancel_wake_ups(self) -> None:
+        """They end with the index that asked for them."""
+        self._wake_ups = _WakeUps()
 
-    def _expiry(self) -> tuple[int, int] | None:
-        for number, (_, ended) in self._state.ended.items():
-            return ended + EXPIRE_AFTER, number
-        return None
+    def advance(self, time: int) -> None:
+        """Moves the barrier, at the start of a batch. `due` and `wake_up` must follow before anything is decided."""
+        self.settled = max(self.settled, time)
+
+    def due(self) -> Iterator[tuple[Timer[Any], Subject]]:
+        """Each timer to fire. The caller fires it before drawing the next, and may so start or stop others."""
+        ready: list[tuple[tuple[Any, ...], _Entry]] = []
+        while True:
+            while self._heap and self._heap[0].time <= self.settled:
+                entry = heappop(self._heap)
+                heappush(ready, (entry.order, entry))
+            if not ready:
+                return
+            _, entry = heappop(ready)
+            if self._is_right(entry):
+                yield entry.timer, entry.subject
+            self._replace(entry)
+
+    def wake_up(self) -> None:
+        self._wake_ups.fire(self.settled)
 
     def next_time(self) -> int | None:
-        while self._heap and not self._holds(self._heap[0]):
-            self._discard(heappop(self._heap))
-        expiry = self._expiry()
-        if not self._heap:
-            return expiry[0] if expiry else None
-        return min(self._heap[0][0], expiry[0]) if expiry else self._heap[0][0]
+        while self._heap and not self._is_right(self._heap[0]):
+            self._replace(heappop(self._heap))
+        wake_up = self._wake_ups.next_time()
+        if self._heap and (wake_up is None or self._heap[0].time < wake_up):
+            return self._heap[0].time
+        return wake_up
 
-    def due(self, now: int) -> Iterator[tuple[int, Any]]:
-        """Each kind and subject in turn. The caller acts before drawing the next, and so may add or cancel some."""
-        ready = self._ready
-        while True:
-            while self._heap and self._heap[0][0] <= now:
-                entry = heappop(self._heap)
-                heappush(ready, (entry[1], entry[2], entry))
-            if (not ready or ready[0][0][0] > EXPIRY) and (expiry := self._expiry()) and expiry[0] <= now:
-                yield EXPIRY, expiry[1]
-            elif not ready:
-                return
-            elif self._holds(entry := heappop(ready)[2]):
-                if entry[3] == OF_AGE:
-                    del self._of_age[entry[4]]
-                yield entry[3], entry[4]
-            else:
-                self._discard(entry)
+    def wake_time(self, callback: Callable[[H], None], subject: H) -> int | None:
+        """When a wake-up is set for, so that an index can check its own."""
+        return self._wake_ups.times.get(callback, {}).get(subject)
+
+    def check(self) -> None:
+        """No timer in the state may be missed, or fire late."""
+        in_heap = {entry.order for entry in self._heap}
+        for subject in self._subjects():
+            for timer in self._table.get(type(subject), ()):
+                time, entry = timer.due(subject), self._entries.get((timer, subject))
+                if time is not None and (entry is None or entry.time > time or entry.order not in in_heap):
+                    raise BrokenInvariant(f"{timer.fire.__name__} of {subject} is due at {time}, and would be missed")
+
+    def _subjects(self) -> list[Subject]:
+        state = self._state
+        return [*state.nodes.values(), *state.asks.values(), *state.apps.values(), state, *state.queues.values()]
+
+    def _exists(self, subject: Subject) -> bool:
+        """Its name may since have gone to another."""
+        state = self._state
+        if isinstance(subject, Ask):
+            return state.is_live(subject)
+        if isinstance(subject, App):
+            return state.apps.get(subject.id) is subject
+        if isinstance(subject, Node):
+            return state.nodes.get(subject.id) is subject
+        return isinstance(subject, State) or state.queues.get(subject.path) is subject
+
+    def _is_right(self, entry: _Entry) -> bool:
+        timer, subject = entry.timer, entry.subject
+        return (
+            self._entries.get((timer, subject)) is entry and self._exists(subject) and timer.due(subject) == entry.time
+        )
+
+    def _replace(self, entry: _Entry) -> None:
+        """The entry has left the heap. If its timer still runs, it gets a new one."""
+        if self._entries.get((entry.timer, entry.subject)) is entry:
+            del self._entries[entry.timer, entry.subject]
+            if self._exists(entry.subject):
+                self.review(entry.subject)
+
+    def _sweep(self) -> None:
+        """Drops outdated entries, which would keep ended asks and applications in memory until their time."""
+        kept = []
+        for entry in self._heap:
+            key = entry.timer, entry.subject
+            if self._entries.get(key) is entry:
+                if self._exists(entry.subject) and entry.timer.due(entry.subject) is not None:
+                    kept.append(entry)
+                else:
+                    del self._entries[key]
+        heapify(kept)
+        self._heap, self._heap_max = kept, 2 * len(kept) + _SWEEP_SLACK
+
+
+class _WakeUps:
+    """Thousands of asks reach one age at the same instant, so the heap holds only the distinct times."""
+
+    def __init__(self) -> None:
+        self.times: dict[Callable[[Any], None], dict[Any, int]] = {}  # By callback, then by subject.
+        self._by_time: dict[int, dict[tuple[Callable[[Any], None], Any], None]] = {}
+        self._heap: list[int] = []  # It may hold times at which nothing is left.
+
+    def set(self, time: int | None, callback: Callable[[Any], None], subject: Any) -> None:
+        times = self.times.setdefault(callback, {})
+        earlier = times.pop(subject, None)
+        if earlier is not None:
+            del self._by_time[earlier][callback, subject]
+            if not self._by_time[earlier]:
+                del self._by_time[earlier]
+        if time is None:
+            return
+        times[subject] = time
+        if time not in self._by_time:
+            if len(self._heap) > 2 * len(self._by_time) + _SWEEP_SLACK:
+                self._heap = sorted(self._by_time)
+            self._by_time[time] = {}
+            heappush(self._heap, time)
+        self._by_time[time][callback, subject] = None
+
+    def next_time(self) -> int | None:
+        while self._heap and self._heap[0] not in self._by_time:
+            heappop(self._heap)
+        return self._heap[0] if self._heap else None
+
+    def fire(self, until: int) -> None:
+        while (time := self.next_time()) is not None and time <= until:
+            for callback, subject in list(self._by_time[time]):
+                if self.times[callback].get(subject) == time:  # An earlier callback may have moved it.
+                    self.set(None, callback, subject)
+                    callback(subject)

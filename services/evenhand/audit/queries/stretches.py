@@ -14,7 +14,7 @@ from evenhand.audit.answers import NoPreemption, Reason
 from evenhand.audit.queries.scope import Scope
 from evenhand.audit.queries.spans import holding
 from evenhand.audit.queries.tree import lineage, policy_of
-from evenhand.engine.index.groups import ROUNDS
+from evenhand.engine.rules.ages import ROUNDS
 from evenhand.history import rows, tables
 from evenhand.model.quantities import Resource
 

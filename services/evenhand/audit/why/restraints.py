@@ -11,7 +11,7 @@ from evenhand.audit.queries.amounts import Total
 from evenhand.audit.queries.scope import SqlRow
 from evenhand.audit.queries.tree import is_beneath, lineage
 from evenhand.audit.why.obstacles import Scene
-from evenhand.engine.index.groups import ROUNDS
+from evenhand.engine.rules.ages import ROUNDS
 from evenhand.history import tables
 from evenhand.model.quantities import Resource
 from evenhand.present.amounts import spoken

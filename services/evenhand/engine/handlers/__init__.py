@@ -1,13 +1,16 @@
-"""What each command does. A handler refuses before it changes anything, and returns an Ask's `allocationID`."""
+"""What commands and timers do.
+
+A command's handler refuses before it changes anything. That of an Ask returns the `allocationID`.
+"""
 
 from collections.abc import Callable
 from typing import Any, Final
 
 from evenhand.engine.handlers import applications, asks, configuration, nodes
-from evenhand.engine.ledger import Ledger
+from evenhand.engine.transitions import Transitions
 from evenhand.model import commands
 
-HANDLERS: Final[dict[type, Callable[[Ledger, Any, str | None], int | None]]] = {
+HANDLERS: Final[dict[type, Callable[[Transitions, Any, str | None], int | None]]] = {
     commands.Configure: configuration.configure,
     commands.RegisterNode: nodes.register,
     commands.UpdateNode: nodes.update,

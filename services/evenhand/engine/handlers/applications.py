@@ -3,8 +3,8 @@
 from evenhand.config.names import USER_NAME
 from evenhand.engine.handlers.checks import admit_types, check_count, known
 from evenhand.engine.handlers.placement import Placement
-from evenhand.engine.ledger import Ledger
 from evenhand.engine.state.entities import Queue
+from evenhand.engine.transitions import Transitions
 from evenhand.model import commands, facts, limits
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import NOTHING, SECOND, Resource, nanos
@@ -13,8 +13,8 @@ from evenhand.model.settings import QueueSettings
 _PLACEHOLDER_TIMEOUT = 900 * SECOND
 
 
-def submit(ledger: Ledger, command: commands.SubmitApplication, actor: str | None) -> None:
-    state, name, user = ledger.state, command.application_id, command.user
+def submit(transitions: Transitions, command: commands.SubmitApplication, actor: str | None) -> None:
+    state, name, user = transitions.state, command.application_id, command.user
     if name in state.apps:
         raise Refused(f"the application ID {name!r} is in use", "conflict")
     check_count(len(state.apps) + 1, limits.APPLICATIONS_MAX, "applications")
@@ -33,16 +33,16 @@ def submit(ledger: Ledger, command: commands.SubmitApplication, actor: str | Non
             _check_gang(gang_size, path, deepest, settings)
         if deepest.path != path or settings is not deepest.settings:
             check_count(len(state.queues) + path.count(".") + 1 - len(deepest.lineage), limits.QUEUES_MAX, "queues")
-            admit_types(ledger, [settings.max, settings.guaranteed])
+            admit_types(transitions, [settings.max, settings.guaranteed])
     except Refused as refusal:
         reason = str(refusal)[: limits.REASON_LENGTH_MAX]
-        ledger.record(
+        transitions.reject_app(
             facts.AppRejected(name, state.last_number + 1, command.queue, user, groups, command.tags, reason, actor)
         )
         raise
-    _prepare_queue(ledger, path, deepest, settings)
+    _prepare_queue(transitions, path, deepest, settings)
     timeouts = nanos(command.placeholder_timeout) or _PLACEHOLDER_TIMEOUT, nanos(command.completing_timeout)
-    ledger.record(
+    transitions.record(
         facts.AppSubmitted(name, state.last_number + 1, path, command.queue, user, groups, command.tags, gang_size,
                            command.gang_style == "Hard", *timeouts, actor)
     )  # fmt: skip
@@ -57,27 +57,25 @@ def _check_gang(size: Resource, path: str, deepest: Queue, settings: QueueSettin
             raise Refused(f"the gang needs {size}, more than the maximum of {queue}, {most}", "placement")
 
 
-def _prepare_queue(ledger: Ledger, path: str, deepest: Queue, settings: QueueSettings) -> None:
+def _prepare_queue(transitions: Transitions, path: str, deepest: Queue, settings: QueueSettings) -> None:
     if deepest.path != path:
         names = path.split(".")
         for depth in range(len(deepest.lineage) + 1, len(names)):
-            ledger.add_dynamic_queue(".".join(names[:depth]), QueueSettings(leaf=False))
-        ledger.add_dynamic_queue(path, settings)
+            transitions.record(facts.QueueAdded(".".join(names[:depth]), QueueSettings(leaf=False), True))
+        transitions.record(facts.QueueAdded(path, settings, True))
     elif settings is not deepest.settings and settings != deepest.settings:
-        ledger.record(facts.QueueChanged(path, settings, True, False))
-        ledger.reindex()
+        transitions.record(facts.QueueChanged(path, settings, True, False))
 
 
-def remove(ledger: Ledger, command: commands.RemoveApplication, actor: str | None) -> None:
-    app, message = known(ledger.state.apps, command.application_id, "application"), command.message or ""
+def remove(transitions: Transitions, command: commands.RemoveApplication, actor: str | None) -> None:
+    app, message = known(transitions.state.apps, command.application_id, "application"), command.message or ""
     # Placeholders go last, so that nothing is rearranged for asks that are about to end.
     for ask in sorted(app.asks.values(), key=lambda ask: ask.spec.placeholder):
         if not (ask.node and command.graceful):
-            ledger.finish(ask, "STOPPED_BY_RM", "APPLICATION_REMOVED", message, None, actor)
+            transitions.finish(ask, "STOPPED_BY_RM", "APPLICATION_REMOVED", message, None, actor)
         elif not ask.ending:
-            ledger.request_end(ask, "STOPPED_BY_RM", "APPLICATION_REMOVED", message, actor)
+            transitions.request_end(ask, "STOPPED_BY_RM", "APPLICATION_REMOVED", message, actor)
     if not app.asks:
-        ledger.remove_app(app, actor)
+        transitions.remove_app(app, actor)
     elif not app.removed:
-        ledger.record(facts.AppRemovalRequested(app.id, actor))
-        ledger.index.recount(app)
+        transitions.record(facts.AppRemovalRequested(app.id, actor))

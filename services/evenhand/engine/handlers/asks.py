@@ -3,10 +3,9 @@
 from typing import Final
 
 from evenhand.engine.handlers.checks import check_count, check_sum, known, sized
-from evenhand.engine.index.groups import group_key
-from evenhand.engine.ledger import Ledger
 from evenhand.engine.state.entities import App, Ask
 from evenhand.engine.state.packing import Size
+from evenhand.engine.transitions import Transitions
 from evenhand.model import commands, facts, limits
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
@@ -15,50 +14,46 @@ CREATION_TAG: Final = "creationTime"
 _CREATION_SECONDS_MAX: Final = 2**33  # in 2242; with any delay added, it is still within 64 bits of nanoseconds
 
 
-def ask(ledger: Ledger, command: commands.Ask, actor: str | None) -> int:
-    state = ledger.state
+def ask(transitions: Transitions, command: commands.Ask, actor: str | None) -> int:
+    state = transitions.state
     app = known(state.apps, command.application_id, "application")
     node = None if command.node_id is None else known(state.nodes, command.node_id, "node")
-    size, live = sized(ledger, command.resource), state.asks.get(command.allocation_key)
+    size, live = sized(transitions, command.resource), state.asks.get(command.allocation_key)
     if not size.types:
         raise Refused("the ask is for nothing: no amount in resource is above zero")
     if command.placeholder and not command.task_group:
         raise Refused("a placeholder needs a taskGroup")
     if app.removed or app.state == "FAILING":
         raise Refused(f"application {app.id!r} is {'being removed' if app.removed else 'failing'}", "conflict")
-    root = ledger.index.root
-    check_sum(ledger, root.used + root.pending + size.packed - (live.size.packed if live else 0), "all live asks")
+    root = state.queues["root"]
+    check_sum(transitions, root.used + root.pending + size.packed - (live.size.packed if live else 0), "all live asks")
     if live is None:
-        live = _add(ledger, command, app, size, actor)
+        live = _add(transitions, command, app, size, actor)
     elif live.app is not app:
         raise Refused(f"the key {live.key!r} is in use in application {live.app.id!r}", "conflict")
     elif live.ending:
         raise Refused(f"{live.key!r} has been asked to end, so it cannot be changed", "conflict")
     elif size.packed != live.size.packed:
-        ledger.resize(live, size, actor)
+        transitions.resize(live, size, actor)
     if node and not live.node:
-        ledger.allocate(live, node, adopted=True)
-        ledger.start_quota_timers(app.queue.lineage)
+        transitions.allocate(live, node, adopted=True)
+        transitions.start_quota_timers(app.queue.lineage)
     return live.spec.allocation_id
 
 
-def _add(ledger: Ledger, command: commands.Ask, app: App, size: Size, actor: str | None) -> Ask:
-    state = ledger.state
+def _add(transitions: Transitions, command: commands.Ask, app: App, size: Size, actor: str | None) -> Ask:
+    state = transitions.state
     if state.waiting_count >= limits.WAITING_ASKS_MAX:
         check_count(state.waiting_count + 1, limits.WAITING_ASKS_MAX, "waiting asks")
     created = _creation_time(command.tags, state.now) if command.tags else state.now
     if app.state == "NEW":
-        _charge_to_group(ledger, app)
-        ledger.index.counts.attach(app)
+        _charge_to_group(transitions, app)
     spec = commands.spec_of(command)
     spec["resource"], spec["task_group"] = size.resource, command.task_group or None
-    group_id = ledger.group_id(group_key(app, size, command))
-    added = ledger.add_ask(
+    group_id = transitions.group_id(app, size, command)
+    return transitions.add_ask(
         facts.AskAdded(**spec, allocation_id=state.last_number + 1, group_id=group_id, created=created, actor=actor)
     )
-    if app.state in ("NEW", "COMPLETING"):
-        ledger.enter(app, "ACCEPTED" if app.state == "NEW" else "RUNNING")
-    return added
 
 
 def _creation_time(tags: dict[str, str], now: int) -> int:
@@ -70,16 +65,16 @@ def _creation_time(tags: dict[str, str], now: int) -> int:
     return now
 
 
-def _charge_to_group(ledger: Ledger, app: App) -> None:
+def _charge_to_group(transitions: Transitions, app: App) -> None:
     for queue in app.queue.lineage if app.queue.limited else ():
         for limit in queue.settings.limits:
             if limit.subject == "group" and (limit.name == "*" or limit.name in app.spec.groups):
-                ledger.record(facts.AppCharged(app.id, limit.name))
+                transitions.record(facts.AppCharged(app.id, limit.name))
                 return
 
 
-def release(ledger: Ledger, command: commands.Release, actor: str | None) -> None:
-    live = known(ledger.state.asks, command.allocation_key, "live ask or allocation")
+def release(transitions: Transitions, command: commands.Release, actor: str | None) -> None:
+    live = known(transitions.state.asks, command.allocation_key, "live ask or allocation")
     key, node = live.key, live.node
     if command.application_id != live.app.id:
         raise Refused(f"{key!r} belongs to application {live.app.id!r}, not {command.application_id!r}", "conflict")
@@ -92,6 +87,6 @@ def release(ledger: Ledger, command: commands.Release, actor: str | None) -> Non
     if command.termination_type != "STOPPED_BY_RM" and not live.ending:
         raise Refused(f"{command.termination_type} only confirms, and no release of {key!r} was requested", "conflict")
     if not (node and command.graceful):
-        ledger.end(live, "STOPPED_BY_RM", "RELEASED", command.message or "", command.exit_code, actor)
+        transitions.end(live, "STOPPED_BY_RM", "RELEASED", command.message or "", command.exit_code, actor)
     elif not live.ending:
-        ledger.request_end(live, "STOPPED_BY_RM", "RELEASED", command.message or "", actor)
+        transitions.request_end(live, "STOPPED_BY_RM", "RELEASED", command.message or "", actor)

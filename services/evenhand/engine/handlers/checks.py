@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from evenhand.engine.ledger import Ledger
 from evenhand.engine.state.packing import Size
+from evenhand.engine.transitions import Transitions
 from evenhand.model import limits
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import Resource
@@ -24,29 +24,30 @@ def check_count(count: int, most: int, noun: str) -> None:
         raise Refused(f"the partition would have more than {most:,} {noun}, which is the limit", "limit")
 
 
-def admit_types(ledger: Ledger, resources: Iterable[Resource]) -> None:
+def admit_types(transitions: Transitions, resources: Iterable[Resource]) -> None:
     """Makes sure that there are lanes for the types, by giving up those that nothing uses any more."""
-    lanes = ledger.state.lanes
+    lanes = transitions.state.lanes
     names = {name for resource in resources for name in resource.stored}
     if len(names | lanes.shifts.keys()) > limits.RESOURCE_TYPES_MAX:
-        in_use = ledger.state.types_in_use()
+        in_use = transitions.state.types_in_use()
         check_count(len(names | in_use), limits.RESOURCE_TYPES_MAX, "resource types in use")
+        transitions.drop_index()
         lanes.keep_only(in_use)
-        if ledger.state.queues:
-            ledger.reindex()
 
 
-def sized(ledger: Ledger, resource: Resource) -> Size:
+def sized(transitions: Transitions, resource: Resource) -> Size:
     """Without its zeros."""
-    size = ledger.state.lanes.known(resource)
+    size = transitions.state.lanes.known(resource)
     if size is None or size.has_zeros:
         resource = resource.positive()
-        admit_types(ledger, [resource])
-        size = ledger.state.lanes.size(resource)
+        admit_types(transitions, [resource])
+        size = transitions.state.lanes.size(resource)
     return size
 
 
-def check_sum(ledger: Ledger, total: int, what: str) -> None:
-    if total & ledger.state.lanes.past_64_bits:
-        names = [name for name, amount in ledger.state.lanes.resource(total).items_stored if amount > limits.AMOUNT_MAX]
+def check_sum(transitions: Transitions, total: int, what: str) -> None:
+    if total & transitions.state.lanes.past_64_bits:
+        names = [
+            name for name, amount in transitions.state.lanes.resource(total).items_stored if amount > limits.AMOUNT_MAX
+        ]
         raise Refused(f"the {names[0]} of {what} would add up to more than 64 bits can hold", "limit")

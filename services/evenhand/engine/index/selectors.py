@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+from evenhand.engine.rules.fit import matches
 from evenhand.engine.state.entities import Node
 
 SelectorKey: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
@@ -19,12 +20,15 @@ class Selector:
 
 
 class Selectors:
+    """Its owner calls `remove_node` before a node changes or goes, and `add_node` after one comes or changes."""
+
     def __init__(self) -> None:
         self._selectors: dict[SelectorKey, Selector] = {}
         self._having: dict[tuple[str, str], set[Node]] = {}
         self._made = 0
 
     def acquire(self, key: SelectorKey) -> Selector:
+        """Its `nodes` are kept up to date until `release`. The key is the selector's items, sorted and not empty."""
         selector = self._selectors.get(key)
         if selector is None:
             self._made += 1
@@ -42,7 +46,7 @@ class Selectors:
         for attribute in node.attributes.items():
             self._having.setdefault(attribute, set()).add(node)
         for selector in self._selectors.values():
-            if node.matches(selector.accepted):
+            if matches(node.attributes, selector.accepted):
                 selector.nodes.add(node)
 
     def remove_node(self, node: Node) -> None:

@@ -17,12 +17,11 @@ from evenhand.model.quantities import SECOND
 from evenhand.model.settings import Limit, QueueSettings
 
 if TYPE_CHECKING:
-    from evenhand.engine.index.caps import Cap
-    from evenhand.engine.index.counts import Count, Entrance
-    from evenhand.engine.index.groups import Group
-    from evenhand.engine.index.nodes import Listing
-    from evenhand.engine.index.order import Rank, Tally
-    from evenhand.engine.index.turns import AppKey, Solo, Strand
+    from evenhand.engine.index.yunikorn.caps import Cap
+    from evenhand.engine.index.yunikorn.groups import Group
+    from evenhand.engine.index.yunikorn.nodes import Listing
+    from evenhand.engine.index.yunikorn.order import Rank, Tally
+    from evenhand.engine.index.yunikorn.turns import AppKey, Solo, Strand
 
 DEFAULT_DELAY: Final = 30 * SECOND
 DEFAULT_GRACE: Final = 300 * SECOND
@@ -107,6 +106,9 @@ class Queue:
         for child in self.children.values():
             child._inherit()
 
+    def __repr__(self) -> str:
+        return f"Queue({self.path!r})"
+
     @property
     def draining(self) -> bool:
         return any(queue.left_out for queue in self.lineage)
@@ -135,25 +137,14 @@ class Node(msgspec.Struct, eq=False):
     allocations: dict[str, Ask] = {}
     holders: tuple[Ask, ...] = ()  # the asks that have reserved it
     incoming: tuple[Ask, ...] = ()  # the asks that a swap will put here
+    heard: int = 0  # The last renewal of its lease. It is not stored, so a takeover restarts every lease.
 
-    heard: int = 0  # the last renewal of its lease
     room: int = 0
     listing: Listing | None = None
 
     @property
     def open(self) -> bool:
         return self.schedulable and not self.lapsed
-
-    def matches(self, selector: dict[str, tuple[str, ...]]) -> bool:
-        return all(self.attributes.get(name) in values for name, values in selector.items())
-
-    def suits(self, ask: Ask) -> bool:
-        spec = ask.spec
-        if self.lapsed or not (self.schedulable if spec.required_node is None else spec.required_node == self.id):
-            return False
-        return not ask.size.short_in(self.capacity.packed) and (
-            not spec.node_selector or self.matches(spec.node_selector)
-        )
 
     def __lt__(self, other: Node) -> bool:
         """A heap may hold an outdated entry of a removed node beside that of a new one with the same ID."""
@@ -180,17 +171,15 @@ class App(msgspec.Struct, eq=False):
     asks: dict[str, Ask] = {}  # waiting and allocated, in the order of arrival
     allocated: int = 0
     placeholders_allocated: int = 0
+    placeholders_ready: int = 0  # The packed size of those allocated and not asked to end.
     real_used: int = 0
+    claims: int = 0  # How many of its asks have a claim.
 
     key: AppKey = ()
     priorities: Tally | None = None  # of its waiting asks
     strands: dict[Strand, None] = {}
     solos: dict[Solo, None] = {}
     caps: tuple[Cap, ...] = ()  # its limits, then the configured maxima from the leaf up
-    counts: tuple[Count, ...] = ()
-    counted: tuple[bool, bool] = (False, False)  # by queues; by limits
-    entrance: Entrance | None = None  # while counts may hold it
-    claims: int = 0
 
     def limits(self) -> list[tuple[Queue, Limit]]:
         """The limits on its user and on its group, from the leaf up."""

@@ -1,11 +1,12 @@
 """The fold of the journal. Only applying a fact changes it, and applying one decides nothing."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, get_args
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from evenhand.engine.state.entities import NOTICE_BITS, App, Ask, Node, Queue, age
 from evenhand.engine.state.packing import Lanes
+from evenhand.engine.state.tables import Listener, complete
 from evenhand.model import facts, limits
 from evenhand.model.facts import Fact
 from evenhand.model.quantities import NOTHING
@@ -20,12 +21,9 @@ class Sequences(NamedTuple):
     replies: int = 0
 
 
-def method_name(kind: type) -> str:
-    """`AskAdded` is handled by a method `ask_added`."""
-    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in kind.__name__)[1:]
-
-
 class State:
+    """One partition's queues, nodes, applications and asks, with the totals that follow from them."""
+
     def __init__(self) -> None:
         self.now = 0
         self.sequences = Sequences()
@@ -41,9 +39,46 @@ class State:
         self.asks: dict[str, Ask] = {}
         self.ended: OrderedDict[int, tuple[str, int]] = OrderedDict()  # by number: the ID, and when it ended
         self.answers: OrderedDict[str, facts.Answered] = OrderedDict()
+        self.quota_timed: dict[Queue, None] = {}  # The queues whose quota timer runs.
         self._nodes_registered = 0
-        self.appliers: dict[type, Callable[[Any], None]] = {
-            kind: getattr(self, f"_{method_name(kind)}") for kind in get_args(Fact)
+        self.appliers = complete("the fold", self._table())
+
+    def _table(self) -> dict[type, Listener]:
+        return {
+            facts.Configured: self._configured,
+            facts.QueueAdded: self._queue_added,
+            facts.QueueChanged: self._queue_changed,
+            facts.QueueRemoved: self._queue_removed,
+            facts.QuotaTimerSet: self._quota_timer_set,
+            facts.QuotaEnforced: self._quota_enforced,
+            facts.NodeRegistered: self._node_registered,
+            facts.NodeChanged: self._node_changed,
+            facts.NodeRemoved: self._node_removed,
+            facts.AppSubmitted: self._app_submitted,
+            facts.AppRejected: self._app_rejected,
+            facts.AppCharged: self._app_charged,
+            facts.AppStateChanged: self._app_state_changed,
+            facts.AppHeld: self._app_held,
+            facts.AppClosing: self._app_closing,
+            facts.AppRemovalRequested: self._app_removal_requested,
+            facts.AppRemoved: self._app_removed,
+            facts.AppExpired: self._app_expired,
+            facts.GangTimerSet: self._gang_timer_set,
+            facts.GangCompleted: self._gang_completed,
+            facts.AskAdded: self._ask_added,
+            facts.AskResized: self._ask_resized,
+            facts.Allocated: self._allocated,
+            facts.Reserved: self._reserved,
+            facts.Unreserved: self._unreserved,
+            facts.Claimed: self._claimed,
+            facts.SwapBegun: self._swap_begun,
+            facts.SwapEnded: self._swap_ended,
+            facts.ReleaseRequested: self._release_requested,
+            facts.ReleaseOverdue: self._release_overdue,
+            facts.AskEnded: self._ask_ended,
+            facts.AskNoticed: self._ask_noticed,
+            facts.GroupWaits: self._group_waits,
+            facts.Answered: self._answered,
         }
 
     def fold(self, time: int, batch: Iterable[Fact], sequences: Sequences) -> None:
@@ -91,6 +126,7 @@ class State:
     def _queue_removed(self, fact: facts.QueueRemoved) -> None:
         queue = self.queues.pop(fact.path)
         queue.idle_since = queue.quota_due = None
+        self.quota_timed.pop(queue, None)
         if queue.parent:
             del queue.parent.children[fact.path]
             self._note_idleness(queue.parent)
@@ -102,7 +138,12 @@ class State:
             queue.idle_since = self.now
 
     def _quota_timer_set(self, fact: facts.QuotaTimerSet) -> None:
-        self.queues[fact.path].quota_due = fact.due
+        queue = self.queues[fact.path]
+        queue.quota_due = fact.due
+        if fact.due is None:
+            self.quota_timed.pop(queue, None)
+        else:
+            self.quota_timed[queue] = None
 
     def _quota_enforced(self, fact: facts.QuotaEnforced) -> None:
         """Only history keeps it."""
@@ -212,6 +253,8 @@ class State:
         ask.node.used += change
         if not ask.spec.placeholder:
             ask.app.real_used += change
+        elif not ask.ending:
+            ask.app.placeholders_ready += change
         for queue in ask.app.queue.lineage:
             queue.used += change
 
@@ -225,6 +268,7 @@ class State:
         app.allocated += 1
         if ask.spec.placeholder:
             app.placeholders_allocated += 1
+            app.placeholders_ready += packed
         else:
             app.real_used += packed
         self.waiting_count -= 1
@@ -252,6 +296,7 @@ class State:
     def _set_victims(self, ask: Ask, victims: dict[str, Ask] | None) -> None:
         for victim in ask.victims.values() if ask.victims else ():
             victim.claimant = None
+        ask.app.claims += (victims is not None) - (ask.victims is not None)
         ask.victims = victims
         for victim in victims.values() if victims else ():
             victim.claimant = ask
@@ -283,6 +328,8 @@ class State:
     def _release_requested(self, fact: facts.ReleaseRequested) -> None:
         ask = self.asks[fact.allocation_key]
         ask.ending = fact
+        if ask.spec.placeholder:
+            ask.app.placeholders_ready -= ask.size.packed
         if by := ask.claimant:
             ask.preemptor = by.key, by.app.id, by.app.queue.path
         self._count_leaving(ask, 1)

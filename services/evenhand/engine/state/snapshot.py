@@ -148,7 +148,8 @@ def load(snapshot: Snapshot) -> State:
         _finish_app(state.apps[app.spec.application_id], app)
     for row in snapshot.queues:
         loaded = state.queues[row.path]
-        loaded.left_out, loaded.idle_since, loaded.quota_due = row.left_out, row.idle_since, row.quota_due
+        loaded.left_out, loaded.idle_since = row.left_out, row.idle_since
+        state.apply(facts.QuotaTimerSet(row.path, row.quota_due))
     state.ended = OrderedDict(snapshot.ended)
     state.answers = OrderedDict([(answer.command_id, answer) for answer in snapshot.answers])
     state.now, state.sequences, state.last_number = snapshot.now, snapshot.sequences, snapshot.last_number

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import Any, Final, TypeAlias
 
-from evenhand.engine.index.turns import ASLEEP, AppKey, Entry, Obstacle, Turn
+from evenhand.engine.index.yunikorn.turns import ASLEEP, AppKey, Entry, Obstacle, Turn
 from evenhand.engine.state.entities import App, Ask, Queue
 from evenhand.engine.state.fold import State
 from evenhand.engine.state.packing import LANE, LANE_BITS

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Final, TypeAlias
+from typing import Any, TypeAlias
 
-from evenhand.engine.index.counts import Entrance
-from evenhand.engine.index.gangs import Gangs, TaskGroup
-from evenhand.engine.index.nodes import NodeOrder, Shape
-from evenhand.engine.index.order import Order
-from evenhand.engine.index.ripening import Ripening
+from evenhand.engine.index.counts import AdmissionGate
+from evenhand.engine.index.placeholders import Placeholders
 from evenhand.engine.index.selectors import Selector, Selectors
-from evenhand.engine.index.turns import PLACE, PLACE_RESERVED, PREEMPT, PREEMPT_RESERVED, RESERVE, SWAP, Line, Solo
+from evenhand.engine.index.yunikorn.nodes import NodeOrder, Shape
+from evenhand.engine.index.yunikorn.order import Order
+from evenhand.engine.index.yunikorn.turns import (
+    PLACE,
+    PLACE_RESERVED,
+    PREEMPT,
+    PREEMPT_RESERVED,
+    RESERVE,
+    SWAP,
+    Line,
+    Solo,
+)
+from evenhand.engine.rules.ages import RESERVE_AFTER, ROUNDS, stale_at
 from evenhand.engine.state.entities import App, Ask, Queue
 from evenhand.engine.state.fold import State
 from evenhand.engine.state.packing import Size
+from evenhand.engine.timers import Timers
 from evenhand.model import commands
-from evenhand.model.facts import AskAdded, NoPreemptionCode, WaitCode
-from evenhand.model.quantities import SECOND
-
-RESERVE_AFTER: Final = 2 * SECOND
-STALE_AFTER: Final = 3600 * SECOND
-ROUNDS: Final = 3
+from evenhand.model.facts import NoPreemptionCode, WaitCode
 
 GroupKey: TypeAlias = tuple[Any, ...]
 
 
-def group_key(app: App, size: Size, ask: AskAdded | commands.Ask) -> GroupKey:
+def group_key(app: App, size: Size, ask: commands.AskSpec) -> GroupKey:
     """All that decides whether an ask fits, and whether it may preempt."""
     selector = tuple(sorted(ask.node_selector.items())) if ask.node_selector else None
     task_group = (app, ask.task_group) if ask.task_group and not ask.placeholder else None
@@ -45,8 +50,8 @@ def promises(leaf: Queue, size: Size) -> list[tuple[Queue, int]]:
 
 class Group:
     __slots__ = (
-        "asks", "caps", "id", "key", "leaf", "lines", "may_preempt", "no_preemption", "no_swap", "promises",
-        "required", "ripe_after", "sample", "selector", "shape", "size", "task_group", "told", "untold",
+        "asks", "caps", "id", "kept", "key", "labels", "leaf", "lines", "may_preempt", "no_preemption", "no_swap",
+        "promises", "required", "ripe_after", "sample", "selector", "shape", "size", "task_group", "told", "untold",
     )  # fmt: skip
 
     def __init__(self, key: GroupKey, first: Ask, shape: Shape, preemption: bool) -> None:
@@ -54,9 +59,11 @@ class Group:
         self.leaf, self.caps, self.required = first.app.queue, first.app.caps, first.spec.required_node
         self.sample = Ask(first.key, first.spec, first.app, first.size, first.age, self.id)  # as any of them, waiting
         self.selector: Selector | None = None
-        self.task_group: TaskGroup | None = None
+        self.task_group: tuple[App, str] | None = key[1]
+        self.kept = False
+        self.labels: dict[int, int] = {}
         self.asks: dict[Ask, None] = {}
-        self.lines: dict[tuple[int, Entrance | None], Line] = {}
+        self.lines: dict[tuple[int, AdmissionGate | None], Line] = {}
         self.promises = promises(self.leaf, self.size)
         self.no_preemption: NoPreemptionCode = "NONE"
         if self.required is None:
@@ -72,28 +79,44 @@ class Group:
         self.told: tuple[WaitCode, str, NoPreemptionCode] | None = None
         self.untold: dict[str, dict[Ask, None]] = {}  # by notice, once the group has had that one
 
-    @property
-    def kept(self) -> bool:
-        """For a placeholder."""
-        return self.task_group is not None and self.task_group.placeholders > 0
-
 
 class Groups:
-    def __init__(self, state: State, order: Order, nodes: NodeOrder, selectors: Selectors, gangs: Gangs) -> None:
+    def __init__(
+        self,
+        state: State,
+        order: Order,
+        nodes: NodeOrder,
+        selectors: Selectors,
+        placeholders: Placeholders,
+        gates: dict[App, AdmissionGate],
+        timers: Timers,
+        ripened: Callable[[Ask], None],
+    ) -> None:
         self.by_key: dict[GroupKey, Group] = {}
-        self.by_id: dict[int, Group] = {}
+        self.by_task_group: dict[App, dict[str, dict[Group, None]]] = {}
         self.by_required_node: dict[str, dict[Group, None]] = {}
         self.swap_lines: dict[Line, None] = {}
         self.newcomers: list[Ask] = []  # Most are allocated at once, so their first timer waits for the batch's end.
-        self.ripening = Ripening()
+        self._timers, self._ripened, self._gates = timers, ripened, gates
         self.on_dropped: Callable[[Group], None] = lambda group: None
         self.on_retired: Callable[[Line | Solo], None] = lambda turn: None
-        self._state, self._order, self._nodes, self._selectors, self._gangs = state, order, nodes, selectors, gangs
+        self._state, self._order, self._nodes, self._selectors, self._placeholders = (
+            state,
+            order,
+            nodes,
+            selectors,
+            placeholders,
+        )
         self._shapes: dict[object, Shape] = {}
 
     def join(self, ask: Ask) -> Group:
         """Puts a waiting ask in its group. `admit` or `arrange` must follow."""
-        ask.group = group = self.by_id.get(ask.group_id) or self._found(ask)
+        key = group_key(ask.app, ask.size, ask.spec)
+        ask.group = group = self.by_key.get(key) or self._found(key, ask)
+        if ask.group_id in group.labels:
+            group.labels[ask.group_id] += 1
+        else:
+            group.labels[ask.group_id], group.told = 1, None
         group.asks[ask] = None
         self._order.add_waiting(ask.app, ask.spec.priority)
         return group
@@ -114,7 +137,13 @@ class Groups:
                 self._retire(line)
         if ask.solos:
             self._set_solos(ask, group, ())
-        ask.group = ask.ripens_at = None
+        if ask.ripens_at is not None:
+            self.set_ripening(ask, None)
+        ask.group = None
+        if group.labels[ask.group_id] > 1:
+            group.labels[ask.group_id] -= 1
+        else:
+            del group.labels[ask.group_id]
         ask.strands = ()
         self._order.remove_waiting(ask.app, ask.spec.priority)
         del group.asks[ask]
@@ -124,13 +153,18 @@ class Groups:
             for untold in group.untold.values():
                 untold.pop(ask, None)
 
+    def set_ripening(self, ask: Ask, time: int | None) -> None:
+        if time != ask.ripens_at:
+            ask.ripens_at = time
+            self._timers.wake(time, self._ripened, ask)
+
     def arrange(self, ask: Ask, group: Group) -> None:
         """Puts the ask in just the turns that its age and state call for, and sets its next timer."""
-        now, created = self._state.now, ask.spec.created
+        now, created = self._timers.settled, ask.spec.created
         lines: tuple[int, ...] = ()
         solos: tuple[int, ...] = ()
-        times = [ask.reserved_at + STALE_AFTER] if ask.reserved and now < ask.reserved_at + STALE_AFTER else []
-        if group.task_group and group.kept:
+        times = [stale_at(ask)] if ask.reserved and now < stale_at(ask) else []
+        if group.kept:
             lines = () if ask.partner else (SWAP,)
         elif group.required is not None:
             lines, solos = ((), (PLACE_RESERVED, PREEMPT_RESERVED)) if ask.reserved else ((PLACE,), ())
@@ -151,13 +185,13 @@ class Groups:
         self._set_lines(ask, group, lines)
         if solos or ask.solos:
             self._set_solos(ask, group, solos)
-        self.ripening.set(ask, min(times) if times else None)
+        self.set_ripening(ask, min(times) if times else None)
 
     def _set_lines(self, ask: Ask, group: Group, stages: tuple[int, ...]) -> None:
         kept, have = [], []
         for strand in ask.strands:
             line = strand.line
-            if line.stage in stages and line.entrance is ask.app.entrance:
+            if line.stage in stages and line.entrance is self._gates.get(ask.app):
                 kept.append(strand)
                 have.append(line.stage)
             else:
@@ -170,10 +204,10 @@ class Groups:
                 self._line_up(ask, group, stage)
 
     def _line_up(self, ask: Ask, group: Group, stage: int) -> None:
-        key = stage, ask.app.entrance
+        key = stage, self._gates.get(ask.app)
         line = group.lines.get(key)
         if line is None:
-            line = group.lines[key] = Line(group, stage, self._order.serial(), ask.app.entrance)
+            line = group.lines[key] = Line(group, stage, self._order.serial(), self._gates.get(ask.app))
             if stage == SWAP:
                 self.swap_lines[line] = None
             self._order.wake(line)
@@ -200,8 +234,7 @@ class Groups:
             ask.app.solos[solo] = None
             self._order.wake(solo)
 
-    def _found(self, first: Ask) -> Group:
-        key = group_key(first.app, first.size, first.spec)
+    def _found(self, key: GroupKey, first: Ask) -> Group:
         selector = self._selectors.acquire(key[0]) if key[0] else None
         shape_key = (first.size.packed, selector.serial) if selector else first.size.packed
         shape = self._shapes.get(shape_key)
@@ -209,20 +242,18 @@ class Groups:
             shape = self._shapes[shape_key] = Shape(self._nodes, shape_key, first.size, selector)
             self._nodes.add_shape(shape)
         shape.users += 1
-        group = self.by_id[first.group_id] = self.by_key[key] = Group(
-            key, first, shape, self._state.settings.preemption
-        )
+        group = self.by_key[key] = Group(key, first, shape, self._state.settings.preemption)
         group.selector = selector
-        if key[1]:
-            group.task_group = self._gangs.task_group(*key[1])
-            group.task_group.groups[group] = None
+        if group.task_group:
+            app, name = group.task_group
+            self.by_task_group.setdefault(app, {}).setdefault(name, {})[group] = None
+            group.kept = self._placeholders.task_group(app, name) is not None
         if group.required is not None:
             self.by_required_node.setdefault(group.required, {})[group] = None
         return group
 
     def _drop(self, group: Group) -> None:
-        del self.by_id[group.id]
-        self.by_key.pop(group.key, None)  # A journal of another version may have two groups with one key.
+        del self.by_key[group.key]
         group.shape.users -= 1
         if not group.shape.users:
             del self._shapes[group.shape.key]
@@ -230,8 +261,12 @@ class Groups:
         if group.selector:
             self._selectors.release(group.selector)
         if group.task_group:
-            del group.task_group.groups[group]
-            self._gangs.forget_if_empty(group.task_group)
+            app, name = group.task_group
+            del self.by_task_group[app][name][group]
+            if not self.by_task_group[app][name]:
+                del self.by_task_group[app][name]
+                if not self.by_task_group[app]:
+                    del self.by_task_group[app]
         if group.required is not None:
             del self.by_required_node[group.required][group]
             if not self.by_required_node[group.required]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from evenhand.engine.index.turns import Obstacle
+from evenhand.engine.index.yunikorn.turns import Obstacle
 from evenhand.engine.state.entities import Ask, Queue
 from evenhand.engine.state.packing import Size
 from evenhand.model.facts import WaitCode
 
 if TYPE_CHECKING:
-    from evenhand.engine.index.groups import Group
+    from evenhand.engine.index.yunikorn.groups import Group
 
 
 class Shortage(Obstacle):

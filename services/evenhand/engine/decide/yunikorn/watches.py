@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
-from evenhand.engine.preemption.laws import Condition, Gauge, change
+from evenhand.engine.decide.yunikorn.laws import Condition, Gauge, change
 from evenhand.engine.state.entities import Queue
 
 T = TypeVar("T", bound=Hashable)

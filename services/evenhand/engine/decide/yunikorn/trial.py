@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from evenhand.engine.index.groups import STALE_AFTER, Group
-from evenhand.engine.preemption import laws
-from evenhand.engine.preemption.laws import Trace, probe
-from evenhand.engine.preemption.stock import Offer, Stock, cost
+from evenhand.engine.decide.yunikorn import laws
+from evenhand.engine.decide.yunikorn.laws import Trace, probe
+from evenhand.engine.decide.yunikorn.stock import Offer, Stock, cost
+from evenhand.engine.index.yunikorn.groups import Group
+from evenhand.engine.rules.ages import stale_at
+from evenhand.engine.rules.fit import suits
+from evenhand.engine.rules.victims import surplus
 from evenhand.engine.state.entities import Ask, Node, Queue
 from evenhand.engine.state.packing import Size
 
@@ -109,7 +112,7 @@ class Trial:
         """By an ordinary reservation. The node is not firmly shielded."""
         for holder in node.holders:
             if holder is not self.ask and holder.group:
-                if self._state.now >= holder.reserved_at + STALE_AFTER:
+                if self._stock.index.timers.settled >= stale_at(holder):
                     rivalry = self._stock.rivalry(self.group.leaf, holder.app.queue)
                     if rivalry.giving.rank(holder) < rivalry.asking.rank(self.ask):
                         return False
@@ -135,11 +138,9 @@ class Trial:
                 for other in taken:
                     if queue in other.app.queue.lineage:
                         before -= other.size.packed & lanes
-                after = probe(trace, laws.surplus, queue, before - (victim.size.packed & lanes), named)
+                after = probe(trace, surplus, queue, before - (victim.size.packed & lanes), named)
                 # A type is excused if the queue is below its guarantee in it already and the ask does not lack it.
-                binding = (
-                    named if after == named else probe(trace, laws.surplus, queue, before, named) | named & lacking
-                )
+                binding = named if after == named else probe(trace, surplus, queue, before, named) | named & lacking
                 if not binding & wanted or binding & ~after:
                     return False
         return True
@@ -194,7 +195,7 @@ class Trial:
 
     def examine(self, node: Node) -> Plan | None:
         """The whole test of one node."""
-        if not node.suits(self.ask) or firmly_shielded(node, self.ask):
+        if not suits(node, self.ask) or firmly_shielded(node, self.ask):
             return None
         offer = self._stock.offer(node, self.ask)
         if self.ask.size.short_in(offer.reach) or self.shielded(node):

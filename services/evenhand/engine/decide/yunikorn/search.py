@@ -6,20 +6,21 @@ of those does. Groups that use the same types form a *party*, which keeps each n
 searches that are asleep of each change; the others read its log when their turn comes.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
 from typing import Final, TypeAlias
 
-from evenhand.engine.index import Index
-from evenhand.engine.index.groups import STALE_AFTER, Group
+from evenhand.engine.decide.yunikorn import laws
+from evenhand.engine.decide.yunikorn.laws import Condition, Trace
+from evenhand.engine.decide.yunikorn.stock import Offer, Stock
+from evenhand.engine.decide.yunikorn.trial import Plan, Trial, entitled, firmly_shielded
+from evenhand.engine.decide.yunikorn.watches import Watches, holds
 from evenhand.engine.index.shapes import ShapeSet
-from evenhand.engine.index.turns import PREEMPT, PREEMPT_RESERVED, Line, Solo, Turn
-from evenhand.engine.preemption import laws
-from evenhand.engine.preemption.laws import Condition, Trace
-from evenhand.engine.preemption.stock import Offer, Stock
-from evenhand.engine.preemption.trial import Plan, Trial, entitled, firmly_shielded
-from evenhand.engine.preemption.watches import Watches, holds
-from evenhand.engine.state.entities import Ask, Node
+from evenhand.engine.index.yunikorn.groups import Group
+from evenhand.engine.index.yunikorn.index import Index
+from evenhand.engine.index.yunikorn.turns import PREEMPT, PREEMPT_RESERVED, Line, Solo, Turn
+from evenhand.engine.rules.ages import stale_at
+from evenhand.engine.state.entities import Node
 from evenhand.engine.state.packing import Lanes
 
 _Entry: TypeAlias = tuple[int, str, Node]  # the least cost, and the node with its ID
@@ -58,8 +59,8 @@ class _Party:
 
 
 class Searches:
-    def __init__(self, index: Index, look_again: Callable[[Ask, int], None]) -> None:
-        self.stock = Stock(index, look_again)
+    def __init__(self, index: Index) -> None:
+        self.stock = Stock(index)
         self.in_use = False  # Until the first try there is nothing to keep up to date.
         self._index = index
         self._parties: dict[int, _Party] = {}
@@ -248,5 +249,5 @@ class Searches:
     def _shield(self, node: Node) -> Trace | None:
         """What keeps every other preemptor off the node, if its ordinary reservation does."""
         holder, trace = node.holders[0], Trace()
-        fresh = self._index.state.now < holder.reserved_at + STALE_AFTER
+        fresh = self._index.timers.settled < stale_at(holder)
         return trace if fresh and holder.group and entitled(holder.group, trace) else None

@@ -1,10 +1,10 @@
-"""Makes the messages. It sees each fact just before that is applied."""
+"""Makes the messages that facts become: Allocations, Releases and EventRecords. Replies are numbered here too."""
 
-from collections.abc import Callable
-from typing import Any, Final, get_args
+from typing import Final
 
 from evenhand.engine.state.entities import NOTICE_BITS, App, Ask
-from evenhand.engine.state.fold import Sequences, State, method_name
+from evenhand.engine.state.fold import Sequences, State
+from evenhand.engine.state.tables import Listener, complete
 from evenhand.model import facts, limits
 from evenhand.model.commands import Delivery, TerminationType
 from evenhand.model.messages import (
@@ -53,14 +53,53 @@ _NOTICES: Final = {
 }
 
 
-class Announcer:
+class MessageBuilder:
+    """It sees each fact just before that is applied, and so can tell what changes."""
+
     def __init__(self, state: State, partition: str) -> None:
         self.messages: list[Message] = []
         self._state = state
         self._partition = partition
         self._decisions, self._events, self._replies = state.sequences
-        self.by_fact: dict[type, Callable[[Any], None] | None] = {
-            kind: getattr(self, f"_{method_name(kind)}", None) for kind in get_args(facts.Fact)
+        self.by_fact = complete("messages", self._table())
+
+    def _table(self) -> dict[type, Listener | None]:
+        """A fact with None has no message."""
+        return {
+            facts.Configured: None,
+            facts.QueueAdded: self._queue_added,
+            facts.QueueChanged: self._queue_changed,
+            facts.QueueRemoved: self._queue_removed,
+            facts.QuotaTimerSet: None,
+            facts.QuotaEnforced: self._quota_enforced,
+            facts.NodeRegistered: self._node_registered,
+            facts.NodeChanged: self._node_changed,
+            facts.NodeRemoved: self._node_removed,
+            facts.AppSubmitted: self._app_submitted,
+            facts.AppRejected: self._app_rejected,
+            facts.AppCharged: self._app_charged,
+            facts.AppStateChanged: self._app_state_changed,
+            facts.AppHeld: self._app_held,
+            facts.AppClosing: None,
+            facts.AppRemovalRequested: None,
+            facts.AppRemoved: self._app_removed,
+            facts.AppExpired: self._app_expired,
+            facts.GangTimerSet: None,
+            facts.GangCompleted: None,
+            facts.AskAdded: self._ask_added,
+            facts.AskResized: self._ask_resized,
+            facts.Allocated: self._allocated,
+            facts.Reserved: self._reserved,
+            facts.Unreserved: self._unreserved,
+            facts.Claimed: None,
+            facts.SwapBegun: None,
+            facts.SwapEnded: None,
+            facts.ReleaseRequested: self._release_requested,
+            facts.ReleaseOverdue: self._release_overdue,
+            facts.AskEnded: self._ask_ended,
+            facts.AskNoticed: self._ask_noticed,
+            facts.GroupWaits: None,
+            facts.Answered: None,
         }
 
     def sequences(self) -> Sequences:

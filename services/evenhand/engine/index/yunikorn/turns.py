@@ -9,12 +9,12 @@ from __future__ import annotations
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
+from evenhand.engine.index.counts import AdmissionGate
 from evenhand.engine.state.entities import App, Ask
 
 if TYPE_CHECKING:
-    from evenhand.engine.index.counts import Entrance
-    from evenhand.engine.index.groups import Group
-    from evenhand.engine.index.order import Bay, Desk
+    from evenhand.engine.index.yunikorn.groups import Group
+    from evenhand.engine.index.yunikorn.order import Bay, Desk
 
 # For one ask, the stages of a tier are tried in this order.
 PLACE: Final = 0
@@ -42,6 +42,19 @@ class Obstacle:
 
     def abandoned(self) -> None:
         """No turn is behind it any more."""
+
+
+class Unadmitted(Obstacle):
+    __slots__ = ("gate", "registry")
+
+    def __init__(self, gate: AdmissionGate, registry: dict[AdmissionGate, Unadmitted]) -> None:
+        self.bays, self.gate, self.registry = 0, gate, registry
+
+    def passable(self) -> bool:
+        return self.gate.is_open()
+
+    def abandoned(self) -> None:
+        del self.registry[self.gate]
 
 
 ASLEEP: Final = Obstacle()  # The turn waits until something wakes it by name.
@@ -93,7 +106,7 @@ class Line(Turn):
 
     __slots__ = ("_heap", "_pushed", "entrance", "strands")
 
-    def __init__(self, group: Group, stage: int, serial: int, entrance: Entrance | None) -> None:
+    def __init__(self, group: Group, stage: int, serial: int, entrance: AdmissionGate | None) -> None:
         Turn.__init__(self, group, stage, serial)
         self.entrance = entrance
         self.strands: dict[App, Strand] = {}

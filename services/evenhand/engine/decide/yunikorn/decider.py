@@ -1,27 +1,32 @@
 """What each stage tries for the first ask of a turn. A try decides something, or names the obstacle that it met."""
 
-from evenhand.engine.index.groups import ROUNDS, STALE_AFTER, Group
-from evenhand.engine.index.order import Attempt
-from evenhand.engine.index.turns import ASLEEP, Line, Obstacle, Solo
-from evenhand.engine.ledger import Ledger
-from evenhand.engine.preemption import laws
-from evenhand.engine.preemption.trial import Plan, Trial, take_victims
+from collections.abc import Iterator
+from functools import partial
+
+from evenhand.engine.decide.decision import Decision, Placement, Victim, commit
+from evenhand.engine.decide.swaps import try_swap
+from evenhand.engine.decide.yunikorn import laws
+from evenhand.engine.decide.yunikorn.search import Searches
+from evenhand.engine.decide.yunikorn.trial import Plan, Trial, take_victims
+from evenhand.engine.index.yunikorn.checks import check_index
+from evenhand.engine.index.yunikorn.groups import Group
+from evenhand.engine.index.yunikorn.index import Index
+from evenhand.engine.index.yunikorn.order import Attempt
+from evenhand.engine.index.yunikorn.turns import ASLEEP, Line, Obstacle, Solo
+from evenhand.engine.rules.ages import ROUNDS, stale_at
+from evenhand.engine.rules.fit import suits
+from evenhand.engine.rules.victims import victim_order
 from evenhand.engine.state.entities import Ask, Node, Queue
-from evenhand.engine.state.fold import State
+from evenhand.engine.transitions import Transitions
 from evenhand.model import facts
 
 
-def standing(state: State, queue: Queue) -> facts.Standing:
-    used, leaving = state.lanes.resource(queue.used), state.lanes.resource(queue.leaving)
-    return facts.Standing(queue.path, used, leaving, queue.settings.guaranteed, queue.settings.max)
+class YuniKornDecider:
+    """Decides by YuniKorn's rules: one ask on one node at a time, in service order."""
 
-
-class Decider:
-    """Serves for as long as the ledger keeps its index."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self.index = ledger.index
-        self._ledger, self._state, self._searches = ledger, ledger.state, ledger.searches
+    def __init__(self, transitions: Transitions) -> None:
+        self.index = Index(transitions.state, transitions.timers, transitions.drop_index)
+        self._transitions, self._state, self._searches = transitions, transitions.state, Searches(self.index)
         self._attempts: tuple[Attempt, ...] = (
             self._place, self._reserve, self._preempt_reserved, self._preempt, self._swap, self._place_reserved,
         )  # fmt: skip
@@ -33,6 +38,13 @@ class Decider:
         if index.holds.suspects and self._drop_reservations():
             return True
         return index.order.serve(index.root.rank, self._attempts)
+
+    def judge(self) -> Iterator[facts.Fact]:
+        return self.index.judge()
+
+    def check(self) -> None:
+        self.settle()
+        check_index(self.index)
 
     def settle(self) -> None:
         index = self.index
@@ -50,7 +62,7 @@ class Decider:
         dropped = bool(useless)
         while useless and not suspects:
             if self._useless(ask := useless.pop()):
-                self._ledger.unreserve(ask)
+                self._transitions.unreserve(ask)
                 self.settle()
         suspects.update(dict.fromkeys(useless))
         return dropped
@@ -59,24 +71,24 @@ class Decider:
         node, group, size = ask.reserved, ask.group, ask.size
         if node is None or group is None:
             return False
-        if not node.suits(ask):
+        if not suits(node, ask):
             return True
         if ask.victims is not None:
             room = node.capacity.packed - node.occupied.packed - node.used + node.leaving - self.index.moving_in(node)
             room -= sum([other.size.packed for other in node.holders if other.victims is not None and other is not ask])
             caps = (size.short_in(cap.room_after_claims() + size.packed) & cap.types for cap in group.caps)
             return group.kept or bool(size.short_in(room)) or any(caps)
-        if self._state.now < ask.reserved_at + STALE_AFTER:
+        if self.index.timers.settled < stale_at(ask):
             return False
-        entrance = ask.app.entrance
-        if group.kept or (entrance and not entrance.passable()) or any(cap.lacks(size) for cap in group.caps):
+        gate = self.index.counts.gates.get(ask.app)
+        if group.kept or (gate and not gate.is_open()) or any(cap.lacks(size) for cap in group.caps):
             return True
         return group.required is None and self.index.cluster.lacks(size)
 
     def _over_quota(self, ask: Ask, group: Group, maxima: bool = True) -> Obstacle | None:
         """What keeps the ask from being eligible or, with `maxima`, from being within its configured maxima."""
-        if (entrance := ask.app.entrance) and not entrance.passable():
-            return entrance
+        if (gate := self.index.counts.gates.get(ask.app)) and not gate.is_open():
+            return self.index.unadmitted(gate)
         test, types = group.size.test, group.size.types
         for cap in group.caps:
             binds = ~(cap.room + test) & types & cap.types and (maxima or cap.code != "QUEUE_MAX")
@@ -95,24 +107,20 @@ class Decider:
             return group.shape
         if shortage := self.index.cluster.shortage(group.size):
             return shortage
-        self._ledger.allocate(ask, node)
+        self._transitions.allocate(ask, node)
         return None
 
     def _place_required(self, ask: Ask, node_id: str) -> Obstacle | None:
         node = self._state.nodes.get(node_id)
-        if node is None or not node.suits(ask):
+        if node is None or not suits(node, ask):
             return ASLEEP
-        self._end_ordinary_reservation(node, ask)
+        for holder in _ordinary_holders(node, ask):
+            self._transitions.unreserve(holder)
         if ask.size.short_in(node.room):
-            self._ledger.reserve(ask, node)
+            self._transitions.reserve(ask, node)
         else:
-            self._ledger.allocate(ask, node)
+            self._transitions.allocate(ask, node)
         return None
-
-    def _end_ordinary_reservation(self, node: Node, ask: Ask) -> None:
-        for holder in node.holders:
-            if holder is not ask and holder.victims is None and holder.spec.required_node is None:
-                self._ledger.unreserve(holder)
 
     def _reserve(self, ask: Ask, line: Line) -> Obstacle | None:
         """No node has room: the same ask's `_place` came first."""
@@ -124,7 +132,7 @@ class Decider:
         node = nodes.best_to_reserve(group.shape)
         if node is None:
             return group.shape.unreservable
-        self._ledger.reserve(ask, node)
+        self._transitions.reserve(ask, node)
         return None
 
     def _place_reserved(self, ask: Ask, solo: Solo) -> Obstacle | None:
@@ -138,45 +146,25 @@ class Decider:
                 return group.shape
         if not claim and group.required is None and (shortage := self.index.cluster.shortage(group.size)):
             return shortage
-        self._ledger.allocate(ask, node)
+        self._transitions.allocate(ask, node)
         return None
 
     # Gangs
 
     def _swap(self, ask: Ask, line: Line) -> Obstacle | None:
-        group, app = line.group, ask.app
-        task_group = group.task_group
-        if task_group is None or not app.gang_complete or (task_group.gang.waiting and not app.spec.placeholder_ask):
-            return self._no_swap(group, "GANG_INCOMPLETE", ASLEEP)
-        if not task_group.ready:
-            return self._no_swap(group, "NO_PLACEHOLDER_READY", ASLEEP)
-        if any(ask.size.short_in(size.packed) for size in task_group.sizes):
-            for small in [p for p in task_group.ready if ask.size.short_in(p.size.packed)]:
-                message = (
-                    f"Task group '{task_group.name}' in application '{app.id}': an ask for {ask.size.resource} is "
-                    f"larger than the {small.size.resource} of placeholder {small.key}"
-                )
-                self._ledger.request_end(small, "TIMEOUT", "PLACEHOLDER_TOO_SMALL", message, too_small_for=ask.size)
+        group = line.group
+        code = try_swap(self._transitions, self.index.placeholders, ask, partial(self._node_for_swap, ask, group))
+        if code is None:
             return None
-        for placeholder in task_group.ready:
-            if placeholder.node and placeholder.node.suits(ask):
-                self._ledger.pair(ask, placeholder, placeholder.node)
-                return None
-        if group.required is None:
-            node = self.index.nodes.first_fit(group.shape)
-        elif (node := self._state.nodes.get(group.required)) and (
-            node.holders or not node.suits(ask) or ask.size.short_in(node.room)
-        ):
-            node = None
-        if node is None:
-            return self._no_swap(group, "NO_NODE_FOR_SWAP", group.shape if group.required is None else ASLEEP)
-        self._ledger.pair(ask, task_group.ready[0], node)
-        return None
-
-    def _no_swap(self, group: Group, code: facts.WaitCode, obstacle: Obstacle) -> Obstacle:
         group.no_swap = code
         self.index.reasons.groups[group] = None
-        return obstacle
+        return group.shape if code == "NO_NODE_FOR_SWAP" and group.required is None else ASLEEP
+
+    def _node_for_swap(self, ask: Ask, group: Group) -> Node | None:
+        if group.required is None:
+            return self.index.nodes.first_fit(group.shape)
+        node = self._state.nodes.get(group.required)
+        return node if node and not node.holders and suits(node, ask) and not ask.size.short_in(node.room) else None
 
     # Preemption
 
@@ -212,7 +200,7 @@ class Decider:
 
     def _sealed(self, queue: Queue) -> bool:
         """With no guarantee beneath it, its leaves never take from each other, so no victim can open its gate."""
-        sealed = self._ledger.sealed
+        sealed = self.index.sealed
         if queue not in sealed:
             sealed[queue] = not any(below.guaranteed.types for below in queue.subtree()[1:])
         return sealed[queue]
@@ -269,7 +257,7 @@ class Decider:
             and not victim.ending
             and victim.spec.required_node is None
         ]
-        pool.sort(key=lambda victim: (*laws.victim_order(victim)[:2], victim.spec.priority, -victim.age))
+        pool.sort(key=lambda victim: (*victim_order(victim)[:2], victim.spec.priority, -victim.age))
         victims = take_victims(ask.size, node, room, pool, lambda victim, taken: True)
         if victims is None:
             return ASLEEP
@@ -277,11 +265,12 @@ class Decider:
         return None
 
     def _claim(self, ask: Ask, plan: Plan, rule: facts.PreemptionRule) -> None:
-        state, app = self._state, ask.app
-        claimant = standing(state, app.queue)
-        self._end_ordinary_reservation(plan.node, ask)
-        self._ledger.reserve(ask, plan.node, plan.victims)
-        message = f"Preempted by {ask.key} from application {app.id} in {app.queue.path}"
-        for victim in plan.victims:
-            preemption = facts.Preemption(rule, ask.key, claimant, standing(state, victim.app.queue))
-            self._ledger.request_end(victim, "PREEMPTED_BY_SCHEDULER", "PREEMPTED", message, preemption=preemption)
+        victims = [Victim(victim, rule, ask) for victim in plan.victims]
+        displaced = _ordinary_holders(plan.node, ask)
+        commit(self._transitions, Decision(claims=[Placement(ask, plan.node)], victims=victims, displaced=displaced))
+
+
+def _ordinary_holders(node: Node, ask: Ask) -> list[Ask]:
+    """The other asks whose reservation of the node is neither a claim nor for a required node."""
+    others = (holder for holder in node.holders if holder is not ask)
+    return [holder for holder in others if holder.victims is None and holder.spec.required_node is None]

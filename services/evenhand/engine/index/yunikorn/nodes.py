@@ -9,10 +9,10 @@ from heapq import heapify, heappop, heappush
 from math import lcm
 from typing import Final, TypeAlias
 
-from evenhand.engine.index.order import Order
 from evenhand.engine.index.selectors import Selector
 from evenhand.engine.index.shapes import ShapeSet
-from evenhand.engine.index.turns import Obstacle
+from evenhand.engine.index.yunikorn.order import Order
+from evenhand.engine.index.yunikorn.turns import Obstacle
 from evenhand.engine.state.entities import Node
 from evenhand.engine.state.fold import State
 from evenhand.engine.state.packing import LANE, Size

@@ -7,6 +7,7 @@ zero. A try keeps its probes and their answers as *conditions*, and would come o
 from collections.abc import Callable
 from typing import TypeAlias
 
+from evenhand.engine.rules.victims import surplus
 from evenhand.engine.state.entities import Ask, Queue
 from evenhand.engine.state.packing import LANE_BITS
 
@@ -30,11 +31,6 @@ def change(queue: Queue) -> int:
     return 1
 
 
-def surplus(queue: Queue) -> int:
-    """Usage that stays, less the guarantee."""
-    return queue.used - queue.leaving - queue.guaranteed.packed
-
-
 def promised_room(queue: Queue) -> int:
     """What is left of the guarantee, with claims counted as usage."""
     return -surplus(queue) - (queue.promise.claimed if queue.promise else 0)
@@ -51,14 +47,6 @@ def room_soon(queue: Queue) -> int:
 def lanes_of(types: int) -> int:
     """All bits of the types' lanes."""
     return 2 * types - (types >> (LANE_BITS - 1))
-
-
-def victim_order(victim: Ask) -> tuple[bool, bool, int]:
-    return not victim.spec.allow_preempt_self, victim.spec.originator, -victim.age
-
-
-def of_age_at(victim: Ask) -> int:
-    return victim.allocated_at + victim.app.queue.policy.min_runtime
 
 
 class Side:

@@ -4,7 +4,7 @@ So that nobody else gets what its victims free, a claim holds its size less the 
 node, and under each maximum on its path. Under a limit and against a guarantee it counts in full.
 """
 
-from evenhand.engine.index.caps import Cap
+from evenhand.engine.index.yunikorn.caps import Cap
 from evenhand.engine.state.entities import Ask, Node, Queue
 from evenhand.engine.state.packing import Lanes, Size
 
@@ -35,7 +35,6 @@ class Holds:
 
     def add_claim(self, ask: Ask) -> None:
         self.claims[ask] = None
-        ask.app.claims += 1
         size = ask.size.packed
         for cap in ask.app.caps:
             cap.claims[ask] = part = self._beneath(ask, cap.queue) if cap.code == "QUEUE_MAX" else (size, size, size)
@@ -51,19 +50,18 @@ class Holds:
         cap.claimed += sign * part[2]
         self._changed[cap] = None
 
-    def add_stale(self, ask: Ask) -> None:
+    def add_stale(self, ask: Ask, gated: bool) -> None:
         caps = ask.app.caps if ask.spec.required_node else (*ask.app.caps, self._cluster)
         self._stale[ask] = ask.size, caps
         for cap in caps:
             cap.stale.setdefault(ask.size, {})[ask] = None
-        if ask.app.entrance:
+        if gated:
             self.stale_at_entrance[ask] = None
 
     def remove(self, ask: Ask) -> None:
         """Before the ask's size changes."""
         if ask in self.claims:
             del self.claims[ask]
-            ask.app.claims -= 1
             for cap in ask.app.caps:
                 self._count(cap, cap.claims.pop(ask), -1)
             for queue in ask.app.queue.lineage:

@@ -6,11 +6,11 @@ Only what may have changed is judged again, and a group is judged once for all o
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from evenhand.engine.index.caps import Cap, Verdict
-from evenhand.engine.index.counts import Entrance
-from evenhand.engine.index.groups import Group
-from evenhand.engine.index.nodes import Shape
-from evenhand.engine.state.entities import NOT_HELD, NOTICE_BITS, App, Ask, Node
+from evenhand.engine.index.yunikorn.caps import Cap, Verdict
+from evenhand.engine.index.yunikorn.groups import Group
+from evenhand.engine.index.yunikorn.nodes import Shape
+from evenhand.engine.rules.fit import suits
+from evenhand.engine.state.entities import NOT_HELD, NOTICE_BITS, Ask, Node
 from evenhand.engine.state.fold import State
 from evenhand.model import facts
 
@@ -21,8 +21,6 @@ class Reasons:
     def __init__(self, state: State) -> None:
         self.caps: dict[Cap, None] = {}
         self.groups: dict[Group, None] = {}
-        self.apps: dict[App, None] = {}
-        self.entrances: dict[Entrance, None] = {}
         self.nodes: dict[Node, None] = {}  # registered, reconfigured or removed
         self._state = state
         self._watching: dict[Group, None] = {}
@@ -46,8 +44,6 @@ class Reasons:
 
     def judge(self) -> Iterator[facts.Fact]:
         """Each fact is to be applied before the next is drawn."""
-        if self.entrances or self.apps:
-            yield from self._judge_apps()
         for cap in self.caps:
             for verdict in cap.verdicts.values():
                 if cap.lacks(verdict.size) == verdict.fits:
@@ -63,28 +59,14 @@ class Reasons:
             yield from self._judge_group(group)
         self.groups.clear()
 
-    def _judge_apps(self) -> Iterator[facts.Fact]:
-        for entrance in self.entrances:
-            if (held := entrance.held()) != entrance.told:
-                entrance.told = held
-                self.apps.update(entrance.apps)
-        for app in sorted(self.apps, key=lambda app: app.spec.number):
-            held = app.entrance.told if app.entrance else NOT_HELD
-            if app.asks and held != app.held:
-                yield facts.AppHeld(app.id, *held)
-                for ask in app.asks.values() if held == NOT_HELD else ():
-                    if ask.group:
-                        self.reconsider(ask, ask.group)
-        self.entrances.clear()
-        self.apps.clear()
-
     def _judge_group(self, group: Group) -> Iterator[facts.Fact]:
         if group not in self._watching:
             self._watch(group)
         code, subject = self._reason(group)
         if (code, subject, group.no_preemption) != group.told:
             group.told = code, subject, group.no_preemption
-            yield facts.GroupWaits(group.id, *group.told)
+            for label in group.labels:
+                yield facts.GroupWaits(label, *group.told)
         if notice := self._notice(group, code):
             untold: Iterable[Ask] = group.untold.get(notice, group.asks)
             group.untold[notice] = {}
@@ -114,8 +96,8 @@ class Reasons:
                 return cap.code, cap.queue.path
         if group.required is not None:
             node = self._state.nodes.get(group.required)
-            suits = node is not None and node.suits(group.sample)
-            return "REQUIRED_NODE_FULL" if suits else "REQUIRED_NODE_UNSUITABLE", group.required
+            suited = node is not None and suits(node, group.sample)
+            return "REQUIRED_NODE_FULL" if suited else "REQUIRED_NODE_UNSUITABLE", group.required
         if group.shape.witness and not group.shape.suited_by(group.shape.witness):
             self._find_witness(group.shape)
         return "NO_ROOM" if group.shape.witness else "NO_SUITABLE_NODE", ""

@@ -1,12 +1,14 @@
 """The allocations that could be victims, by node and by queue, kept until something changes there."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Final
 
-from evenhand.engine.index import Index
-from evenhand.engine.preemption.laws import Condition, Rivalry, lanes_of, of_age_at, surplus, victim_order
-from evenhand.engine.preemption.watches import Watches
+from evenhand.engine.decide.yunikorn.laws import Condition, Rivalry, lanes_of
+from evenhand.engine.decide.yunikorn.watches import Watches
+from evenhand.engine.index.yunikorn.index import Index
+from evenhand.engine.rules.ages import of_age_at
+from evenhand.engine.rules.victims import surplus, victim_order
 from evenhand.engine.state.entities import Ask, Node, Queue
 from evenhand.engine.state.packing import Size
 
@@ -65,11 +67,10 @@ class _NodeStock:
 
 
 class Stock:
-    def __init__(self, index: Index, look_again: Callable[[Ask, int], None]) -> None:
+    def __init__(self, index: Index) -> None:
         self.index = index
         self.watches = Watches[Node]()
         self._nodes: dict[Node, _NodeStock] = {}
-        self._look_again = look_again
         self._queues: dict[Queue, tuple[int, list[Ask]]] = {}
         self._rivalries: dict[tuple[Queue, Queue], Rivalry] = {}
 
@@ -84,8 +85,8 @@ class Stock:
     def takeable(self, victim: Ask) -> bool:
         if victim.ending or victim.spec.required_node is not None:
             return False
-        if victim.app.queue.policy.min_runtime and of_age_at(victim) > self.index.state.now:
-            self._look_again(victim, of_age_at(victim))
+        if victim.app.queue.policy.min_runtime and of_age_at(victim) > self.index.timers.settled:
+            self.index.timers.wake(of_age_at(victim), self.index.touch, victim)
             return False
         return True
 

@@ -1,0 +1,1 @@
+"""Making decisions: which ask starts where, which one reserves a node, and which allocations are preempted."""

@@ -1,0 +1,1 @@
+"""The index for YuniKorn's rules."""

@@ -1,1 +1,0 @@
-"""Choosing victims: between queues (`laws`, `trial`, `search`), on a required node, and for a lowered quota."""

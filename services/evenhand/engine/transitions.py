@@ -1,0 +1,285 @@
+"""The elementary changes of state, such as "allocate this ask on that node". Each records the facts that it takes.
+
+Whoever calls one has decided already: nothing here refuses or chooses.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from evenhand.engine.index.protocol import Index
+from evenhand.engine.messages import MessageBuilder
+from evenhand.engine.rules import lifecycle, quota
+from evenhand.engine.rules.fit import suits
+from evenhand.engine.state.entities import NOT_HELD, App, Ask, Node, Queue
+from evenhand.engine.state.fold import State
+from evenhand.engine.state.packing import Size
+from evenhand.engine.state.tables import Listener, complete
+from evenhand.engine.timers import Timer, Timers
+from evenhand.model import facts
+from evenhand.model.commands import AskSpec, TerminationType
+
+
+class Transitions:
+    """The one way in which a deciding engine changes its state. It collects the facts and messages of a batch."""
+
+    def __init__(
+        self,
+        state: State,
+        partition: str,
+        write_version: int,
+        timers: Sequence[Timer[Any]],
+        build_index: Callable[[], Index],
+    ) -> None:
+        self.state = state
+        self.partition = partition
+        self.write_version = write_version
+        self.facts: list[facts.Fact] = []
+        self.warnings: list[str] = []  # For the scheduler's log.
+        self.reply_warnings: list[str] = []
+        self.builder = MessageBuilder(state, partition)
+        self.timers = Timers(state, timers)
+        self._build_index = build_index
+        self._index: Index | None = None
+        self._steps = self._steps_with(None)
+
+    def record(self, fact: facts.Fact) -> None:
+        """Makes the fact's messages and applies it. The index hears of it just before and just after."""
+        self.facts.append(fact)
+        for step in self._steps[type(fact)]:
+            step(fact)
+
+    def _steps_with(self, index: Index | None) -> dict[type, tuple[Listener, ...]]:
+        before, after = (index.before, complete("the index", index.after)) if index else ({}, {})
+        return {
+            kind: tuple(filter(None, (self.builder.by_fact[kind], before.get(kind), apply, after.get(kind))))
+            for kind, apply in self.state.appliers.items()
+        }
+
+    def warn(self, text: str) -> None:
+        """Adds a warning to the Reply of the command that is being handled."""
+        self.reply_warnings.append(text)
+
+    # The index
+
+    def index(self) -> Index:
+        """It is built when it is next needed, so several changes of configuration in a row cost one building."""
+        if self._index is None:
+            self._index = self._build_index()
+            self._steps = self._steps_with(self._index)
+        return self._index
+
+    def drop_index(self) -> None:
+        """Comes before a change that an index does not follow fact by fact."""
+        if self._index is not None:
+            self._index, self._steps = None, self._steps_with(None)
+            self.timers.cancel_wake_ups()
+
+    def group_id(self, app: App, size: Size, spec: AskSpec) -> int:
+        """The label for a waiting ask. It may build the index, so it must not be called in the midst of a change."""
+        return (self._index or self.index()).group_id(app, size, spec)
+
+    # Queues
+
+    def remove_queue(self, queue: Queue) -> None:
+        for child in list(queue.children.values()):
+            self.remove_queue(child)
+        self.record(facts.QueueRemoved(queue.path))
+        if queue.parent:
+            self.timers.review(queue.parent)
+
+    def set_quota_timer(self, queue: Queue, due: int | None) -> None:
+        if due != queue.quota_due:
+            self.record(facts.QuotaTimerSet(queue.path, due))
+            self.timers.review(queue)
+
+    def start_quota_timers(self, queues: Iterable[Queue]) -> None:
+        for queue in queues:
+            if queue.quota_due is None and quota.excess(self.state, queue):
+                self.set_quota_timer(queue, self.state.now + queue.policy.quota_delay)
+
+    # Nodes
+
+    def change_node(self, node: Node, fact: facts.NodeChanged) -> None:
+        self.record(fact)
+        for ask in node.incoming:
+            if not suits(node, ask):
+                self.unpair(ask)
+
+    def renew_lease(self, node: Node) -> None:
+        """A renewal is not journalled: only a lapse is."""
+        node.heard = self.state.now
+        if node.lease:
+            self.timers.review(node)
+
+    def remove_node(self, node: Node, expired: bool, message: str, actor: str | None) -> None:
+        for ask in sorted(node.holders, key=_arrival):
+            self.unreserve(ask)
+        for ask in node.incoming:
+            self.unpair(ask)
+        for ask in sorted(node.allocations.values(), key=_arrival):
+            self.end(ask, "NODE_REMOVED", "LEASE_EXPIRED" if expired else "NODE_REMOVED", message, None, actor)
+        self.record(facts.NodeRemoved(node.id, expired, message, actor))
+
+    # Applications
+
+    def advance(self, app: App, event: lifecycle.AppEvent) -> None:
+        """Takes the application to the state that the life cycle names for the event, if it names one."""
+        state = lifecycle.NEXT_STATE[app.state].get(event)
+        if state is None:
+            return
+        self.record(facts.AppStateChanged(app.id, state))
+        if lifecycle.has_ended(state):
+            self.timers.review(app.queue)
+            self.timers.review(self.state)
+        else:
+            self.timers.review(app)
+
+    def reject_app(self, fact: facts.AppRejected) -> None:
+        self.record(fact)
+        self.timers.review(self.state)
+
+    def remove_app(self, app: App, actor: str | None) -> None:
+        self.record(facts.AppRemoved(app.id, actor))
+        self.timers.review(app.queue)
+
+    def set_gang_timer(self, app: App, due: int | None) -> None:
+        if due != app.gang_due:
+            self.record(facts.GangTimerSet(app.id, due))
+            self.timers.review(app)
+
+    # Asks
+
+    def add_ask(self, fact: facts.AskAdded) -> Ask:
+        self.record(fact)
+        ask = self.state.asks[fact.allocation_key]
+        if ask.app.state != "RUNNING":
+            self.advance(ask.app, "ASKED")
+        return ask
+
+    def resize(self, ask: Ask, size: Size, actor: str | None) -> None:
+        if ask.partner:
+            self.unpair(ask)
+        group_id = ask.group_id if ask.node else self.group_id(ask.app, size, ask.spec)
+        self.record(facts.AskResized(ask.key, size.resource, group_id, actor))
+        if ask.node:
+            self.start_quota_timers(ask.app.queue.lineage)
+
+    def allocate(self, ask: Ask, node: Node, adopted: bool = False) -> None:
+        app = ask.app
+        if ask.reserved:
+            self.unreserve(ask)
+        if ask.partner:
+            self.unpair(ask)
+        if app.held != NOT_HELD:
+            self.record(facts.AppHeld(app.id, *NOT_HELD))
+        self.record(facts.Allocated(ask.key, node.id, adopted))
+        if ask.spec.placeholder:
+            self._placeholder_allocated(app)
+        if app.state != "RUNNING" and lifecycle.starts_application(ask):
+            self.advance(app, "STARTED")
+
+    def _placeholder_allocated(self, app: App) -> None:
+        if app.gang_due is None:
+            self.set_gang_timer(app, self.state.now + app.spec.placeholder_timeout)
+        if not app.gang_complete:
+            placed = self.state.lanes.resource(app.placeholders_ready).stored
+            if all(placed.get(name, 0) >= amount for name, amount in app.spec.placeholder_ask.items_stored):
+                self.record(facts.GangCompleted(app.id))
+
+    def reserve(self, ask: Ask, node: Node) -> None:
+        """The ask gives up any other node that it had reserved."""
+        if ask.reserved is not node:
+            self.unreserve(ask)
+            self.record(facts.Reserved(ask.key, node.id))
+
+    def claim(self, ask: Ask, node: Node, victims: Sequence[Ask]) -> None:
+        """Reserves the node and keeps what the victims free. There may be none. `preempt` must follow for each."""
+        self.reserve(ask, node)
+        self.record(facts.Claimed(ask.key, tuple([victim.key for victim in victims])))
+
+    def unreserve(self, ask: Ask) -> None:
+        """Ends the ask's reservation or claim, if it has one."""
+        if ask.reserved:
+            self.record(facts.Unreserved(ask.key))
+
+    def pair(self, ask: Ask, placeholder: Ask, node: Node) -> None:
+        """Begins a swap: the ask is allocated on the node the moment that the placeholder has ended."""
+        self.unreserve(ask)
+        self.record(facts.SwapBegun(ask.key, placeholder.key, node.id))
+        self.request_end(placeholder, "PLACEHOLDER_REPLACED", "REPLACED", f"Replaced by {ask.key}")
+
+    def unpair(self, ask: Ask) -> None:
+        """Ends the swap of a real ask, if it is in one. Its placeholder still ends."""
+        if ask.target:
+            self.record(facts.SwapEnded(ask.key))
+
+    def standing(self, queue: Queue) -> facts.Standing:
+        """What history keeps of a queue at the moment of a preemption."""
+        lanes, settings = self.state.lanes, queue.settings
+        used, leaving = lanes.resource(queue.used), lanes.resource(queue.leaving)
+        return facts.Standing(queue.path, used, leaving, settings.guaranteed, settings.max)
+
+    def preempt(self, victim: Ask, rule: facts.PreemptionRule, by: Ask | None, claimant: facts.Standing) -> None:
+        """`claimant` is the queue that gains, as it stood before the first victim. A quota's victim has no `by`."""
+        leaf = victim.app.queue
+        if by is None:
+            message = f"Preempted by Quota change enforcement process in {leaf.path}"
+        else:
+            message = f"Preempted by {by.key} from application {by.app.id} in {by.app.queue.path}"
+        preemption = facts.Preemption(rule, by.key if by else None, claimant, self.standing(leaf))
+        self.request_end(victim, "PREEMPTED_BY_SCHEDULER", "PREEMPTED", message, preemption=preemption)
+
+    def request_end(
+        self,
+        ask: Ask,
+        how: TerminationType,
+        cause: facts.Cause,
+        message: str,
+        actor: str | None = None,
+        preemption: facts.Preemption | None = None,
+        too_small_for: Size | None = None,
+    ) -> None:
+        """Asks an allocation's owner to end it. It keeps its resources until `end`."""
+        deadline = self.state.now + ask.app.queue.policy.grace
+        wanted = too_small_for.resource if too_small_for else None
+        self.record(facts.ReleaseRequested(ask.key, how, cause, deadline, message, preemption, wanted, actor))
+        self.timers.review(ask)
+
+    def finish(
+        self, ask: Ask, how: TerminationType, cause: facts.Cause, message: str, code: int | None, actor: str | None
+    ) -> None:
+        """Records the `DONE` of an ask or allocation, without what follows from it for its application."""
+        if ask.reserved:
+            self.unreserve(ask)
+        if ask.partner:
+            self.unpair(ask.partner if ask.node else ask)
+        if ask.ending:
+            how, message = ask.ending.termination_type, message or ask.ending.message
+        self.record(facts.AskEnded(ask.key, how, cause, message, code, actor))
+
+    def end(
+        self, ask: Ask, how: TerminationType, cause: facts.Cause, message: str, code: int | None, actor: str | None
+    ) -> None:
+        """Ends an ask or allocation. The real ask that waited for a placeholder takes its place at once."""
+        successor = ask.partner if ask.node else None
+        target = successor.target if successor else None
+        self.finish(ask, how, cause, message, code, actor)
+        if successor and target:
+            self.allocate(successor, target)
+        self._follow_end(ask)
+
+    def _follow_end(self, ask: Ask) -> None:
+        """Makes the changes to an application that follow from the end of one of its asks."""
+        app = ask.app
+        if app.removed:
+            if not app.asks:
+                self.remove_app(app, None)
+            return
+        if app.gang_due is not None and not app.placeholders_allocated:
+            self.set_gang_timer(app, None)
+        if event := lifecycle.event_after_end(ask):
+            self.advance(app, event)
+
+
+def _arrival(ask: Ask) -> int:
+    return ask.spec.allocation_id

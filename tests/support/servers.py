@@ -36,15 +36,10 @@ def _docker_answers():
 @contextmanager
 def _kafka():
     if _docker_answers():
-        from testcontainers.kafka import KafkaContainer
+        from tests.support import containers
 
-        container = KafkaContainer().with_kraft()
-        container.with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
-        container.with_env("KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS", "1000")
-        container.with_env("KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR", "1")
-        container.with_env("KAFKA_TRANSACTION_STATE_LOG_MIN_ISR", "1")
-        with container:
-            yield f"kafka://{container.get_bootstrap_server()}"
+        with containers.kafka() as url:
+            yield url
     else:
         with tempfile.TemporaryDirectory() as home, LocalKafka(Path(home), heap="1g") as kafka:
             yield kafka.url
@@ -54,10 +49,10 @@ def _kafka():
 @contextmanager
 def _postgres():
     if _docker_answers():
-        from testcontainers.postgres import PostgresContainer
+        from tests.support import containers
 
-        with PostgresContainer("postgres:17", driver="psycopg") as container:
-            yield container.get_connection_url()
+        with containers.postgres() as url:
+            yield url
     else:
         with tempfile.TemporaryDirectory() as home, LocalPostgres(Path(home), {"fsync": "off"}) as postgres:
             yield postgres.url

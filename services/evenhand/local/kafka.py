@@ -14,7 +14,7 @@ from evenhand.local.jars import kafka_jars
 from evenhand.local.process import HOST, Server, free_ports, require, run
 
 # One machine needs neither fifty partitions for each internal topic nor the patience of a wide network.
-_SMALL_AND_QUICK = {
+SMALL_AND_QUICK = {
     "auto.create.topics.enable": "false",
     "offsets.topic.num.partitions": "1",
     "transaction.state.log.num.partitions": "1",
@@ -143,7 +143,7 @@ class LocalKafka:
             "offsets.topic.replication.factor": str(replicas),
             "transaction.state.log.replication.factor": str(replicas),
             "transaction.state.log.min.isr": str(min(2, replicas)),
-            **_SMALL_AND_QUICK,
+            **SMALL_AND_QUICK,
             **self._overrides,
         }
 

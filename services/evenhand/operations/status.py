@@ -15,6 +15,7 @@ from evenhand.model.record import Record
 from evenhand.model.topics import COMMAND_TOPICS
 
 ANSWER_SECONDS: Final = 5.0
+_TRANSACTION_SECONDS: Final = 3.0  # A producer in good order ends its transaction far sooner.
 _LAG_SECONDS_MAX: Final = 30.0
 # An idle leader writes next to nothing, so only an answer shows that it lives. This is always rejected, and a
 # Heartbeat is not journalled, so it changes nothing.
@@ -64,13 +65,21 @@ async def _examine_log(
 ) -> tuple[Leadership | None, float | None]:
     try:
         await _check_topics(log, problems, warnings)
-        seconds = await _ping(connection)
+        seconds, held = await asyncio.gather(_ping(connection), log.held_up(COMMAND_TOPICS, _TRANSACTION_SECONDS))
+        problems += [_held_up(log.name(topic), offset) for topic, offset in held.items()]
         if seconds is None:
             problems.append(f"No scheduler answered within {ANSWER_SECONDS:g} s: none runs, or it is far behind.")
         return await leadership(log), seconds
     except EvenhandError as error:
         problems.append(str(error))
         return None, None
+
+
+def _held_up(name: str, offset: int) -> str:
+    return (
+        f"A producer's open transaction holds up all commands on {name} from offset {offset}, until it ends or times "
+        f"out. `kafka-transactions.sh describe-producers --topic {name} --partition 0` names the producer."
+    )
 
 
 async def _check_topics(log: Log, problems: list[str], warnings: list[str]) -> None:

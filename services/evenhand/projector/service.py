@@ -16,7 +16,7 @@ from evenhand.bus import Bus, Log, MissingTopic, Unavailable
 from evenhand.history import Database, DatabaseUnavailable, rows
 from evenhand.history.feed import Feed, open_feed
 from evenhand.history.recorder import Batch, PositionMoved, Recorder, mark_caught_up, read_caught_up, read_position
-from evenhand.model.topics import JOURNAL
+from evenhand.model.topics import EVENTS, JOURNAL
 
 logger: Final = logging.getLogger(__name__)
 
@@ -101,6 +101,7 @@ class Projector:
         await asyncio.to_thread(commit)
         self._recorder = recorder
         self._note(recorder.position)
+        self._log.report("projector", {JOURNAL: batches[-1].journal_offset, EVENTS: batches[-1].events_offset})
         self.status.transactions += 1
         self.status.events_written += sum(len(batch.events) for batch in batches)
         await asyncio.sleep(next_write - loop.time())
@@ -115,8 +116,10 @@ class Projector:
                 mark_caught_up(connection, self._partition, now)
 
         now = time.time_ns()
-        if feed.has_passed((await self._log.ends([JOURNAL]))[JOURNAL]):
+        ends = await self._log.ends([JOURNAL, EVENTS])
+        if feed.has_passed(ends[JOURNAL]):
             await asyncio.to_thread(mark)
+            self._log.report("projector", ends)  # They are past the last commit's markers, which would show as lag.
             self._note(position, now)
 
     async def _stand_by(self) -> None:

@@ -1,4 +1,7 @@
-"""A cluster whose brokers restart one by one, and whose leaders then move back."""
+"""A cluster whose brokers restart one by one, and whose leaders then move back.
+
+Starting six JVMs costs 90 s of CPU, so this runs only when it is named: `scripts/test tests/bus/rolling_restart.py`.
+"""
 
 import asyncio
 import itertools

@@ -53,6 +53,7 @@ ODDITIES = {
     "Fetch that is throttled": says(topics=[], throttle_time_ms=50),
     "Fetch without topics": says(topics=[]),
     "Fetch out of range by mistake": each_partition(errors.OffsetOutOfRangeError.errno),
+    "Fetch from a former leader": each_partition(errors.NotLeaderForPartitionError.errno),
     "DeleteRecords without topics": says(topics=[]),
     "FindCoordinator that has none": says(error_code=errors.CoordinatorNotAvailableError.errno),
     "SyncGroup without an assignment": says(member_assignment=b""),
@@ -72,6 +73,7 @@ async def test_an_odd_answer_loses_and_repeats_nothing(kafka_url, monkeypatch, o
 
     async def send_and_change(self, address, request):
         response = await send(self, address, request)
+        assert type(response).__name__ != "FetchResponse_v11", "a former leader would go on serving it"
         if type(response).__name__.startswith(f"{oddity.split()[0]}Response") and len(changed) < 2:
             changed.append(response)
             ODDITIES[oddity](response)

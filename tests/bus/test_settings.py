@@ -60,7 +60,7 @@ def test_the_plan_follows_the_settings(capsys):
     assert main(["topics", "plan", "--bus", bus, "--partition", "a,b", "--role", "producer", "--json"]) == 0
     rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     topics = {row["name"]: row for row in rows if row["kind"] == "Topic"}
-    assert len(topics) == 16
+    assert len(topics) == 20
     assert topics["ml.b.journal"]["settings"].items() >= {"retention.ms": "-1", "min.insync.replicas": "1"}.items()
     written = [row["name"] for row in rows if row.get("operation") == "Write"]
     assert written == ["ml.a.commands.workload", "ml.b.commands.workload"]

@@ -25,5 +25,9 @@ def test_the_programs_of_homebrews_kegs_are_found(tmp_path, monkeypatch):
 
 
 def test_the_containers_use_nothing_deprecated_and_the_kafka_of_the_other_tests():
-    subprocess.run([sys.executable, "-W", "error::DeprecationWarning", "-c", "import tests.support.containers"], cwd=ROOT, check=True)
+    subprocess.run(
+        [sys.executable, "-W", "error::DeprecationWarning", "-c", "import tests.support.containers"],
+        cwd=ROOT,
+        check=True,
+    )
     assert KAFKA_IMAGE.endswith(f"kafka:{KAFKA_VERSION}") and KAFKA_IMAGE in (ROOT / "docker-compose.yml").read_text()

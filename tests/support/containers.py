@@ -30,7 +30,8 @@ def kafka():
         "transaction.state.log.min.isr": "1",
         **SMALL_AND_QUICK,
     }
-    container = DockerContainer(KAFKA_IMAGE).with_bind_ports(9092, (HOST, port))
+    container = DockerContainer(KAFKA_IMAGE)
+    container.ports["9092"] = HOST, port  # `with_bind_ports` would publish it on every address.
     container.with_envs(**{f"KAFKA_{key.upper().replace('.', '_')}": value for key, value in properties.items()})
     with container.waiting_for(LogMessageWaitStrategy("Kafka Server started")):
         yield f"kafka://{HOST}:{port}"

@@ -10,7 +10,20 @@ from evenhand.bus.errors import (
     Unavailable,
     Unreachable,
 )
-from evenhand.bus.interface import Bus, Labelled, Log, Membership, Outgoing, Reader, Span, Stored, Term, Writer
+from evenhand.bus.interface import (
+    Bus,
+    Group,
+    Labelled,
+    Log,
+    Membership,
+    Outgoing,
+    Progress,
+    Reader,
+    Span,
+    Stored,
+    Term,
+    Writer,
+)
 from evenhand.bus.settings import KafkaSettings, parse_url
 
 __all__ = [
@@ -19,12 +32,14 @@ __all__ = [
     "CommitFailed",
     "Denied",
     "Fenced",
+    "Group",
     "Labelled",
     "Log",
     "LostRecords",
     "Membership",
     "MissingTopic",
     "Outgoing",
+    "Progress",
     "Reader",
     "Span",
     "Stored",

@@ -8,7 +8,7 @@ but `Membership.lead`: each gives up with `Unavailable`, and may be tried again 
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from typing import Self, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import msgspec
 
@@ -17,6 +17,8 @@ from evenhand.model import limits
 from evenhand.model.record import Headers
 
 _CATCH_UP_SECONDS = 0.02
+
+Service: TypeAlias = Literal["scheduler", "feed"]  # Each has its own leader and its own writer.
 
 
 class Stored(msgspec.Struct, frozen=True, gc=False):
@@ -49,6 +51,13 @@ class Span(msgspec.Struct, frozen=True):
 
     start: int
     end: int
+
+
+class Progress(NamedTuple):
+    """How far a group has come in a shard: the offset from which to go on, and a note of up to 4,000 bytes."""
+
+    offset: int
+    note: str = ""
 
 
 class Closing(ABC):
@@ -118,6 +127,18 @@ class Log(ABC):
         Raises `BusError` for settings that would lose records that are needed for ever. Returns warnings.
         """
 
+    async def create(self, topics: Collection[str], create: bool = True) -> list[str]:
+        """As `prepare`, for topics that not every installation has."""
+        raise NotImplementedError
+
+    async def shards(self, topic: str) -> list[str]:
+        """The feed's Kafka partitions, each of which is read and written as a topic. Raises `MissingTopic`."""
+        raise NotImplementedError
+
+    async def join(self, group: str, shards: Sequence[str]) -> "Group":
+        """Offers to take a share of these shards."""
+        raise NotImplementedError
+
     @abstractmethod
     async def spans(self, topics: Collection[str]) -> dict[str, Span]:
         """What each topic holds now. Raises `MissingTopic`, `Denied` or `Unavailable`."""
@@ -150,8 +171,8 @@ class Log(ABC):
         """Opens a reader of these topics at these offsets; `spans` tells where they start and end."""
 
     @abstractmethod
-    async def writer(self) -> Writer:
-        """Fences every earlier writer: once this returns, each of their commits is settled, and no more succeed.
+    async def writer(self, service: Service = "scheduler") -> Writer:
+        """Fences the service's earlier writers: once this returns, their commits are settled, and no more succeed.
 
         The last caller wins, so call it once per `Term`.
         """
@@ -162,6 +183,7 @@ class Term(ABC):
 
     def __init__(self) -> None:
         self.lost = asyncio.Event()  # Set once the partition is given to another member, or resigned.
+        self.wanted = False  # In a `Group`: another member should have it, so resign when that does no harm.
 
     @abstractmethod
     def resign(self) -> None:
@@ -175,6 +197,21 @@ class Membership(Closing):
     async def lead(self, partition: str) -> Term:
         """Waits until this member is chosen. One call at a time per partition; cancelling is safe."""
 
+    def withdraw(self, partition: str) -> None:
+        """Stops offering to lead the partition. Where the first to ask leads, not asking again is enough."""
+
+
+class Group(Membership):
+    """One of the consumers that share out shards. `lead` takes a shard, and a member that lives is never deposed."""
+
+    @abstractmethod
+    async def load(self, shard: str) -> Progress | None:
+        """What the group last saved."""
+
+    @abstractmethod
+    async def save(self, shard: str, progress: Progress) -> None:
+        """Call it during a term."""
+
 
 class Bus(Closing):
     """Closing it closes the readers, writers and memberships that it opened."""
@@ -183,7 +220,7 @@ class Bus(Closing):
     def log(self, partition: str) -> Log: ...
 
     @abstractmethod
-    async def join(self, partitions: Collection[str]) -> Membership:
+    async def join(self, partitions: Collection[str], service: Service = "scheduler") -> Membership:
         """Offers to lead the partitions, whose topics must exist."""
 
 

@@ -12,6 +12,9 @@ from evenhand.model.topics import (
     COMMAND_TOPICS,
     DECISIONS,
     EVENTS,
+    FEED,
+    FEED_POSITION,
+    FEED_TOPICS,
     JOURNAL,
     NODES,
     REPLIES,
@@ -19,11 +22,12 @@ from evenhand.model.topics import (
     WORKLOAD,
 )
 
-KEPT_FOR_EVER: Final = (JOURNAL, EVENTS)
+KEPT_FOR_EVER: Final = (JOURNAL, EVENTS, FEED_POSITION)
 COMMITTED_TOPICS: Final = (JOURNAL, DECISIONS, EVENTS, REPLIES)
 _BATCH_BYTES_MIN: Final = limits.RECORD_BYTES_MAX + 1000
 
 _ANSWERS = (DECISIONS, REPLIES)
+_PUBLISHED = (*COMMITTED_TOPICS, SNAPSHOTS, *FEED_TOPICS)
 _TOPIC_ACCESS: Final[Mapping[str, Mapping[str, tuple[str, ...]]]] = {
     "scheduler": {
         "Read": (*COMMAND_TOPICS, JOURNAL, SNAPSHOTS),
@@ -32,11 +36,17 @@ _TOPIC_ACCESS: Final[Mapping[str, Mapping[str, tuple[str, ...]]]] = {
         "DescribeConfigs": ALL_TOPICS,
     },
     "projector": {"Read": (JOURNAL, EVENTS)},
-    "gateway": {"Read": (*COMMITTED_TOPICS, SNAPSHOTS), "Write": COMMAND_TOPICS, "DescribeConfigs": ALL_TOPICS},
-    "operator": {"Read": (*COMMITTED_TOPICS, SNAPSHOTS), "Write": COMMAND_TOPICS, "DescribeConfigs": ALL_TOPICS},
-    "producer": {"Read": _ANSWERS, "Write": (WORKLOAD,)},
-    "node": {"Read": _ANSWERS, "Write": (NODES,)},
-    "reader": {"Read": (DECISIONS, EVENTS)},
+    "feed": {
+        "Read": (JOURNAL, SNAPSHOTS, *FEED_TOPICS),
+        "Write": FEED_TOPICS,
+        "Delete": (FEED_POSITION,),
+        "DescribeConfigs": FEED_TOPICS,
+    },
+    "gateway": {"Read": _PUBLISHED, "Write": COMMAND_TOPICS, "DescribeConfigs": ALL_TOPICS},
+    "operator": {"Read": _PUBLISHED, "Write": COMMAND_TOPICS, "DescribeConfigs": ALL_TOPICS},
+    "producer": {"Read": (*_ANSWERS, FEED), "Write": (WORKLOAD,)},
+    "node": {"Read": (*_ANSWERS, FEED), "Write": (NODES,)},
+    "reader": {"Read": (DECISIONS, EVENTS, FEED)},
 }
 ROLES: Final = tuple(_TOPIC_ACCESS)
 
@@ -53,10 +63,15 @@ def acls(settings: KafkaSettings, partition: str) -> Iterator[Acl]:
         for operation, topics in access.items():
             for topic in topics:
                 yield Acl(role, operation, "topic", settings.topic_name(partition, topic))
-    yield Acl("scheduler", "Read", "group", settings.group)
-    for service in ("scheduler", "projector"):
+    for service in ("scheduler", "feed"):
+        yield Acl(service, "Read", "group", settings.leader_group(service))
+        yield Acl(service, "Write", "transactional-id", settings.writer_id(partition, service))
+    for service in ("scheduler", "projector", "feed"):
         yield Acl(service, "Read", "group", settings.lag_group(partition, service))
-    yield Acl("scheduler", "Write", "transactional-id", settings.writer_id(partition))
+
+
+def partition_count(settings: KafkaSettings, topic: str) -> int:
+    return settings.feed_partitions if topic == FEED else 1
 
 
 def topic_settings(topic: str, replicas: int) -> dict[str, str]:
@@ -71,7 +86,7 @@ def topic_settings(topic: str, replicas: int) -> dict[str, str]:
         settings |= {"retention.ms": "-1", "retention.bytes": "-1"}
     if topic in COMMAND_TOPICS:
         settings["compression.type"] = "uncompressed"  # The broker then limits the size that a reader unpacks.
-    if topic == SNAPSHOTS:
+    if topic in (SNAPSHOTS, FEED_POSITION):
         # Trimmed records leave the disk a whole segment at a time.
         settings |= {"compression.type": "zstd", "segment.bytes": str(64 << 20)}
     return settings
@@ -88,7 +103,7 @@ def faults(topic: str, actual: Mapping[str, str], replicas: int) -> Iterator[tup
         "unclean.leader.election.enable": (kept, "can take back committed records") if replicas > 1 else None,
     }
     if int(actual.get("max.message.bytes", _BATCH_BYTES_MIN)) < _BATCH_BYTES_MIN:
-        harms["max.message.bytes"] = (topic in COMMITTED_TOPICS, "refuses the largest records")
+        harms["max.message.bytes"] = (topic in (*COMMITTED_TOPICS, FEED), "refuses the largest records")
     if actual.get("min.insync.replicas") == "1":
         harms["min.insync.replicas"] = (False, "can lose committed records with one broker")
     for name, harm in harms.items():

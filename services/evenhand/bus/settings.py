@@ -14,6 +14,8 @@ from msgspec import Meta
 
 from evenhand.bus.errors import BusError
 
+FEED_SHARDS = 6  # Even shares for groups of two and of three.
+
 _SERVER = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
 _PARTITION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 _Pattern = Annotated[str, Meta(pattern=r"^([A-Za-z0-9_.-]|\{partition\}|\{topic\})+\Z", max_length=130)]
@@ -42,6 +44,7 @@ class KafkaSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     sasl_password: str | None = None
     client_id: Annotated[str, Meta(min_length=1, max_length=255)] = "evenhand"
     transaction_timeout: _Seconds = 300.0  # Room for a huge step. A successor does not wait for it.
+    feed_partitions: Annotated[int, Meta(ge=1, le=10_000)] = FEED_SHARDS
     oauth_token_url: Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*\Z")] | None = None
     oauth_client_id: str | None = None
     oauth_client_secret: str | None = None
@@ -104,10 +107,16 @@ class KafkaSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Kafka's tools describe only groups of ordinary consumers, so this is not the one that chooses leaders."""
         return f"{self.group_id}.{partition}.{service}" if self.group_id else self.topic_name(partition, service)
 
-    def writer_id(self, partition: str) -> str:
+    def leader_group(self, service: str) -> str:
+        if service == "scheduler":
+            return self.group
+        return f"{self.group_id}.{service}s" if self.group_id else self.topic_name("all", f"{service}s")
+
+    def writer_id(self, partition: str, service: str = "scheduler") -> str:
         if self.transactional_id is None:
-            return self.topic_name(partition, "scheduler")
-        return self.transactional_id.replace("{partition}", partition)
+            return self.topic_name(partition, service)
+        own = self.transactional_id.replace("{partition}", partition)
+        return own if service == "scheduler" else f"{own}.{service}"
 
 
 def parse_url(url: str) -> KafkaSettings | SqliteSettings:

@@ -9,7 +9,7 @@ from evenhand.bus import plan as needs
 from evenhand.bus.settings import KafkaSettings, check_partition, parse_url
 from evenhand.cli import options, output
 from evenhand.model.errors import EvenhandError
-from evenhand.model.topics import ALL_TOPICS
+from evenhand.model.topics import ALL_TOPICS, FEED_TOPICS
 
 _BUS_HELP = "The Kafka URL whose topic pattern, ids and replicas to use. Nothing connects to it."
 
@@ -36,7 +36,7 @@ def plan(
     if not isinstance(settings, KafkaSettings):
         raise EvenhandError("The SQLite log needs no plan. Give a kafka:// URL as --bus, or none for the defaults.")
     names = [check_partition(name) for name in options.partitions(partition)]
-    topics = [_topic(settings, name, topic) for name in names for topic in ALL_TOPICS]
+    topics = [_topic(settings, name, topic) for name in names for topic in (*ALL_TOPICS, *FEED_TOPICS)]
     every = dict.fromkeys(acl for name in names for acl in needs.acls(settings, name))
     acls = [acl for wanted in role or needs.ROLES for acl in every if acl.role == wanted]
     if as_json:
@@ -51,4 +51,5 @@ def plan(
 def _topic(settings: KafkaSettings, partition: str, topic: str) -> dict[str, object]:
     replicas = settings.replicas or 3
     name = settings.topic_name(partition, topic)
-    return {"name": name, "partitions": 1, "replicas": replicas, "settings": needs.topic_settings(topic, replicas)}
+    count = needs.partition_count(settings, topic)
+    return {"name": name, "partitions": count, "replicas": replicas, "settings": needs.topic_settings(topic, replicas)}

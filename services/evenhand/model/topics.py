@@ -12,9 +12,12 @@ EVENTS: Final = "events"
 REPLIES: Final = "replies"
 JOURNAL: Final = "journal"
 SNAPSHOTS: Final = "snapshots"
+FEED: Final = "feed"
+FEED_POSITION: Final = "feed.position"
 
 COMMAND_TOPICS: Final = (CONFIG, NODES, WORKLOAD)
-ALL_TOPICS: Final = (*COMMAND_TOPICS, DECISIONS, EVENTS, REPLIES, JOURNAL, SNAPSHOTS)
+ALL_TOPICS: Final = (*COMMAND_TOPICS, DECISIONS, EVENTS, REPLIES, JOURNAL, SNAPSHOTS)  # of every installation
+FEED_TOPICS: Final = (FEED, FEED_POSITION)  # only where a feed runs
 
 _WORKLOAD_KINDS: Final = frozenset(
     {commands.SubmitApplication, commands.RemoveApplication, commands.Ask, commands.AskGang, commands.UpdateAsk}

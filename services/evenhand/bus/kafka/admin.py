@@ -11,7 +11,7 @@ from evenhand.bus import plan
 from evenhand.bus.errors import BusError, Denied
 from evenhand.bus.kafka.cluster import LATEST, Cluster
 from evenhand.bus.kafka.failures import Incomplete, check, missing
-from evenhand.model.topics import ALL_TOPICS, JOURNAL
+from evenhand.model.topics import FEED, JOURNAL
 
 _TOPIC_RESOURCE = 2
 _REFUSED_SETTING = (
@@ -23,8 +23,8 @@ _HIDDEN_SETTINGS = (errors.TopicAuthorizationFailedError.errno, errors.ClusterAu
 _ESSENTIAL = ("cleanup.policy", "retention.ms", "retention.bytes")
 
 
-async def prepare(cluster: Cluster, partition: str, create: bool) -> list[str]:
-    names = {topic: cluster.settings.topic_name(partition, topic) for topic in ALL_TOPICS}
+async def prepare(cluster: Cluster, partition: str, topics: Collection[str], create: bool) -> list[str]:
+    names = {topic: cluster.settings.topic_name(partition, topic) for topic in topics}
     found = await _describe(cluster, names)
     left_out: set[str] = set()
     if absent := {topic: name for topic, name in names.items() if topic not in found}:
@@ -66,14 +66,14 @@ async def _create(cluster: Cluster, names: Mapping[str, str]) -> set[str]:
     """Returns the settings that the cluster refused. The check that follows finds out whether that does harm."""
     replicas = cluster.settings.replicas or min(3, cluster.broker_count)
     wanted = {name: plan.topic_settings(topic, replicas) for topic, name in names.items()}
+    counts = {name: plan.partition_count(cluster.settings, topic) for topic, name in names.items()}
     left_out: set[str] = set()
 
     async def request() -> None:
         """Each topic leaves `wanted` once it is created, or loses the settings that were refused."""
-        topics: list[Any] = [(name, 1, replicas, [], list(settings.items())) for name, settings in wanted.items()]
-        response = await cluster.send_controller(
-            CreateTopicsRequest(topics, int(500 * cluster.settings.timeout), False)
-        )
+        topics: list[Any] = [(name, counts[name], replicas, [], list(own.items())) for name, own in wanted.items()]
+        timeout_ms = int(1000 * cluster.settings.timeout / 2)
+        response = await cluster.send_controller(CreateTopicsRequest(topics, timeout_ms, False))
         if len(response.topic_errors) < len(topics):
             raise Incomplete(cluster.settings, "all of the new topics")
         for name, code, message in response.topic_errors:
@@ -128,7 +128,7 @@ async def _problems(cluster: Cluster, names: Mapping[str, str]) -> list[tuple[bo
 
 def _faults(topic: str, partitions: list[Any], settings: Mapping[str, str], brokers: int) -> Iterator[tuple[bool, str]]:
     replicas = len(partitions[0][3])
-    if len(partitions) != 1:
+    if len(partitions) != 1 and topic != FEED:
         yield True, f"{len(partitions)} partitions, but needs exactly one to keep its order"
     if topic in plan.KEPT_FOR_EVER and replicas < min(3, brokers):
         yield False, f"a replication factor of {replicas}; {min(3, brokers)} would better survive a lost broker"

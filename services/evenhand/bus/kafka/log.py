@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from aiokafka.protocol.admin import DeleteRecordsRequest
 
-from evenhand.bus.interface import Bus, Log, Membership, Outgoing, Reader, Span, Writer
+from evenhand.bus.interface import Bus, Group, Log, Membership, Outgoing, Reader, Service, Span, Writer
 from evenhand.bus.kafka import admin
 from evenhand.bus.kafka.cluster import EARLIEST, LATEST, READ_UNCOMMITTED, RETRY_SECONDS, Cluster, by_topic
 from evenhand.bus.kafka.failures import check
+from evenhand.bus.kafka.group import KafkaGroup
 from evenhand.bus.kafka.membership import KafkaMembership
 from evenhand.bus.kafka.offsets import Reporter
 from evenhand.bus.kafka.reader import KafkaReader
@@ -16,6 +18,7 @@ from evenhand.bus.kafka.writer import KafkaAppender, KafkaWriter
 from evenhand.bus.parts import Opened
 from evenhand.bus.plan import COMMITTED_TOPICS
 from evenhand.bus.settings import KafkaSettings, check_partition
+from evenhand.model.topics import ALL_TOPICS
 
 
 class KafkaBus(Bus):
@@ -32,8 +35,9 @@ class KafkaBus(Bus):
     def log(self, partition: str) -> Log:
         return KafkaLog(self, check_partition(partition))
 
-    async def join(self, partitions: Collection[str]) -> Membership:
-        return self.opened.add(KafkaMembership(self.cluster, [check_partition(name) for name in partitions]))
+    async def join(self, partitions: Collection[str], service: Service = "scheduler") -> Membership:
+        names = [check_partition(name) for name in partitions]
+        return self.opened.add(KafkaMembership(self.cluster, names, self.settings.leader_group(service)))
 
     async def close(self) -> None:
         await asyncio.gather(self.opened.close(), *(appender.stop() for appender in self.appenders.values()))
@@ -50,7 +54,18 @@ class KafkaLog(Log):
         return self._bus.settings.topic_name(self._partition, topic)
 
     async def prepare(self, create: bool = True) -> list[str]:
-        return await admin.prepare(self._cluster, self._partition, create)
+        return await self.create(ALL_TOPICS, create)
+
+    async def create(self, topics: Collection[str], create: bool = True) -> list[str]:
+        return await admin.prepare(self._cluster, self._partition, topics, create)
+
+    async def shards(self, topic: str) -> list[str]:
+        name = self.name(topic)
+        found = await self._cluster.retry(f"describe topic {name}", partial(self._cluster.partitions, name))
+        return [f"{topic}#{index}" for index in range(len(found))]
+
+    async def join(self, group: str, shards: Sequence[str]) -> Group:
+        return self._bus.opened.add(KafkaGroup(self._cluster, group, {shard: self.name(shard) for shard in shards}))
 
     async def spans(self, topics: Collection[str]) -> dict[str, Span]:
         starts, ends = await self._offsets(topics, EARLIEST), await self._offsets(topics, LATEST)
@@ -98,9 +113,10 @@ class KafkaLog(Log):
         await self.ends(positions)
         return self._bus.opened.add(KafkaReader(self._cluster, self._partition, positions))
 
-    async def writer(self) -> Writer:
-        await self.ends(COMMITTED_TOPICS)  # Nobody is fenced by a writer that lacks a topic.
-        transactional_id = self._bus.settings.writer_id(self._partition)
+    async def writer(self, service: Service = "scheduler") -> Writer:
+        if service == "scheduler":
+            await self.ends(COMMITTED_TOPICS)  # Nobody is fenced by a writer that lacks a topic.
+        transactional_id = self._bus.settings.writer_id(self._partition, service)
         writer = self._bus.opened.add(KafkaWriter(self._cluster, self._partition, transactional_id))
         await writer.start()
         return writer

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -34,7 +34,10 @@ class _Term(Term):
 
 
 class KafkaMembership(Membership, Part):
-    def __init__(self, cluster: Cluster, partitions: Collection[str]) -> None:
+    _protocol_type = _PROTOCOL
+
+    def __init__(self, cluster: Cluster, partitions: Collection[str], group: str) -> None:
+        self._group = group
         self._settings = cluster.settings
         self._offered = sorted(partitions)
         self._cluster = cluster.separate(cluster.settings.session_timeout)
@@ -56,6 +59,10 @@ class KafkaMembership(Membership, Part):
             await self._changed.wait()
         return self._terms[partition]
 
+    def withdraw(self, partition: str) -> None:
+        self._offered = [name for name in self._offered if name != partition]
+        self._resign(partition)
+
     async def close(self) -> None:
         await cancel(self._task)
         self.closed = True
@@ -65,11 +72,11 @@ class KafkaMembership(Membership, Part):
         if member:
             with suppress(OSError, errors.KafkaError, BusError):
                 async with asyncio.timeout(_LEAVE_SECONDS):
-                    await self._send(LeaveGroupRequest(self._settings.group, member))
+                    await self._send(LeaveGroupRequest(self._group, member))
         self._cluster.close()
 
     async def _stay(self) -> None:
-        action = f"join group {self._settings.group}"
+        action = f"join group {self._group}"
         outage = Outage(action)
         self._rejoin.set()
         while True:
@@ -95,18 +102,18 @@ class KafkaMembership(Membership, Part):
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _send(self, request: Any) -> Any:
-        return await self._cluster.send_coordinator(GROUP, self._settings.group, request)
+        return await self._cluster.send_coordinator(GROUP, self._group, request)
 
     async def _heartbeat(self) -> None:
-        check((await self._send(HeartbeatRequest(self._settings.group, self._generation, self._member))).error_code)
+        check((await self._send(HeartbeatRequest(self._group, self._generation, self._member))).error_code)
         self._confirmed_at = time.monotonic()
 
     async def _join(self) -> None:
-        group, session_ms = self._settings.group, int(1000 * self._settings.session_timeout)
+        group, session_ms = self._group, int(1000 * self._settings.session_timeout)
         offer = Offer(self._offered, list(self._terms), sorted(self._resigned), self._generation)
-        protocols = [(_PROTOCOL, msgspec.json.encode(offer))]
+        protocols = [(_PROTOCOL, self._encode_offer(offer))]
         joined = await self._send(
-            JoinGroupRequest(group, session_ms, session_ms, self._member, None, _PROTOCOL, protocols)
+            JoinGroupRequest(group, session_ms, session_ms, self._member, None, self._protocol_type, protocols)
         )
         if joined.error_code == errors.MemberIdRequired.errno:
             self._member = joined.member_id
@@ -114,19 +121,29 @@ class KafkaMembership(Membership, Part):
         check(joined.error_code)
         self._member = joined.member_id
         # Only the member that the broker picks is sent the offers.
-        offers = {member: msgspec.json.decode(data, type=Offer) for member, *_, data in joined.members}
-        shares = [(member, msgspec.json.encode(led)) for member, led in share(offers).items()]
+        shares = list(self._assign({member: data for member, *_, data in joined.members}).items())
         synced = await self._send(SyncGroupRequest(group, joined.generation_id, self._member, None, shares))
         check(synced.error_code)
         if not synced.member_assignment:
             raise Incomplete(self._settings, "an assignment")
         self._generation, self._confirmed_at = joined.generation_id, time.monotonic()
         self._resigned.difference_update(offer.resigned)  # What was resigned meanwhile needs another round.
-        self._hold(set(msgspec.json.decode(synced.member_assignment, type=list[str])) - self._resigned)
+        self._accept(synced.member_assignment)
         if not self._resigned:
             self._rejoin.clear()
 
+    def _encode_offer(self, offer: Offer) -> bytes:
+        return msgspec.json.encode(offer)
+
+    def _assign(self, offers: Mapping[str, bytes]) -> dict[str, bytes]:
+        shares = share({member: msgspec.json.decode(data, type=Offer) for member, data in offers.items()})
+        return {member: msgspec.json.encode(led) for member, led in shares.items()}
+
+    def _accept(self, assignment: bytes) -> None:
+        self._hold(msgspec.json.decode(assignment, type=set[str]))
+
     def _hold(self, partitions: set[str]) -> None:
+        partitions -= self._resigned
         for partition in self._terms.keys() - partitions:
             self._terms.pop(partition).lost.set()
         for partition in partitions - self._terms.keys():
@@ -134,8 +151,8 @@ class KafkaMembership(Membership, Part):
         self._changed.set()
 
     def _resign(self, partition: str) -> None:
-        self._hold(self._terms.keys() - {partition})
         self._resigned.add(partition)
+        self._hold(set(self._terms))
         self._rejoin.set()
 
     def _lose_all(self) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 
 from evenhand.bus.errors import BusError, Unavailable
-from evenhand.bus.interface import split_shard
+from evenhand.bus.interface import Progress, split_shard
 from evenhand.bus.kafka.cluster import GROUP, Cluster, by_topic
 from evenhand.bus.kafka.failures import check
 from evenhand.bus.parts import Part, cancel
@@ -25,22 +25,22 @@ _NO_MEMBER = (-1, "")
 
 
 async def commit_offsets(
-    cluster: Cluster, group: str, offsets: Mapping[str, tuple[int, str]], member: tuple[int, str] = _NO_MEMBER
+    cluster: Cluster, group: str, offsets: Mapping[str, Progress], member: tuple[int, str] = _NO_MEMBER
 ) -> None:
-    """Each offset comes with a note. `member` is a generation and a member's id."""
+    """`member` is a generation and a member's id."""
     request = OffsetCommitRequest(group, *member, -1, by_topic(offsets))
     response = await cluster.send_coordinator(GROUP, group, request)
     for name, (code,) in cluster.answers(response.topics, offsets).items():
         check(code, name)
 
 
-async def fetch_offset(cluster: Cluster, group: str, name: str) -> tuple[int, str] | None:
+async def fetch_offset(cluster: Cluster, group: str, name: str) -> Progress | None:
     topic, index = split_shard(name)
     response = await cluster.send_coordinator(GROUP, group, OffsetFetchRequest(group, [(topic, [index])]))
     check(response.error_code)
     offset, note, code = cluster.answers(response.topics, [name])[name]
     check(code, name)
-    return None if offset < 0 else (offset, note or "")
+    return None if offset < 0 else Progress(offset, note or "")
 
 
 class Reporter(Part):
@@ -49,14 +49,14 @@ class Reporter(Part):
     def __init__(self, cluster: Cluster, group: str) -> None:
         self._cluster = cluster.separate()
         self._group = group
-        self._offsets: dict[str, tuple[int, str]] = {}
+        self._offsets: dict[str, Progress] = {}
         self._unsent = asyncio.Event()
         self._reported_at = 0.0
         self._warned = False
         self._task = asyncio.create_task(self._keep_committing())
 
     def report(self, offsets: Mapping[str, int]) -> None:
-        noted = {name: (offset, "") for name, offset in offsets.items()}
+        noted = {name: Progress(offset) for name, offset in offsets.items()}
         if noted != self._offsets or time.monotonic() > self._reported_at + _REPEAT_SECONDS:
             self._offsets, self._reported_at = noted, time.monotonic()
             self._unsent.set()

@@ -32,3 +32,17 @@ def share(offers: Mapping[str, Offer]) -> dict[str, list[str]]:
         load[old] -= 1
         load[leaders[partition]] += 1
     return {member: [partition for partition in leaders if leaders[partition] == member] for member in members}
+
+
+def hand_over(offers: Mapping[str, Offer]) -> dict[str, tuple[list[str], list[str]]]:
+    """As `share`, but nothing is taken from a member. Each gets what it now holds, and what it should give up."""
+    by_age = sorted(offers, key=lambda member: (offers[member].generation, member))
+    holders = {name: member for member in by_age for name in offers[member].held}
+    result: dict[str, tuple[list[str], list[str]]] = {member: ([], []) for member in offers}
+    for member, names in share(offers).items():
+        for name in names:
+            held, wanted = result[holders.get(name, member)]
+            held.append(name)
+            if holders.get(name, member) != member:
+                wanted.append(name)
+    return result

@@ -12,13 +12,26 @@ from functools import partial
 from typing import TypeVar
 
 from evenhand.bus.errors import CommitFailed, Unavailable
-from evenhand.bus.interface import Bus, Log, Membership, Outgoing, Reader, Span, Stored, Writer, check_sizes
+from evenhand.bus.interface import (
+    Bus,
+    Group,
+    Log,
+    Membership,
+    Outgoing,
+    Reader,
+    Service,
+    Span,
+    Stored,
+    Writer,
+    check_sizes,
+)
 from evenhand.bus.parts import Appender, Backlog, Opened, Outage, Part, positions_of, take, wait
-from evenhand.bus.settings import SqliteSettings, check_partition
+from evenhand.bus.settings import FEED_SHARDS, SqliteSettings, check_partition
 from evenhand.bus.sqlite.doorbell import Doorbell, ring
+from evenhand.bus.sqlite.group import SqliteGroup
 from evenhand.bus.sqlite.membership import SqliteMembership
 from evenhand.bus.sqlite.store import Store, explained, side_directory
-from evenhand.model.topics import ALL_TOPICS
+from evenhand.model.topics import ALL_TOPICS, FEED
 
 _LOOK_SECONDS = 0.5  # A writer can die between its commit and its ring.
 _T = TypeVar("_T")
@@ -41,8 +54,8 @@ class SqliteBus(Bus):
     def log(self, partition: str) -> Log:
         return SqliteLog(self, check_partition(partition))
 
-    async def join(self, partitions: Collection[str]) -> Membership:
-        return self.opened.add(SqliteMembership(self.path))
+    async def join(self, partitions: Collection[str], service: Service = "scheduler") -> Membership:
+        return self.opened.add(SqliteMembership(self.path, "" if service == "scheduler" else f".{service}"))
 
     async def close(self) -> None:
         await asyncio.gather(self.opened.close(), *(appender.stop() for appender in self.appenders.values()))
@@ -76,10 +89,20 @@ class SqliteLog(Log):
         return f"evenhand.{self.partition}.{topic}"
 
     async def prepare(self, create: bool = True) -> list[str]:
+        return await self.create(ALL_TOPICS, create)
+
+    async def create(self, topics: Collection[str], create: bool = True) -> list[str]:
+        stored = [part for topic in topics for part in (_shards(topic) if topic == FEED else [topic])]
         if create:
-            await self.bus.write(lambda store: store.create([self.name(topic) for topic in ALL_TOPICS]))
-        await self.spans(ALL_TOPICS)
+            await self.bus.write(lambda store: store.create([self.name(topic) for topic in stored]))
+        await self.spans(stored)
         return []
+
+    async def shards(self, topic: str) -> list[str]:
+        return list(await self.spans(_shards(topic)))
+
+    async def join(self, group: str, shards: Sequence[str]) -> Group:
+        return self.bus.opened.add(SqliteGroup(self, group, shards))
 
     async def spans(self, topics: Collection[str]) -> dict[str, Span]:
         found = self.bus.reading.spans([self.name(topic) for topic in topics])
@@ -103,13 +126,18 @@ class SqliteLog(Log):
         await self.spans(positions)
         return _Reader(self, positions)
 
-    async def writer(self) -> Writer:
+    async def writer(self, service: Service = "scheduler") -> Writer:
         await self.spans(ALL_TOPICS)
-        return self.bus.opened.add(_Writer(self, await self.bus.write(lambda store: store.fence(self.partition))))
+        name = self.partition if service == "scheduler" else f"{self.partition}'s {service}"
+        return self.bus.opened.add(_Writer(self, name, await self.bus.write(lambda store: store.fence(name))))
 
     async def _store(self, name: str, values: list[Outgoing]) -> range:
         end = (await self.bus.write(lambda store: store.write({name: values})))[name]
         return range(end - len(values), end)
+
+
+def _shards(topic: str) -> list[str]:
+    return [f"{topic}#{index}" for index in range(FEED_SHARDS)]
 
 
 class _Reader(Reader):
@@ -158,7 +186,8 @@ class _Reader(Reader):
 
 
 class _Writer(Writer, Part):
-    def __init__(self, log: SqliteLog, epoch: int) -> None:
+    def __init__(self, log: SqliteLog, name: str, epoch: int) -> None:
+        self._name = name
         self._log = log
         self._epoch = epoch
         self._usable = True
@@ -171,7 +200,7 @@ class _Writer(Writer, Part):
         self._usable = False
         named = {self._log.name(topic): values for topic, values in records.items() if values}
         try:
-            ends = await self._log.bus.write(lambda store: store.write(named, (self._log.partition, self._epoch)))
+            ends = await self._log.bus.write(lambda store: store.write(named, (self._name, self._epoch)))
         except Unavailable as error:
             raise CommitFailed(str(error)) from None
         self._usable = True

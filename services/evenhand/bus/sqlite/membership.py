@@ -29,8 +29,10 @@ class _Term(Term):
 
 
 class SqliteMembership(Membership, Part):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, suffix: str = "") -> None:
+        """The `suffix` keeps apart the locks of those who lead the same partition in different things."""
         self._path = path
+        self._suffix = suffix
         self._terms: dict[str, Term] = {}
 
     async def lead(self, partition: str) -> Term:
@@ -38,12 +40,20 @@ class SqliteMembership(Membership, Part):
         while not self.closed:
             if partition in self._terms and not self._terms[partition].lost.is_set():
                 return self._terms[partition]
-            with explained(self._path), suppress(BlockingIOError):
-                directory.mkdir(exist_ok=True)
-                self._terms[partition] = _Term(directory / f"{partition}.lock")
-                continue
+            if self._has_room():
+                with explained(self._path), suppress(BlockingIOError):
+                    directory.mkdir(exist_ok=True)
+                    self._terms[partition] = _Term(directory / f"{partition}.lock{self._suffix}")
+                    continue
             await asyncio.sleep(_TRY_SECONDS)
         raise BusError("The membership was closed.")
+
+    def withdraw(self, partition: str) -> None:
+        if partition in self._terms:
+            self._terms[partition].resign()
+
+    def _has_room(self) -> bool:
+        return True
 
     async def close(self) -> None:
         self.closed = True

@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from evenhand.bus.errors import BusError, Fenced, LostRecords, MissingTopic, Unavailable
-from evenhand.bus.interface import Labelled, Outgoing, Span, Stored
+from evenhand.bus.interface import Labelled, Outgoing, Progress, Span, Stored
 from evenhand.bus.parts import chunks
 from evenhand.model.record import Headers
 
@@ -44,6 +44,11 @@ COMMIT;
 _RUNS_FROM = """
 SELECT end_offset, records, (SELECT records FROM runs WHERE topic = ? AND end_offset = run.end_offset)
 FROM runs AS run WHERE topic = ? AND end_offset > ? ORDER BY end_offset
+"""
+_PROGRESS_TABLE = """
+CREATE TABLE IF NOT EXISTS progress (
+    group_name TEXT, topic TEXT, next_offset INTEGER NOT NULL, note TEXT NOT NULL, PRIMARY KEY (group_name, topic)
+)
 """
 _LABELS = " labels"
 _decode_labels = msgspec.msgpack.Decoder(list[tuple[bytes | None, Headers]]).decode
@@ -90,6 +95,7 @@ class Store:
                     if not self._is_log(new):
                         new.executescript(_SCHEMA)
         with self._transaction("BEGIN IMMEDIATE") as sql:
+            sql.execute(_PROGRESS_TABLE)  # Release 0.1 made logs without it.
             sql.executemany("INSERT OR IGNORE INTO topics VALUES (?, 0, 0)", [(name,) for name in names])
 
     def spans(self, names: Collection[str]) -> dict[str, Span]:
@@ -106,7 +112,7 @@ class Store:
         with self._transaction("BEGIN IMMEDIATE") as sql:
             query = "SELECT 1 FROM writers WHERE partition_name = ? AND epoch = ?"
             if writer and not sql.execute(query, writer).fetchone():
-                raise Fenced(f"Another scheduler has taken over partition {writer[0]}.")
+                raise Fenced(f"Another writer has taken over partition {writer[0]}.")
             return {name: self._write(sql, name, values) for name, values in records.items()}
 
     def fence(self, partition: str) -> int:
@@ -121,6 +127,15 @@ class Store:
                 raise BusError(f"Cannot trim topic {name} past its end.")
             sql.execute("UPDATE topics SET start_offset = max(start_offset, ?) WHERE name = ?", [before, name])
             sql.execute("DELETE FROM runs WHERE topic IN (?, ?) AND end_offset <= ?", [name, name + _LABELS, before])
+
+    def progress(self, group: str, name: str) -> Progress | None:
+        with self._transaction("BEGIN") as sql:
+            query = "SELECT next_offset, note FROM progress WHERE group_name = ? AND topic = ?"
+            return Progress(*row) if (row := sql.execute(query, [group, name]).fetchone()) else None
+
+    def save_progress(self, group: str, name: str, progress: Progress) -> None:
+        with self._transaction("BEGIN IMMEDIATE") as sql:
+            sql.execute("INSERT OR REPLACE INTO progress VALUES (?, ?, ?, ?)", [group, name, *progress])
 
     def _span(self, sql: sqlite3.Connection, name: str) -> Span:
         if row := sql.execute("SELECT start_offset, end_offset FROM topics WHERE name = ?", [name]).fetchone():

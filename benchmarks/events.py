@@ -1,7 +1,8 @@
 """The first page of `events` under each filter, among 10 million events against among 1 million.
 
-The database makes the events up itself, in the proportions of a cluster with 200 queues and 5,000 nodes. One user and
-one team appear only in the newest tenth, and one detail is rare: those are what a careless plan would scan for.
+The database makes the events up itself, as release 0.1 stored them, and they are migrated. They are in the proportions
+of a cluster with 200 queues and 5,000 nodes. One user and one team appear only in the newest tenth, and one detail is
+rare: those are what a careless plan would scan for.
 """
 
 import tempfile
@@ -19,23 +20,36 @@ from evenhand.history import Database, tables
 from evenhand.history.migrate import migrate
 from evenhand.local.postgres import LocalPostgres
 from tests.history import runs
+from tests.history.old_tables import copy_to_old_tables
 from tests.history.support import execute, fill
 
 RATIO_MAX = 2
 ROUNDS = 50
 NANOS_PER_EVENT = 1_000_000
 
-# An ask has 5 events, and an application 50 asks.
+# An ask has 5 events, of which two are its node's, and an application has 50 asks.
 EVENTS = """
 INSERT INTO events (partition, sequence, time_ns, type, object_id, reference_id, change_type, change_detail, message,
                     resource, queue, application_id, user_name, node_id, allocation_key, allocation_id)
-SELECT 'default', n, n * {step}, 'APP', 'app-' || app, 'ask-' || ask, 'ADD',
-       CASE WHEN n % 5003 = 0 THEN 'ALLOC_PREEMPT' WHEN n = ask * 5 THEN 'APP_REQUEST' ELSE 'APP_ALLOC' END,
+SELECT 'default', n, (n + n % 5 % 2) * {step}, CASE WHEN on_node THEN 'NODE' ELSE 'APP' END,
+       CASE WHEN on_node THEN node ELSE 'app-' || app END, 'ask-' || ask,
+       CASE WHEN n % 5 < 3 THEN 'ADD' ELSE 'REMOVE' END,
+       CASE WHEN on_node THEN 'NODE_ALLOC' WHEN n % 5 = 0 THEN 'APP_REQUEST' WHEN n % 5 = 1 THEN 'APP_ALLOC'
+            WHEN ask % 1000 = 3 THEN 'ALLOC_PREEMPT' ELSE 'ALLOC_CANCEL' END,
        '', '{{"memory": 1073741824, "vcore": 1000}}',
        CASE WHEN late THEN 'root.late.team0' ELSE 'root.org' || (app % 20) || '.team' || (app / 20 % 10) END,
        'app-' || app, CASE WHEN late THEN 'newcomer' ELSE 'user-' || (app % 97) END,
-       CASE WHEN n > ask * 5 THEN 'node-' || (ask * 7 % 5000) END, 'ask-' || ask, ask
-FROM (SELECT n, n / 5 AS ask, n / 250 AS app, n > {count} / 10 * 9 AND n % 500 < 250 AS late FROM {numbers}) made
+       CASE WHEN n % 5 > 0 THEN node END, 'ask-' || ask, ask
+FROM (SELECT n, n / 5 AS ask, n / 250 AS app, n % 5 IN (2, 4) AS on_node, 'node-' || (n / 5 * 7 % 5000) AS node,
+             n >= {count} / 10 * 9 AND n % 500 < 250 AS late FROM {numbers}) made
+"""
+ASKS = """
+INSERT INTO asks (partition, allocation_id, ordinal, from_ns, to_ns, allocation_key, application_id, application_number,
+                  queue, user_name, resource, group_id, created_ns, priority, placeholder, originator,
+                  allow_preempt_self, allow_preempt_other, node_selector, tags, resized, adopted)
+SELECT partition, allocation_id, sequence, time_ns, time_ns, allocation_key, application_id, 0, queue, user_name,
+       resource, 0, time_ns, 0, false, false, true, true, '{}', '{}', false, false
+FROM events WHERE sequence % 5 = 0 OR sequence = 1
 """
 NUMBERS = {
     "postgresql": "generate_series(CAST(1 AS bigint), {count}) AS n",
@@ -67,26 +81,42 @@ def filters(count: int) -> dict[str, Events]:
     }
 
 
-def make_history(url: str, count: int) -> None:
-    """A real run gives the queues, and the names that are looked up. Indexes are cheapest to build afterwards."""
+def make_history(url: str, count: int) -> float:
+    """Makes it as release 0.1 stored it, and returns the seconds that its migration took."""
     teams = [runs.queue(f"team{number}") for number in range(10)]
     config = runs.queues_yaml(*(runs.queue(name, *teams) for name in ["late", *(f"org{n}" for n in range(20))]))
-    app, key = filters(count)["application"].app, filters(count)["key"].key
-    names = [runs.node("node-7", {"vcore": 1}), runs.app(app, "root.late.team0"), runs.ask(app, key, {"vcore": 1})]
-    with Database(url) as database:
-        migrate(database)
-        fill(database, runs.run(names, config))
+    app = filters(count)["application"].app
+    with Database("sqlite:///:memory:") as real, Database(url) as database:
+        migrate(real)  # A real run gives the queues, and the names that are looked up.
+        fill(real, runs.run([runs.node("node-7", {"vcore": 1}), runs.app(app, "root.late.team0")], config))
+        copy_to_old_tables(real, database)
+        numbers = NUMBERS["postgresql" if database.postgresql else "sqlite"].format(count=count)
         with database.write() as connection:
             connection.execute(sa.delete(tables.events))
-            for index in tables.events.indexes:
-                index.drop(connection)
-            numbers = NUMBERS[connection.dialect.name].format(count=count)
             connection.execute(sa.text(EVENTS.format(step=NANOS_PER_EVENT, count=count, numbers=numbers)))
-            for index in tables.events.indexes:
-                index.create(connection)
+            connection.execute(sa.text(ASKS))
             connection.execute(sa.update(tables.positions).values(time_ns=count * NANOS_PER_EVENT))
-        if database.postgresql:  # As autovacuum would soon.
-            execute(database, "ANALYZE")
+        analyse(database)
+        before, started = summary(database), time.perf_counter()
+        migrate(database)
+        seconds = time.perf_counter() - started
+        analyse(database)
+        if summary(database) != before:
+            raise AssertionError("the migration changed the events")
+    return seconds
+
+
+def analyse(database: Database) -> None:
+    if database.postgresql:  # As autovacuum would soon.
+        execute(database, "ANALYZE")
+
+
+def summary(database: Database) -> int:
+    """A checksum of every column of every event, in any order."""
+    with database.read(patient=True) as connection:
+        columns = ", ".join(f"CAST({name} AS text)" for name in tables.events.c.keys())  # noqa: SIM118
+        found = connection.execute(sa.text(f"SELECT {columns} FROM events").execution_options(yield_per=10_000))
+        return sum(hash(tuple(row)) for row in found)
 
 
 @contextmanager
@@ -124,9 +154,10 @@ def run(quick: bool) -> list[Result]:
     results = []
     for kind, open_urls in {"PostgreSQL": postgresql_urls, "SQLite": sqlite_urls}.items():
         with tempfile.TemporaryDirectory() as home, open_urls(Path(home)) as urls:
-            for url, count in zip(urls, counts, strict=True):
-                make_history(url, count)
+            seconds = [make_history(url, count) for url, count in zip(urls, counts, strict=True)]
             best = best_seconds(urls, counts)
+        migrations = "; ".join(f"{count:,} in {took:.0f} s" for count, took in zip(counts, seconds, strict=True))
+        results.append(Result(f"migration on {kind}", counts[1] / seconds[1], "events/s", "", True, migrations))
         worst = max(large / small for small, large in best.values())
         times = "; ".join(f"{name} {small * 1e3:.1f}, {large * 1e3:.1f}" for name, (small, large) in best.items())
         detail = f"best ms among {counts[0]:,} and {counts[1]:,}: {times}"

@@ -3,12 +3,16 @@ from itertools import islice
 import pytest
 from msgspec.structs import replace
 
+from evenhand.audit import Audit
 from evenhand.audit import questions as q
+from evenhand.history import Database, tables
+from evenhand.history.migrate import migrate
 from evenhand.model.errors import Refused
 from evenhand.model.messages import EventRecord
 from evenhand.model.quantities import SECOND
 from tests.audit.scripts import takeover
-from tests.history.support import events_of, fill
+from tests.history import runs
+from tests.history.support import contents, events_of, fill
 
 
 def kinds(events):
@@ -104,3 +108,27 @@ def test_a_cursor_serves_only_the_listing_that_gave_it(busy):
     for question in (q.Events(user="alice", cursor=cursor), q.Asks(user="bob", cursor=cursor), q.Events(cursor="é!")):
         with pytest.raises(Refused, match="cursor"):
             busy.answer(question)
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_pages_are_right_across_the_blocks_of_the_indexes_and_between_the_events_of_one_row(db_url, newest_first):
+    with Database(db_url) as database, Audit(db_url) as audit:
+        migrate(database)
+        fill(database, runs.random_run(0, count=900))
+        stored = contents(database)["events"]
+        assert len(stored) > 2 << tables.BLOCK_BITS
+        wanted = {
+            q.Events(): stored,
+            q.Events(key="app1-1"): [row for row in stored if row.allocation_key == "app1-1"],
+            q.Events(node="n1"): [row for row in stored if row.node_id == "n1"],
+            q.Events(detail="NODE_ALLOC"): [row for row in stored if row.change_detail == "NODE_ALLOC"],
+            q.Events(detail="APP_ALLOC"): [row for row in stored if row.change_detail == "APP_ALLOC"],
+            q.Events(queue="root.org"): [row for row in stored if f"{row.queue}.".startswith("root.org.")],
+        }
+        for question, rows in wanted.items():
+            question = replace(question, newest_first=newest_first, limit=len(rows) // 20 + 1)
+            pages = [audit.answer(question)]
+            while pages[-1].next:
+                pages.append(audit.answer(replace(question, cursor=pages[-1].next)))
+            found = [event.sequence for page in pages for event in page.rows]
+            assert found == sorted((row.sequence for row in rows), reverse=newest_first) != [], question

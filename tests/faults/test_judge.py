@@ -70,5 +70,6 @@ def test_a_missing_row_is_caught(outcomes, messages, table):
         with database.write() as connection:
             assert list(table_faults(connection, messages)) == []
             victim = connection.scalar(sa.select(tables.preemptions.c.allocation_id))
-            connection.execute(table.delete().where(table.c.allocation_id == victim))
-            assert next(table_faults(connection, messages)).startswith(f"{table.name} lacks")
+            stored = tables.event_rows if table is tables.events else table
+            connection.execute(stored.delete().where(stored.c.allocation_id == victim))
+            assert any(fault.startswith(f"{table.name} lacks") for fault in table_faults(connection, messages))

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from itertools import islice
 
 from evenhand.history.recorder import Batch, Recorder, read_position, select_rows
-from evenhand.history.tables import TABLE_OF
+from evenhand.history.tables import TABLE_OF, events
 from evenhand.journal import Entry, encode_entry, last_entry
 from evenhand.model.messages import EventRecord, Reply
 from evenhand.model.topics import DECISIONS, EVENTS, JOURNAL, REPLIES
@@ -60,10 +60,12 @@ def position_of(database, partition="default"):
 def contents(database, partition="default"):
     """Every row that is derived from the log, by table."""
     with database.read() as connection:
-        return {
+        found = {
             table.name: list(select_rows(connection, kind, table.c.partition == partition, order=[table.c[1]]))
             for kind, table in TABLE_OF.items()
         }
+        shown = events.select().where(events.c.partition == partition).order_by(events.c.sequence)
+        return found | {"events": connection.execute(shown).all()}
 
 
 def execute(database, sql):

@@ -18,6 +18,9 @@ from evenhand.model.errors import EvenhandError
 from tests.history.support import execute
 from tests.support.waiting import wait_for
 
+# On SQLite, Alembic cannot compare an index of an expression. The same test on PostgreSQL does.
+pytestmark = pytest.mark.filterwarnings("ignore:.*expression-based index")
+
 
 def differences(database):
     with database.read() as connection:
@@ -27,7 +30,7 @@ def differences(database):
 def test_the_migrations_make_the_tables_and_views_that_the_code_uses(database):
     assert differences(database) == []
     with database.read() as connection:
-        for view in (tables.allocations, tables.waits):
+        for view in (tables.allocations, tables.waits, tables.events):
             assert [column["name"] for column in sa.inspect(connection).get_columns(view.name)] == view.c.keys()
 
 
@@ -66,7 +69,7 @@ def test_history_can_live_in_a_schema_of_its_own(postgres_url):
     url = f'{postgres_url}?schema=Even"hand'
     migrate(url)
     with open_database(url) as database:
-        assert execute(database, "SELECT schemaname FROM pg_tables WHERE tablename = 'events'") == [('Even"hand',)]
+        assert execute(database, "SELECT schemaname FROM pg_tables WHERE tablename = 'asks'") == [('Even"hand',)]
         assert execute(database, "SELECT count(*) FROM allocations") == [(0,)]
     with pytest.raises(EvenhandError, match="has no history tables; `evenhand migrate`"):
         open_database(postgres_url)

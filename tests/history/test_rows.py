@@ -246,4 +246,4 @@ def test_a_page_of_a_subtrees_events_does_no_more_work_in_a_long_history(memory,
             connection.connection.driver_connection.set_progress_handler(None, 1)
         return len(steps)
 
-    assert steps_to_search("long", 500) < steps_to_search("short", 20) * 1.2
+    assert steps_to_search("long", 3 * 2048) < steps_to_search("short", 2048) * 1.2

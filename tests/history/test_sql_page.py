@@ -27,7 +27,7 @@ ANSWERS = [
         (131, "NODE", "REMOVE", "NODE_ALLOC", ""),
     ],
     [("s4", "v1", "GUARANTEE", 1)],
-    [(VISION, SPEECH, 1, 131)],
+    [(VISION, SPEECH, 1, 130)],
     [("sam", (3 * 1800 + 131) / 3600), ("vera", (1800 - 131) / 3600)],
     [("audio", "a100", 4)],
     [(SPEECH, 4, 0, 0), (VISION, 1, 31, 31)],
@@ -46,7 +46,8 @@ def test_the_ten_queries_give_the_storys_answers(database):
 
 
 def test_the_page_has_every_table_and_only_real_columns():
-    known = {table.name: table for table in (*tables.metadata.tables.values(), tables.allocations, tables.waits)}
+    views = (tables.allocations, tables.waits, tables.events)
+    known = {table.name: table for table in (*tables.metadata.tables.values(), *views)}
     described = dict(re.findall(r"^\| `(\w+)`[^|]*\|[^|]*\|(.*)\|$", PAGE, re.MULTILINE))
     assert described.keys() == known.keys()
     for name, text in described.items():

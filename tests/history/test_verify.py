@@ -14,13 +14,13 @@ from evenhand.model.topics import EVENTS
 from tests.history import runs
 from tests.history.support import contents, execute, fill, publish
 
-COPY_OF_EVENT = """INSERT INTO events (partition, sequence, time_ns, type, object_id, reference_id, change_type,
-    change_detail, message, resource) VALUES ('default', {}, 0, 'APP', 'x', '', 'ADD', 'APP_NEW', '', '{{}}')"""
+COPY_OF_EVENT = """INSERT INTO event_rows (partition, sequence, time_ns, type, object_id, reference_id, change_type,
+    change_detail, message, paired) VALUES ('default', {}, 0, 'APP', 'x', '', 'ADD', 'APP_NEW', '', false)"""
 TAMPERINGS = {
-    "UPDATE events SET message = 'x' WHERE sequence >= 3": (
+    "UPDATE event_rows SET message = 'x' WHERE sequence >= 3": (
         'events: the row with sequence 3 has message "x", but the log gives ""'
     ),
-    "DELETE FROM events WHERE sequence = 3": "events: the row with sequence 3 is missing",
+    "DELETE FROM event_rows WHERE sequence = 3": "events: the row with sequence 3 is missing",
     COPY_OF_EVENT.format(0): "events: the row with sequence 0 is not in the log",
     COPY_OF_EVENT.format(9999): "events: the row with sequence 9999 is not in the log",
     "DELETE FROM preemptions": "is missing",
@@ -30,7 +30,8 @@ TAMPERINGS = {
     "UPDATE positions SET entry = entry + 1": "but the journal holds up to",
     "UPDATE positions SET entry = entry - 1": "positions: the row with partition default has journal_offset",
     "UPDATE positions SET log_id = 'other'": "of log other, but",
-    "DELETE FROM positions": "events: the row with sequence 1 is not in the log",
+    "DELETE FROM positions": "configurations: the row with ordinal 1 is not in the log",
+    "UPDATE event_rows SET paired = false": "is missing",
 }
 
 

@@ -13,7 +13,7 @@ from evenhand.audit.queries import apps, asks, changes, events, names, nodes, pr
 from evenhand.audit.queries.scope import Scope, open_scope
 from evenhand.audit.why import story
 from evenhand.bus import Log, open_bus
-from evenhand.history import Database
+from evenhand.history import Database, rows
 
 _ANSWERERS: Final[dict[type[q.Question[Any]], Callable[[Scope, Any], object]]] = {
     q.Queues: queues.listing,
@@ -79,6 +79,17 @@ class Audit(Auditor):
         from evenhand.audit.replay.rebuild import rebuild
 
         asyncio.run(self._with_log(bus_url, rebuild))
+
+    async def check_against(self, log: Log) -> None:
+        """Raises unless the log still holds the very entry at which history stands. It is far quicker than `verify`."""
+        from evenhand.history.feed import open_journal
+        from evenhand.history.recorder import read_position
+
+        def position() -> rows.Position:
+            with self._checked_database().read() as connection:
+                return read_position(connection, self._partition)
+
+        await (await open_journal(log, await asyncio.to_thread(position))).close()
 
     def close(self) -> None:
         self._database.close()

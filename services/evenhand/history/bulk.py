@@ -3,17 +3,20 @@
 Both use the driver's own connection, inside SQLAlchemy's transaction. SQLAlchemy's inserts cost five times as much.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, Final
 
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
 from evenhand.history import rows
 from evenhand.history.book import Book
-from evenhand.history.columns import Json, json_text
+from evenhand.history.columns import Json, json_text, jsonb_bytes
 from evenhand.history.tables import TABLE_OF
+
+# How each type of column is sent. A binary COPY names no types, so `jsonb` can go as the bytes that it expects.
+_SENT_AS: Final = {sa.Text: "text", sa.BigInteger: "int8", sa.Double: "float8", sa.Boolean: "bool", Json: "bytea"}
 
 
 def write(connection: sa.Connection, book: Book) -> None:
@@ -32,25 +35,27 @@ def _copy(driver: Any, table: sa.Table, added: list[rows.Row], changed: Collecti
             keys = [astuple(row)[1] for row in changed]
             delete = f"DELETE FROM {table.name} WHERE partition = %s AND {table.c[1].name} = ANY(%s::bigint[])"
             cursor.execute(delete, [next(iter(changed)).partition, f"{{{','.join(map(str, keys))}}}"])
-        with cursor.copy(f"COPY {table.name} ({_names(table)}) FROM STDIN") as copy:
-            for values in _values(table, chain(changed, added)):
+        with cursor.copy(f"COPY {table.name} ({_names(table)}) FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types([_SENT_AS[type(column.type)] for column in table.c])
+            for values in _values(table, chain(changed, added), jsonb_bytes):
                 copy.write_row(values)
 
 
 def _insert(driver: Any, table: sa.Table, added: list[rows.Row], changed: Collection[rows.Row]) -> None:
     into = f"INTO {table.name} ({_names(table)}) VALUES ({', '.join('?' * len(table.c))})"
-    driver.executemany(f"REPLACE {into}", _values(table, changed))
-    driver.executemany(f"INSERT {into}", _values(table, added))
+    driver.executemany(f"REPLACE {into}", _values(table, changed, json_text))
+    driver.executemany(f"INSERT {into}", _values(table, added, json_text))
 
 
 def _names(table: sa.Table) -> str:
     return ", ".join(f'"{column.name}"' for column in table.c)
 
 
-def _values(table: sa.Table, some: Iterable[rows.Row]) -> Iterator[list[Any]]:
+def _values(table: sa.Table, some: Iterable[rows.Row], encode: Callable[[object], object]) -> Iterator[list[Any]]:
     places = [place for place, column in enumerate(table.c) if isinstance(column.type, Json)]
     for row in some:
         values = list(astuple(row))
         for place in places:
-            values[place] = json_text(values[place])
+            if values[place] is not None:
+                values[place] = encode(values[place])
         yield values

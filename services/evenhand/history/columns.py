@@ -21,6 +21,11 @@ def json_text(value: object) -> str:
     return _encoder.encode(value).decode()
 
 
+def jsonb_bytes(value: object) -> bytes:
+    """The same in PostgreSQL's binary form, which begins with its version."""
+    return b"\x01" + _encoder.encode(value)
+
+
 class Json(sa.TypeDecorator[Any]):
     """A value of the Python type `kind`, as `jsonb` or, on SQLite, as JSON text."""
 
@@ -44,16 +49,20 @@ class Json(sa.TypeDecorator[Any]):
             return None
         if isinstance(value, str) and dialect.name == "sqlite":
             return _decoder(self.kind).decode(value)
-        return msgspec.convert(value, self.kind, dec_hook=_resource)
+        return from_plain(value, self.kind)
+
+
+def from_plain(value: Any, kind: Any) -> Any:
+    """The value of the type `kind` whose JSON was decoded to `value`."""
+    return msgspec.convert(value, kind, dec_hook=_resource)
 
 
 def _resource(_: type, stored: dict[str, int]) -> Resource:
     return _shared_resource(tuple(sorted(stored.items())))
 
 
-_shared_resource: Final = lru_cache(maxsize=4096)(
-    Resource
-)  # `Resource.of` has the limits of one ask; sums may pass them.
+# `Resource.of` has the limits of one ask, which sums may pass.
+_shared_resource: Final = lru_cache(maxsize=4096)(Resource)
 
 
 @lru_cache
@@ -62,5 +71,5 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
 
 
 def column_type(kind: Any) -> TypeEngine[Any]:
-    plain: dict[Any, TypeEngine[Any]] = {str: TEXT, int: sa.BigInteger(), bool: sa.Boolean()}
+    plain: dict[Any, TypeEngine[Any]] = {str: TEXT, int: sa.BigInteger(), float: sa.Double(), bool: sa.Boolean()}
     return plain[kind] if kind in plain else Json(kind)

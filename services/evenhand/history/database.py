@@ -17,7 +17,7 @@ from evenhand.history.urls import name_of, parse_url
 from evenhand.model.errors import EvenhandError, Refused
 from evenhand.present.times import parse_duration
 
-REVISION: Final = "0001"
+REVISION: Final = "0002"
 """The migration that makes the tables which this version reads and writes."""
 
 _WAIT_SECONDS: Final = 5  # For a connection, or for SQLite's write lock.

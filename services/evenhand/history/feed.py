@@ -10,13 +10,15 @@ from evenhand.bus import Log, LostRecords, Reader, Stored, Unavailable
 from evenhand.history import rows
 from evenhand.history.recorder import Batch
 from evenhand.journal import Entry, JournalError, JournalReader, Position
+from evenhand.journal.reader import diverged
 from evenhand.model.errors import Refused
 from evenhand.model.messages import EventRecord
 from evenhand.model.topics import EVENTS, JOURNAL
-from evenhand.wire import avro
+from evenhand.wire.events import EventDecoder
 
 _WEIGHT_MAX: Final = 20_000  # Entries, facts and events in one read, unless a single batch has more.
 _EVENTS_PATIENCE_SECONDS: Final = 10.0  # The topics of one commit become visible one by one.
+_REBUILD: Final = "To replace the history with what this log holds, run `evenhand rebuild`."
 
 
 class Feed:
@@ -54,7 +56,7 @@ class Feed:
         weight = count = 0
         while weight + count < _WEIGHT_MAX:
             if not self._entries:
-                self._entries += await self._journal.read(0 if entries else timeout)
+                self._entries += await self._read_journal(0 if entries else timeout)
             if not self._entries:
                 break
             entries.append(self._entries.popleft())
@@ -65,11 +67,18 @@ class Feed:
         await self._await_events(count)
         return await asyncio.to_thread(lambda: [self._batch(entry, position) for entry, position in entries])
 
+    async def _read_journal(self, timeout: float) -> list[tuple[Entry, Position]]:
+        try:
+            return await self._journal.read(timeout)
+        except JournalError as error:
+            raise JournalError(f"{error} If the log was restored: {_REBUILD}") from None
+
     async def _await_events(self, count: int) -> None:
         try:
             while len(self._stored) < count:
                 found = await self._events.read(_EVENTS_PATIENCE_SECONDS)
-                if not found:
+                # Under a fetch quota they are slow to come, and a new reader would only fetch them again.
+                if not found and self._events.positions[EVENTS] >= (await self._log.ends([EVENTS]))[EVENTS]:
                     missing = self._sequence + len(self._stored) + 1
                     raise Unavailable(f"{self._log.name(EVENTS)} does not yield event {missing}, which the journal has")
                 self._stored += found
@@ -77,15 +86,25 @@ class Feed:
             raise JournalError(f"History needs every event. {error} Restore the topic from a backup.") from None
 
     def _batch(self, entry: Entry, position: Position) -> Batch:
-        events = [self._next_event() for _ in range(entry.sequences.events - self._sequence)]
-        return Batch(entry.log_id, entry.number, entry.time, entry.facts, events, position.offset, self._offset)
+        decoder = EventDecoder()
+        events = [self._next_event(decoder) for _ in range(entry.sequences.events - self._sequence)]
+        return Batch(
+            log_id=entry.log_id,
+            entry=entry.number,
+            time=entry.time,
+            facts=entry.facts,
+            events=events,
+            journal_offset=position.offset,
+            events_offset=self._offset,
+            digest=position.digest,
+        )
 
-    def _next_event(self) -> EventRecord:
+    def _next_event(self, decoder: EventDecoder) -> EventRecord:
         stored = self._stored.popleft()
         self._sequence += 1
         self._offset = stored.offset + 1
         try:
-            event = avro.decode_message(stored.value or b"", stored.headers)
+            event = decoder.decode(stored.value or b"", stored.headers)
         except Refused as error:
             raise self._misplaced(stored, f"something unreadable ({error})") from None
         if type(event) is not EventRecord or event.sequence != self._sequence:
@@ -99,18 +118,26 @@ class Feed:
         )
 
 
+async def open_journal(log: Log, position: rows.Position) -> JournalReader:
+    """Raises `JournalError` unless the log still holds the very entry at which history stands."""
+    try:
+        start = Position(position.journal_offset, position.entry, position.log_id, position.digest)
+        journal = await JournalReader.open(log, start)
+        if journal.last and (journal.last.time, journal.last.events) != (position.time_ns, position.event_sequence):
+            await journal.close()  # A history of release 0.1 has no digest, but the time in nanoseconds tells as much.
+            raise diverged(log.name(JOURNAL), position.entry)
+    except JournalError as error:
+        raise JournalError(
+            f"The database's history of partition {position.partition} does not fit this log. {error} {_REBUILD}"
+        ) from None
+    return journal
+
+
 @asynccontextmanager
 async def open_feed(log: Log, position: rows.Position) -> AsyncIterator[Feed]:
-    """Raises `JournalError` if the position is of another log, or is no longer in this one."""
+    """Raises what `open_journal` does."""
     async with AsyncExitStack() as stack:
-        try:
-            start = Position(position.journal_offset, position.entry, position.log_id)
-            journal = await stack.enter_async_context(await JournalReader.open(log, start))
-        except JournalError as error:
-            raise JournalError(
-                f"The database's history of partition {position.partition} does not fit this log. {error}"
-                " To replace the history with what this log holds, run `evenhand rebuild`."
-            ) from None
+        journal = await stack.enter_async_context(await open_journal(log, position))
         events = await stack.enter_async_context(await log.reader({EVENTS: position.events_offset}))
         feed = Feed(log, journal, events, position)
         stack.push_async_callback(feed.stop_reading_ahead)

@@ -10,9 +10,11 @@ from typing import Any, Final, Protocol
 
 from evenhand.history import rows
 from evenhand.history.book import AnyRow, Book
+from evenhand.history.specs import columns_of
 from evenhand.history.subjects import Lives, Subjects
 from evenhand.history.totals import Totals
 from evenhand.model import facts
+from evenhand.model.errors import EvenhandError
 from evenhand.model.messages import EventRecord
 from evenhand.model.quantities import NOTHING
 
@@ -24,7 +26,8 @@ class OpenRows(Protocol):
 class Projection:
     def __init__(self, position: rows.Position, open_rows: OpenRows) -> None:
         self.book = book = Book(position)
-        self.ended: dict[int, rows.Application] = {}  # By number. The caller adds older ones before they expire.
+        # The queue and user of ended applications, by number. The caller adds older ones before they expire.
+        self.ended: dict[int, tuple[str | None, str]] = {}
         self._configuration = next(iter(open_rows(rows.Configuration)), None)
         self._queues = {row.path: row for row in open_rows(rows.Queue)}
         self._nodes = {row.node_id: row for row in open_rows(rows.Node)}
@@ -44,7 +47,7 @@ class Projection:
         """One batch. Raises `LookupError` if it does not follow from the open rows."""
         self.book.now = time
         for fact in batch_facts:
-            _HANDLERS[type(fact)](self, fact)
+            HANDLERS.get(type(fact), _refuse)(self, fact)
         self._totals.settle(self._queues)
         self.book.added[rows.Event].extend(self._subjects.rows_of(events))
 
@@ -52,7 +55,8 @@ class Projection:
 
     def _configure(self, fact: facts.Configured) -> None:
         self.book.close(self._configuration)
-        self._configuration = self.book.add(rows.Configuration(*self.book.span(), fact.text, fact.settings, fact.actor))
+        row = rows.Configuration(*self.book.span(), fact.text, fact.settings, fact.actor, fact.message)
+        self._configuration = self.book.add(row)
 
     def _set_queue(self, fact: facts.QueueAdded | facts.QueueChanged) -> None:
         path, settings = fact.path, fact.settings
@@ -136,7 +140,7 @@ class Projection:
             state="NEW",
             placeholder_ask=NOTHING,
         )
-        self._applications.begin(application)
+        self._applications.begin(fact.application_id, application)
         return self.book.add(application)
 
     def _change_state(self, fact: facts.AppStateChanged) -> None:
@@ -162,7 +166,7 @@ class Projection:
         self.book.close(self._holds.pop(application.application_id, None))
         self.book.close(application)
         application.end_ordinal = self.book.ordinal
-        self.ended[application.application_number] = application
+        self.ended[application.application_number] = application.queue, application.user_name
         if application.queue is not None:
             self._totals.count_applications(application.queue, -1)
 
@@ -196,32 +200,22 @@ class Projection:
 
     def _add_ask(self, fact: facts.AskAdded) -> None:
         book, application = self.book, self._applications.live[fact.application_id]
-        ask = self._asks.live[fact.allocation_key] = rows.Ask(
-            book.partition,
-            fact.allocation_id,
-            book.next_ordinal(),
-            book.now,
-            None,
-            fact.allocation_key,
-            application.application_id,
-            application.application_number,
-            application.queue or "",
-            application.user_name,
-            fact.resource,
-            fact.group_id,
-            fact.created,
-            fact.priority,
-            fact.task_group,
-            fact.placeholder,
-            fact.originator,
-            fact.allow_preempt_self,
-            fact.allow_preempt_other,
-            fact.required_node,
-            fact.node_selector,
-            fact.tags,
-            fact.actor,
+        ask = rows.Ask(
+            partition=book.partition,
+            allocation_id=fact.allocation_id,
+            ordinal=book.next_ordinal(),
+            from_ns=book.now,
+            to_ns=None,
+            application_number=application.application_number,
+            queue=application.queue or "",
+            user_name=application.user_name,
+            group_id=fact.group_id,
+            created_ns=fact.created,
+            actor=fact.actor,
+            **columns_of(fact),
         )
-        self._asks.begin(book.add(ask))
+        self._asks.begin(ask.allocation_key, book.add(ask))
+        self._asks.live[ask.allocation_key] = ask
         self._group_sizes[ask.group_id] += 1
         self._totals.count_ask(ask, 1)
 
@@ -246,6 +240,7 @@ class Projection:
         self._leave_group(ask)
         ask.allocated_ns, ask.allocated_ordinal = self.book.now, self.book.next_ordinal()
         ask.node_id, ask.adopted = fact.node_id, fact.adopted
+        self._subjects.allocated.add(ask.allocation_id)
         self._totals.count_ask(ask, 1)
 
     def _request_release(self, fact: facts.ReleaseRequested) -> None:
@@ -336,7 +331,11 @@ class Projection:
         """Timers and remembered Replies are the engine's own business, and notices are kept as events."""
 
 
-_HANDLERS: Final[dict[type, Callable[[Projection, Any], None]]] = {
+def _refuse(_: Projection, fact: facts.Fact) -> None:
+    raise EvenhandError(f"history has no rule for the fact {type(fact).__name__}, and must not leave it out")
+
+
+HANDLERS: Final[dict[type, Callable[[Projection, Any], None]]] = {
     facts.Configured: Projection._configure,
     facts.QueueAdded: Projection._set_queue,
     facts.QueueChanged: Projection._set_queue,

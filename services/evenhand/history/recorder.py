@@ -29,6 +29,7 @@ class Batch(msgspec.Struct, frozen=True):
     events: Sequence[EventRecord]
     journal_offset: int
     events_offset: int
+    digest: int = 0
 
 
 class PositionMoved(EvenhandError):
@@ -86,7 +87,7 @@ class Recorder:
         ours = applications.c.partition == self.position.partition
         while some := list(islice(numbers, _ROWS_PER_FETCH)):
             found = select_rows(connection, rows.Application, ours, applications.c.application_number.in_(some))
-            self._projection.ended.update((row.application_number, row) for row in found)
+            self._projection.ended.update((row.application_number, (row.queue, row.user_name)) for row in found)
 
     def _position_after(self, batches: Sequence[Batch]) -> rows.Position:
         old, last = self.position, batches[-1]
@@ -101,6 +102,7 @@ class Recorder:
             ordinal=self._projection.book.ordinal,
             first_ns=first if old.first_ns is None else old.first_ns,
             time_ns=last.time,
+            digest=last.digest,
         )
 
     def _move(self, connection: sa.Connection, new: rows.Position) -> None:

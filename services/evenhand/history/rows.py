@@ -5,6 +5,8 @@ A batch has one time, so a row may begin and end at the same instant; `ordinal` 
 all tables, and gives their order. The first two fields of every row are its primary key.
 """
 
+from typing import Any
+
 import msgspec
 
 from evenhand.model.quantities import Resource
@@ -27,26 +29,30 @@ class Position(Row):
     ordinal: int = 0
     first_ns: int | None = None  # of the first entry with a fact
     time_ns: int = 0
+    digest: int = 0  # of the last entry, as in `journal.Position`. Release 0.1 kept none.
 
 
 class Event(Row):
-    """An EventRecord, then what it concerns, directly or through its ask or application."""
+    """An EventRecord, and what it concerns, directly or through its ask or application.
+
+    Events are most of history, so a row leaves out what can be had elsewhere. The view `events` puts it back.
+    """
 
     sequence: int
     time_ns: int
-    type: str
-    object_id: str
-    reference_id: str
-    change_type: str
-    change_detail: str
-    message: str
-    resource: Resource
+    allocation_id: int | None = None
+    type: str = ""
+    object_id: str | None = None  # None stands for `node_id` in a NODE event, and for `application_id` in any other.
+    reference_id: str | None = None  # None stands for the ask's key.
+    change_type: str = ""
+    change_detail: str = ""
+    message: str = ""
+    resource: Resource | None = None  # None stands for the ask's first size.
     queue: str | None = None
     application_id: str | None = None
     user_name: str | None = None
     node_id: str | None = None
-    allocation_key: str | None = None
-    allocation_id: int | None = None
+    paired: bool = False  # The row also stands for the next event, the NODE_ALLOC that tells the node's side of it.
 
 
 class Span(Row):
@@ -59,6 +65,7 @@ class Configuration(Span):
     text: str
     settings: PartitionSettings
     actor: str | None
+    message: str = ""
 
 
 class Queue(Span):
@@ -206,6 +213,7 @@ class Ask(Row):
     end_message: str | None = None
     end_actor: str | None = None
     exit_code: int | None = None
+    other_fields: dict[str, Any] = {}  # Those of `AskSpec` that have no column, unless they have their defaults.
 
 
 class AskSize(Span):

@@ -18,6 +18,10 @@ TABLE_OF: Final[dict[type[rows.Row], sa.Table]] = {}
 """Every table that is derived from the log."""
 
 
+BLOCK_BITS: Final = 10
+_EXPRESSIONS: Final = {"BLOCK": f"(sequence >> {BLOCK_BITS})", "NEXT": "(sequence + 1)"}
+
+
 def _table(name: str, kind: type[rows.Row], key_length: int = 2, **indexes: str) -> sa.Table:
     """The table of a row class. An index leaves out the rows whose first column is null, unless that is `to_ns`."""
     columns = []
@@ -27,25 +31,31 @@ def _table(name: str, kind: type[rows.Row], key_length: int = 2, **indexes: str)
         columns.append(sa.Column(field.name, sql_type, primary_key=number < key_length, nullable=nullable))
     table = TABLE_OF[kind] = sa.Table(name, metadata, *columns)
     for suffix, names in indexes.items():
-        indexed = [table.c[column] for column in names.split()]
-        first = indexed[0]
-        where = first.is_not(None) if first.nullable and first.name != "to_ns" else None
-        sa.Index(f"{name}_by_{suffix}", *indexed, postgresql_where=where, sqlite_where=where)
+        first = table.c[names.split()[0]]
+        _index(table, suffix, names, first.is_not(None) if first.nullable and first.name != "to_ns" else None)
     return table
 
 
+def _index(table: sa.Table, suffix: str, names: str, where: sa.ColumnElement[bool] | None) -> None:
+    indexed = [sa.text(_EXPRESSIONS[name]) if name in _EXPRESSIONS else table.c[name] for name in names.split()]
+    sa.Index(f"{table.name}_by_{suffix}", *indexed, postgresql_where=where, sqlite_where=where)
+
+
 positions: Final = _table("positions", rows.Position, key_length=1)
-events: Final = _table(
-    "events",
+# These indexes order events by blocks of 1,024 sequences. PostgreSQL stores equal keys once, so an event then takes
+# about 7 bytes of an index and not 60. In return, a page of events must sort a block or two.
+event_rows: Final = _table(
+    "event_rows",
     rows.Event,
-    time="time_ns partition sequence",
-    key="allocation_key partition sequence",
-    application="application_id partition sequence",
-    queue="queue partition sequence",
-    node="node_id partition sequence",
-    user="user_name partition sequence",
-    detail="change_detail partition sequence",
+    time="time_ns partition BLOCK",
+    ask="allocation_id partition",
+    application="application_id partition BLOCK",
+    queue="queue partition BLOCK",
+    node="node_id partition BLOCK",
+    user="user_name partition BLOCK",
+    detail="change_detail partition BLOCK",
 )
+_index(event_rows, "pair", "partition NEXT", sa.column("paired"))
 configurations: Final = _table("configurations", rows.Configuration)
 queues: Final = _table("queues", rows.Queue, end="to_ns partition", path="path partition from_ns")
 queue_usage: Final = _table("queue_usage", rows.QueueUsage, end="to_ns partition", path="path partition from_ns")
@@ -64,6 +74,7 @@ asks: Final = _table(
     application="application_id partition allocation_id",
     node="node_id to_ns",
 )
+_index(asks, "request", "to_ns partition", asks.c.requested_ns.is_not(None))
 ask_sizes: Final = _table("ask_sizes", rows.AskSize, end="to_ns partition", ask="allocation_id")
 reservations: Final = _table("reservations", rows.Reservation, end="to_ns partition", ask="allocation_id")
 group_waits: Final = _table("group_waits", rows.GroupWait, end="to_ns partition", group="group_id from_ns")
@@ -95,6 +106,7 @@ tokens: Final = sa.Table(
     sa.Column("role", TEXT, nullable=False),
     sa.Column("created_ns", sa.BigInteger, nullable=False),
     sa.Column("revoked_ns", sa.BigInteger),
+    sa.Column("scope", TEXT),
     sa.Index("tokens_by_name", "name", unique=True),
 )
 
@@ -108,6 +120,13 @@ def _view_of_asks(name: str, columns: str) -> sa.TableClause:
 # The migrations create the views. Each has a row for every stretch that an ask spent at one size.
 allocations: Final = _view_of_asks("allocations", "node_id tags termination_type")
 waits: Final = _view_of_asks("waits", "group_id")
+
+_EVENT_COLUMNS: Final = """partition sequence time_ns type object_id reference_id change_type change_detail message
+    resource queue application_id user_name node_id allocation_key allocation_id"""
+events: Final = sa.table(
+    "events", *(sa.column(name, event_rows.c.get(name, asks.c.allocation_key).type) for name in _EVENT_COLUMNS.split())
+)
+"""Every event, with all that `event_rows` leaves out."""
 
 
 def held_at(table: sa.FromClause, time_ns: int | None) -> sa.ColumnElement[bool]:

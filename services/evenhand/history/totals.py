@@ -13,6 +13,9 @@ Amounts: TypeAlias = tuple[tuple[str, int], ...]
 # The places of a usage row's sums and counts.
 _ALLOCATED, _PENDING, _PREEMPTING, _PLACEHOLDER = range(4)
 _SUMS: Final = ("allocated", "pending", "preempting", "placeholder")
+_UNUSED: Final = rows.QueueUsage(
+    "", 0, 0, None, path="", allocations=0, waiting_asks=0, applications=0, **dict.fromkeys(_SUMS, NOTHING)
+)
 
 
 class _Change:
@@ -77,7 +80,7 @@ class Totals:
 
     def _settle_queue(self, path: str, change: _Change) -> None:
         current = self._usage.get(path)
-        old = current or rows.QueueUsage("", 0, 0, None, path, NOTHING, NOTHING, NOTHING, NOTHING, 0, 0, 0)
+        old = current or _UNUSED
         before = (*(getattr(old, name) for name in _SUMS), old.allocations, old.waiting_asks, old.applications)
         after = (
             _plus(old.allocated, change.sums[_ALLOCATED]),

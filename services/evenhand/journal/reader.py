@@ -1,6 +1,12 @@
-"""Reads the journal entry by entry, and trusts nothing: numbers must be gapless, and all of one log."""
+"""Reads the journal entry by entry, and trusts nothing: numbers must be gapless, and all of one log.
+
+A log that is put back from a copy grows anew, with other entries under the same numbers, maybe at the same offsets. So
+a position holds a digest of its entry's last record. That names the leader's term and the time, and so stands for all
+that came before it. The digest is checked at the start, and whenever another leader shows, as one must after a restore.
+"""
 
 import asyncio
+import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Final, Self, TypeVar
@@ -26,10 +32,12 @@ _CATCH_UP_SECONDS: Final = 0.02
 class JournalReader(Closing):
     """Open it with `open`. After an error or a cancelled `read`, open another at the last position that was used."""
 
-    def __init__(self, name: str, reader: Reader, position: Position) -> None:
+    def __init__(self, log: Log, reader: Reader, position: Position, last: JournalRecord | None) -> None:
         self.position = position
+        self.last = last  # The record just before `position`.
         self.marks: list[str] = []  # The leaders whose marks the last `read` passed.
-        self._name = name
+        self._log = log
+        self._name = log.name(JOURNAL)
         self._reader = reader
         self._parts = 0  # Read so far of the next entry.
         self._pieces: list[bytes] = []
@@ -38,10 +46,8 @@ class JournalReader(Closing):
     @classmethod
     async def open(cls, log: Log, position: Position = START) -> Self:
         """Raises `JournalError` unless the entry that `position` names stands just before it."""
-        name = log.name(JOURNAL)
-        if position.number:
-            await _check_position(log, position)
-        return cls(name, await log.reader({JOURNAL: position.offset}), position)
+        last = await _check_position(log, position) if position.number else None
+        return cls(log, await log.reader({JOURNAL: position.offset}), position, last)
 
     @property
     def offset(self) -> int:
@@ -53,7 +59,13 @@ class JournalReader(Closing):
         self.marks = []
         with _explained(self._name, self.offset):
             records = await self._reader.read(timeout, _RECORDS_MAX)
-        return await asyncio.to_thread(self._assemble, records) if records else []
+        if not records:
+            return []
+        before, last = self.position, self.last
+        entries = await asyncio.to_thread(self._assemble, records)
+        if last is not None and (self.marks or any(entry.leader != last.leader for entry, _ in entries)):
+            await _check_position(self._log, before)
+        return entries
 
     async def read_until(self, end: int) -> AsyncIterator[list[tuple[Entry, Position]]]:
         """Reads to an offset that `Log.ends` gave. Newer entries may come along."""
@@ -74,7 +86,8 @@ class JournalReader(Closing):
             self._check_turn(record, stored.offset)
             self._take_facts(record, stored.offset)
             if record.entry_ends:
-                self.position = Position(stored.offset + 1, record.number, record.log_id)
+                self.position = Position(stored.offset + 1, record.number, record.log_id, _digest(stored))
+                self.last = record
                 entries.append((record.entry(self._facts), self.position))
                 self._parts, self._facts = 0, []
         return entries
@@ -129,13 +142,14 @@ async def _records_between(log: Log, topic: str, start: int, end: int) -> list[S
     return [stored for stored in found if stored.offset < end]
 
 
-async def _check_position(log: Log, position: Position) -> None:
+async def _check_position(log: Log, position: Position) -> JournalRecord:
     name, offset = log.name(JOURNAL), position.offset - 1
     span = (await log.spans([JOURNAL]))[JOURNAL]
     with _explained(name, offset):
         if not span.start <= offset < span.end:
             raise LostRecords(JOURNAL, name, offset, span.start, span.end)
-        found = [_decode(name, stored) for stored in await _records_between(log, JOURNAL, offset, offset + 1)]
+        there = await _records_between(log, JOURNAL, offset, offset + 1)
+    found = [_decode(name, stored) for stored in there]
     if found and found[0].kind == "BATCH" and found[0].log_id != position.log_id:
         raise _another_log(name, found[0], position)
     if not found or found[0].number != position.number or not found[0].entry_ends:
@@ -143,6 +157,20 @@ async def _check_position(log: Log, position: Position) -> None:
             f"The journal {name} was truncated or replaced: entry {position.number} of log {position.log_id} "
             f"is no longer at offset {offset}. {RESTORE}"
         )
+    if position.digest not in (0, _digest(there[0])):
+        raise diverged(name, position.number)
+    return found[0]
+
+
+def _digest(stored: Stored) -> int:
+    return int.from_bytes(hashlib.sha256(stored.value or b"").digest()[:8], signed=True)
+
+
+def diverged(name: str, number: int) -> JournalError:
+    return JournalError(
+        f"The journal {name} was put back from an older copy, and has gone on differently: its entry {number} is not "
+        "the one that was read before. Restart every service that was reading it."
+    )
 
 
 def _another_log(name: str, record: JournalRecord, position: Position) -> JournalError:

@@ -31,6 +31,7 @@ class Position(Record, frozen=True):
     offset: int = 0  # of the next record
     number: int = 0  # of the last entry read
     log_id: str = ""
+    digest: int = 0  # of that entry's last record, or 0 if it is not known
 
 
 class Entry(Record, frozen=True):

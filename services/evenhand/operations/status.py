@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Final
 
 from evenhand import config
-from evenhand.audit import Auditor, questions
+from evenhand.audit import Audit, Auditor, questions
 from evenhand.bus import BusError, Denied, Log, MissingTopic, Unavailable
 from evenhand.client.connection import Connection
 from evenhand.journal import last_entry
@@ -57,6 +57,8 @@ async def examine(partition: str, log: Log, connection: Connection, auditor: Aud
         _examine_log(log, connection, problems, warnings),
         asyncio.to_thread(_examine_history, auditor, problems, warnings),
     )
+    if led is not None and lag is not None and isinstance(auditor, Audit):
+        await _check_fit(log, auditor, problems)
     return Status(partition, led, seconds, lag, sorted(problems), sorted(warnings))
 
 
@@ -88,6 +90,13 @@ async def _check_topics(log: Log, problems: list[str], warnings: list[str]) -> N
     except (Unavailable, MissingTopic, Denied):
         raise
     except BusError as error:  # A harmful setting.
+        problems.append(str(error))
+
+
+async def _check_fit(log: Log, audit: Audit, problems: list[str]) -> None:
+    try:
+        await audit.check_against(log)
+    except EvenhandError as error:
         problems.append(str(error))
 
 

@@ -41,6 +41,15 @@ class Reader:
             raise Refused(f"the Avro {self._name} {_fault(error)}", "unreadable") from None
         return fields  # type: ignore[no-any-return]
 
+    def split(self, data: bytes) -> tuple[dict[str, Any], bytes]:
+        """The fields that tell the record from the next, and the bytes of the others."""
+        buffer = BytesIO(data[HEADER_BYTES:])
+        try:
+            fields: Any = schemaless_reader(buffer, self._head)
+        except Exception as error:
+            raise Refused(f"the Avro {self._name} {_fault(error)}", "unreadable") from None
+        return fields, buffer.read()
+
     def read_first(self, data: bytes) -> Any:
         """The first field of a record that cannot be read whole, or None."""
         try:

@@ -1,26 +1,33 @@
-"""Searches EventRecords. A page costs the same however long history is: one filter's index yields it in order."""
+"""Searches EventRecords. A page costs the same however long history is: one filter's index yields it in order.
 
+A page is picked among `event_rows`, which has the indexes, and only then looked up in the view `events`.
+"""
+
+from collections.abc import Sequence
 from typing import Any, Final
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from evenhand.audit.answers import Page
 from evenhand.audit.queries.cuts import Cut
-from evenhand.audit.queries.scope import Condition, Scope
+from evenhand.audit.queries.scope import Condition, Scope, SqlRow
 from evenhand.audit.questions import Events
 from evenhand.history import tables
 from evenhand.model.messages import EventRecord
 
+_ROWS: Final = tables.event_rows
 _EVENTS: Final = tables.events
-_SEQUENCE: Final = _EVENTS.c.sequence
+_SEQUENCE: Final = _ROWS.c.sequence
+_BLOCK: Final = _SEQUENCE.op(">>")(sa.literal_column(str(tables.BLOCK_BITS)))
+_PAIRED: Final = sa.literal_column("paired", sa.types.NULLTYPE)  # Bare, as the index has it.
 _RECORD: Final = "partition sequence time_ns type object_id reference_id change_type change_detail message resource"
-# The first of these that a question gives chooses the index: those that usually match fewest events come first.
+# After a key, the first of these that a question gives chooses the index: those that match fewest events come first.
 _FILTERS: Final = {
-    "key": _EVENTS.c.allocation_key,
-    "app": _EVENTS.c.application_id,
-    "node": _EVENTS.c.node_id,
-    "detail": _EVENTS.c.change_detail,
-    "user": _EVENTS.c.user_name,
+    "app": _ROWS.c.application_id,
+    "node": _ROWS.c.node_id,
+    "detail": _ROWS.c.change_detail,
+    "user": _ROWS.c.user_name,
 }
 _LATEST: Final = 20
 
@@ -36,22 +43,41 @@ def latest(scope: Scope, **filters: Any) -> tuple[EventRecord, ...]:
 
 def _find(scope: Scope, question: Events) -> list[EventRecord]:
     low, high = _bounds(scope, question)
-    where = [scope.own(_EVENTS), _SEQUENCE.between(low, high)]
+    sequences = []
+    for first, paired in _pick(scope, question, low - 1, high):
+        sequences += [first, first + 1] if paired and question.detail is None else [first]
+    if question.detail == "NODE_ALLOC":
+        pairs = _pick(scope, replace(question, detail=None), low - 1, high, only_pairs=True)
+        sequences += [first + 1 for first, _ in pairs]
+    page = sorted((sequence for sequence in sequences if low <= sequence <= high), reverse=question.newest_first)
+    query = sa.select(*(_EVENTS.c[name] for name in _RECORD.split()))
+    query = query.where(scope.own(_EVENTS), _EVENTS.c.sequence.in_(page[: question.limit + 1]))
+    found = [EventRecord(*row) for row in scope.connection.execute(query)]
+    return sorted(found, key=lambda event: event.sequence, reverse=question.newest_first)
+
+
+def _pick(scope: Scope, question: Events, low: int, high: int, only_pairs: bool = False) -> Sequence[SqlRow]:
+    """The `sequence` and `paired` of enough rows for a page, though one at either end may lie outside the bounds."""
     given = [(column, value) for name, column in _FILTERS.items() if (value := getattr(question, name)) is not None]
-    order: list[sa.ColumnElement[Any]] = [_EVENTS.c.partition, _SEQUENCE]
-    if given:
-        (column, value), *others = given
-        where += [_indexed(column, value), *(_unindexed(column) == value for column, value in others)]
-        order.insert(0, column)
-    if question.queue == "root":
-        where.append(_unindexed(_EVENTS.c.queue).is_not(None))
-    elif question.queue is not None and given:
-        where.append(tables.in_subtree(_unindexed(_EVENTS.c.queue), question.queue))
-    elif question.queue is not None:
-        where = [scope.own(_EVENTS), _SEQUENCE.in_(_of_subtree(scope, question, question.queue, low, high))]
-    query = sa.select(*(_EVENTS.c[name] for name in _RECORD.split())).where(*where)
-    query = query.order_by(*_directed(question, *order)).limit(question.limit + 1)
-    return [EventRecord(*row) for row in scope.connection.execute(query)]
+    query = sa.select(_SEQUENCE, _ROWS.c.paired).where(scope.own(_ROWS), _PAIRED if only_pairs else sa.true())
+    order: list[sa.ColumnElement[Any]]
+    if question.key is not None:  # The lives of a key follow each other, so their order is that of the events.
+        asks = tables.asks.c
+        query = query.where(scope.own(tables.asks), _indexed(asks.allocation_key, question.key))
+        query = query.where(asks.allocation_id == _ROWS.c.allocation_id, (_SEQUENCE + 0).between(low, high))
+        order = [asks.allocation_key, asks.partition, asks.allocation_id, _SEQUENCE]
+    elif given:
+        column, value = given.pop(0)
+        query = query.where(_indexed(column, value), _within(low, high))
+        order = [column, _ROWS.c.partition, _BLOCK, _SEQUENCE]
+    elif question.queue is not None and question.queue != "root":
+        return _of_subtree(scope, question, query, low, high)
+    else:
+        query, order = query.where(_SEQUENCE.between(low, high)), [_ROWS.c.partition, _SEQUENCE]
+    query = query.where(*(_unindexed(column) == value for column, value in given))
+    if question.queue is not None:
+        query = query.where(tables.in_subtree(_unindexed(_ROWS.c.queue), question.queue))
+    return scope.connection.execute(query.order_by(*_directed(question, *order)).limit(question.limit + 2)).all()
 
 
 def _bounds(scope: Scope, question: Events) -> tuple[int, int]:
@@ -68,39 +94,45 @@ def _bounds(scope: Scope, question: Events) -> tuple[int, int]:
 
 def _before_cut(scope: Scope, cut: Cut) -> int:
     """The sequence of the last event before the first that tells of the victim's preemption."""
-    tells = (_EVENTS.c.type == "REQUEST") & _EVENTS.c.message.startswith("Preempted by")
-    tells |= _unindexed(_EVENTS.c.change_detail) == "ALLOC_PREEMPT"
-    its = (_indexed(_EVENTS.c.allocation_key, cut.allocation_key), _EVENTS.c.allocation_id == cut.allocation_id)
-    first = scope.connection.scalar(sa.select(sa.func.min(_SEQUENCE + 0)).where(scope.own(_EVENTS), *its, tells))
+    tells = (_ROWS.c.type == "REQUEST") & _ROWS.c.message.startswith("Preempted by")
+    tells |= _unindexed(_ROWS.c.change_detail) == "ALLOC_PREEMPT"
+    its = _ROWS.c.allocation_id == cut.allocation_id
+    first = scope.connection.scalar(sa.select(sa.func.min(_SEQUENCE + 0)).where(scope.own(_ROWS), its, tells))
     return _last_sequence(scope, cut.time) if first is None else int(first) - 1
 
 
 def _last_sequence(scope: Scope, moment: int) -> int:
-    query = sa.select(_SEQUENCE).where(scope.own(_EVENTS), _EVENTS.c.time_ns <= max(moment, -1))
-    order = (_EVENTS.c.time_ns.desc(), _EVENTS.c.partition.desc(), _SEQUENCE.desc())
-    return scope.connection.scalar(query.order_by(*order).limit(1)) or 0
+    query = sa.select(_SEQUENCE, _ROWS.c.paired).where(scope.own(_ROWS), _ROWS.c.time_ns <= max(moment, -1))
+    order = (_ROWS.c.time_ns, _ROWS.c.partition, _BLOCK, _SEQUENCE)
+    last = scope.connection.execute(query.order_by(*(column.desc() for column in order)).limit(1)).first()
+    return 0 if last is None else int(last.sequence + last.paired)
 
 
-def _of_subtree(scope: Scope, question: Events, queue: str, low: int, high: int) -> sa.Select[Any]:
-    """The page's sequences. It ends no later than the page of any one queue would, which bounds what is sorted."""
-    path = tables.queues.c.path
-    paths = sa.select(path).where(scope.own(tables.queues), tables.in_subtree(path, queue)).distinct()
+def _of_subtree(scope: Scope, question: Events, rows: sa.Select[Any], low: int, high: int) -> Sequence[SqlRow]:
+    """The page ends no later than the page of any one queue would, which bounds what is sorted."""
+    path, count = tables.queues.c.path, question.limit + 2
+    paths = sa.select(path).where(scope.own(tables.queues), tables.in_subtree(path, question.queue or "")).distinct()
     each = paths.subquery()
-    own = sa.select(_SEQUENCE).where(scope.own(_EVENTS), _indexed(_EVENTS.c.queue, each.c.path)).correlate(each)
-    own = own.order_by(*_directed(question, _EVENTS.c.queue, _EVENTS.c.partition, _SEQUENCE))
-    soonest = sa.func.max if question.newest_first else sa.func.min
-    own_end = own.where(_SEQUENCE.between(low, high)).offset(question.limit).limit(1)
-    ends = sa.select(own_end.scalar_subquery().label("sequence")).select_from(each)
-    end = scope.connection.scalar(sa.select(soonest(ends.subquery().c.sequence)))
-    if end is not None:  # It replaces a bound: of two on one side, SQLite seeks by only one.
-        low, high = (end, high) if question.newest_first else (low, end)
-    within = _SEQUENCE.between(low, high)
+    own = rows.where(_indexed(_ROWS.c.queue, each.c.path)).correlate(each)
+    own = own.order_by(*_directed(question, _ROWS.c.queue, _ROWS.c.partition, _BLOCK))
+    own_end = own.with_only_columns(_BLOCK).where(_within(low, high)).offset(count).limit(1)
+    ends = sa.select(own_end.scalar_subquery().label("block")).select_from(each).subquery()
+    block = scope.connection.scalar(sa.select((sa.func.max if question.newest_first else sa.func.min)(ends.c.block)))
+    if block is not None and question.newest_first:
+        low = max(low, block << tables.BLOCK_BITS)
+    elif block is not None:
+        high = min(high, (block + 1 << tables.BLOCK_BITS) - 1)
     if scope.connection.dialect.name == "postgresql":  # Given a plain join, it may choose to scan all events.
-        pages = own.where(within).limit(question.limit + 1).lateral()
-        query = sa.select(pages.c.sequence).select_from(each.join(pages, sa.true()))
-        return query.order_by(*_directed(question, pages.c.sequence)).limit(question.limit + 1)
-    query = sa.select(_SEQUENCE).where(scope.own(_EVENTS), within, _EVENTS.c.queue.in_(paths)).correlate(None)
-    return query.order_by(*_directed(question, _SEQUENCE + 0)).limit(question.limit + 1)
+        pages = own.where(_within(low, high)).offset(0).lateral()
+        query = sa.select(pages).select_from(each.join(pages, sa.true())).order_by(*_directed(question, pages.c[0]))
+    else:
+        query = rows.where(_within(low, high), _ROWS.c.queue.in_(paths)).order_by(*_directed(question, _SEQUENCE + 0))
+    return scope.connection.execute(query.limit(count)).all()
+
+
+def _within(low: int, high: int) -> Condition:
+    """The blocks bound the search in an index, and the sum keeps the planner off the primary key."""
+    return _BLOCK.between(low >> tables.BLOCK_BITS, high >> tables.BLOCK_BITS) & (_SEQUENCE + 0).between(low, high)
 
 
 def _indexed(column: sa.ColumnElement[str], value: object) -> Condition:

@@ -23,7 +23,7 @@ _NAMES: Final[dict[str, tuple[str, sa.Column[Any]]]] = {
     "app": ("application", tables.applications.c.application_id),
     "queue": ("queue", tables.queues.c.path),
     "node": ("node", tables.nodes.c.node_id),
-    "user": ("user", tables.events.c.user_name),
+    "user": ("user", tables.event_rows.c.user_name),
 }
 _USUAL_LAG_SECONDS: Final = 10
 _NEIGHBOURS: Final = 30

@@ -8,7 +8,7 @@ that was used again gets its life's number added.
 import heapq
 from collections.abc import Iterable, Iterator
 from itertools import count
-from typing import Final, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from evenhand.history import rows, tables
 from evenhand.history.recorder import select_rows
+from evenhand.history.specs import spec_in
 from evenhand.model import commands, limits
 from evenhand.model.quantities import SECOND
 from evenhand.wire import json
@@ -148,20 +149,11 @@ class Demand:
             yield steps
 
     def _command_of(self, row: rows.Ask) -> commands.Ask:
-        return commands.Ask(
-            application_id=self._name(row.application_id, row.application_number),
-            allocation_key=self._name(row.allocation_key, row.allocation_id),
-            resource=row.resource,
-            priority=row.priority,
-            task_group=row.task_group,
-            placeholder=row.placeholder,
-            originator=row.originator,
-            allow_preempt_self=row.allow_preempt_self,
-            allow_preempt_other=row.allow_preempt_other,
-            required_node=row.required_node,
-            node_selector=row.node_selector,
-            tags=row.tags,
-        )
+        names: dict[str, Any] = {
+            "application_id": self._name(row.application_id, row.application_number),
+            "allocation_key": self._name(row.allocation_key, row.allocation_id),
+        }
+        return commands.Ask(**commands.spec_of(spec_in(row)) | names)
 
     def _run_time(self, row: rows.Ask) -> int | None:
         """A placeholder has no run time of its own, unless its owner ended it."""

@@ -11,11 +11,11 @@ import sqlalchemy as sa
 from evenhand.audit.answers import Verdict
 from evenhand.bus import Log
 from evenhand.history import Database, rows
-from evenhand.history.columns import Json
+from evenhand.history.columns import Json, from_plain
 from evenhand.history.feed import replay
 from evenhand.history.recorder import Recorder, read_position
 from evenhand.history.scratch import scratch_history
-from evenhand.history.tables import TABLE_OF, positions
+from evenhand.history.tables import TABLE_OF, event_rows, events, positions
 from evenhand.journal import last_entry
 from evenhand.model.errors import EvenhandError
 
@@ -52,23 +52,28 @@ async def _fold(log: Log, into: sa.Connection, to: rows.Position, advance: Calla
             if recorder.position.entry == to.entry:
                 break
     into.execute(sa.update(positions).values(rebuilds=to.rebuilds))
+    if not to.digest:
+        into.execute(sa.update(positions).values(digest=0))
 
 
 def _compare(stored: sa.Connection, folded: sa.Connection, partition: str) -> tuple[int, str | None]:
     count = 0
-    for table in TABLE_OF.values():
-        for found, wanted in zip_longest(_rows(stored, table, partition), _rows(folded, table, partition)):
-            if found != wanted:
-                return count, f"{table.name}: {_describe(table, found, wanted)}"
+    # Events are compared as readers see them, and so after the asks, from which their view takes some columns.
+    for table in sorted(TABLE_OF.values(), key=lambda table: table is event_rows):
+        shown = events if table is event_rows else table
+        keys = table.primary_key.columns.keys()
+        for found, wanted in zip_longest(*(_rows(side, shown, keys, partition) for side in (stored, folded))):
+            if found != wanted and (difference := _difference(shown, len(keys) - 1, found, wanted)):
+                return count, f"{shown.name}: {difference}"
             count += 1
     return count, None
 
 
-def _rows(connection: sa.Connection, table: sa.Table, partition: str) -> Iterator[list[Any]]:
-    """JSON is compared as plain values: it may have been changed into anything."""
+def _rows(connection: sa.Connection, table: sa.TableClause, keys: list[str], partition: str) -> Iterator[list[Any]]:
+    """JSON comes as plain values: it may have been changed into anything."""
     places = [place for place, column in enumerate(table.c) if isinstance(column.type, Json)]
     columns = [sa.cast(column, sa.Text) if place in places else column for place, column in enumerate(table.c)]
-    query = sa.select(*columns).where(table.c.partition == partition).order_by(*table.primary_key)
+    query = sa.select(*columns).where(table.c.partition == partition).order_by(*(table.c[key] for key in keys))
     with connection.execute(query.execution_options(yield_per=_ROWS_PER_FETCH)) as result:
         for row in result:
             values = list(row)
@@ -84,15 +89,28 @@ def _parsed(text: str) -> object:
         return text
 
 
-def _describe(table: sa.Table, found: list[Any] | None, wanted: list[Any] | None) -> str:
-    place = len(table.primary_key) - 1
+def _difference(table: sa.TableClause, place: int, found: list[Any] | None, wanted: list[Any] | None) -> str | None:
+    """`place` is that of the last column of the key."""
     key = table.c[place].name
     if wanted and (not found or (isinstance(found[place], type(wanted[place])) and found[place] > wanted[place])):
         return f"the row with {key} {wanted[place]} is missing"
     if not found or not wanted or found[place] != wanted[place]:
         return f"the row with {key} {found and found[place]} is not in the log"
-    column, has, should = next(cell for cell in zip(table.c, found, wanted, strict=True) if cell[1] != cell[2])
-    return f"the row with {key} {found[place]} has {column.name} {_shown(has)}, but the log gives {_shown(should)}"
+    for column, has, should in zip(table.c, found, wanted, strict=True):
+        if has != should and not _means_the_same(column, has, should):
+            values = f"has {column.name} {_shown(has)}, but the log gives {_shown(should)}"
+            return f"the row with {key} {found[place]} {values}"
+    return None
+
+
+def _means_the_same(column: sa.ColumnElement[Any], has: object, should: object) -> bool:
+    """Records gain fields with defaults, which the JSON that an older version wrote lacks."""
+    try:
+        return isinstance(column.type, Json) and from_plain(has, column.type.kind) == from_plain(
+            should, column.type.kind
+        )
+    except (msgspec.ValidationError, TypeError, AttributeError):
+        return False
 
 
 def _shown(value: object) -> str:

@@ -37,11 +37,11 @@ def test_owner_releases_after_the_run_time_until_the_end():
     lines = [ask("k1", runFor=1.5), ask("k2", runFor=10)]
     expected = [(0, "k1", "ALLOCATED"), (1.5, "k1", "DONE"), (1.5, "k2", "ALLOCATED"), (11.5, "k2", "DONE")]
     assert decisions(lines) == expected
-    assert decisions(lines, "--until", "1.5") == expected[:3]
+    assert decisions(lines, "--until", "1.5") == decisions(lines, "--until", "00:00:02") == expected[:3]
 
 
 @pytest.mark.parametrize(
-    ("flags", "done"), [((), [6]), (("--confirm-after", "0.25"), [5.25]), (("--confirm-after", "never"), [])]
+    ("flags", "done"), [((), [6]), (("--confirm-after", "250ms"), [5.25]), (("--confirm-after", "never"), [])]
 )
 def test_owner_confirms_when_told_to(flags, done):
     graceful = {"kind": "Release", "applicationID": "a", "allocationKey": "k", "graceful": True, "at": 5}
@@ -57,6 +57,14 @@ def test_bad_line_is_a_reply_and_the_run_goes_on():
     run = simulate([*START, ask("k1", prority=1), ask("k2")])
     assert run.returncode == 0
     assert "line 3" in run.stdout and "prority" in run.stdout and "allocated  k2" in run.stdout
+    assert run.stderr.startswith("warning: line 3: Ask has no field 'prority'")
+
+
+def test_unreadable_lines_are_named_on_standard_error_up_to_a_bound():
+    run = simulate([START] * 12, "--json")  # Each line is a JSON array.
+    warnings = run.stderr.splitlines()
+    assert run.returncode == 0 and len(warnings) == 11
+    assert "line 1: a command is one JSON object" in warnings[0] and "12 lines could not be read" in warnings[-1]
 
 
 @pytest.mark.parametrize("flags", [("--until", "soon"), ("--confirm-after", "-1"), ("--queues", "missing.yaml")])

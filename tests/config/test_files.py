@@ -35,6 +35,9 @@ WRAPPERS = {
     "config map": config_map,
     "data alone": lambda text: block("queues.yaml", text, 0),
     "helm values": lambda text: f"image: a\nimage: b\nyunikornDefaults:\n{block('queues.yaml', text, 2)}",
+    "renamed key": lambda text: (
+        f"yunikornDefaults:\n  service.policyGroup: lab\n  queues.yaml: unused\n{block('lab.yaml', text, 2)}"
+    ),
     "older helm values": lambda text: f"replicas: 1\n{block('configuration', text, 0)}",
     "among documents": lambda text: f"---\n---\nkind: Namespace\n---\n{config_map(text)}---\nkind: Service\n",
     "in a list": lambda text: f"kind: List\nitems:\n-\n{textwrap.indent(config_map(text), '  ')}",

@@ -55,6 +55,17 @@ def test_numbers_as_text_any_letter_case_and_nulls(read):
     assert submit.command == SubmitApplication("a", "007", gang_style="Hard", placeholder_timeout=60)
 
 
+def test_durations_may_have_units(read):
+    ask, submit, ambiguous = read(
+        f'{{"at": "5m", "runFor": "01:30:00", {ASK_FIELDS}, "timeLimit": "1d"}}',
+        '{"kind": "SubmitApplication", "applicationID": "a", "user": "u", "completingTimeout": " 90s "}',
+        '{"kind": "RegisterNode", "nodeID": "n", "capacity": {}, "lease": "1:30"}',
+    )
+    assert (ask.at, ask.run_for, ask.command.time_limit) == (300 * SECOND, 5400 * SECOND, 86_400)
+    assert submit.command.completing_timeout == 90
+    assert ambiguous.command.reason == "line 3: lease: '1:30' could be hours or minutes; write 1h30m or 1m30s"
+
+
 def test_a_bad_line_is_named_and_the_rest_is_read(read):
     misspelt, broken, huge, good = read(
         f'{{"at": 2, {ASK_FIELDS}, "priorty": 1, "commandID": "c"}}',
@@ -79,7 +90,7 @@ def test_a_misspelt_time_is_not_passed_over(read):
         (f'"at": 4, {BEAT_FIELDS}', "at goes back from 5.0 to 4.0"),
         (f'"at": -1, {BEAT_FIELDS}', "at must be a number of at least 0"),
         (f'"at": NaN, {BEAT_FIELDS}', "at must be a number of at least 0"),
-        (f'"at": "soon", {BEAT_FIELDS}', "at must be a number, not 'soon'"),
+        (f'"at": "soon", {BEAT_FIELDS}', "at: 'soon' is not a duration"),
         (f'"at": true, {BEAT_FIELDS}', "at must be a number, not True"),
         (f'"runFor": 1e30, {ASK_FIELDS}', "runFor must be at most 315360000"),
         (f'"runFor": 1, {BEAT_FIELDS}', "runFor belongs on an Ask or an AskGang, not on Heartbeat"),

@@ -13,6 +13,7 @@ from evenhand.cli.connecting import DEFAULT_TIMEOUT, Target, TimeoutOption
 from evenhand.cli.options import DEFAULT_PARTITION, BusWay, DbWay, PartitionOption, TokenWay, UrlWay
 from evenhand.model.commands import Configure
 from evenhand.model.errors import EvenhandError
+from evenhand.present.words import counted
 
 if TYPE_CHECKING:
     from evenhand.audit import Auditor
@@ -46,8 +47,8 @@ def check(file: FileArgument) -> None:
     probably a mistake gives a warning.
     """
     for partition in _load(file).partitions:
-        queues = _counted(len(partition.queues), "queue")
-        rules = _counted(len(partition.settings.rules), "placement rule")
+        queues = counted(len(partition.queues), "queue")
+        rules = counted(len(partition.settings.rules), "placement rule")
         output.line(f"Valid: partition {partition.name} has {queues} and {rules}.")
 
 
@@ -108,6 +109,9 @@ def apply(
         output.json_lines([reply])
     if not reply.accepted:
         raise EvenhandError(f"The scheduler rejected it, and nothing has changed: {reply.reason}")
+    for warning in reply.warnings:
+        if not any(shown.endswith(warning) for shown in config.warnings):
+            output.warning(warning)
     if changes is not None:
         with history_of(way, db, partition) as audit:
             _await_history(audit, partition, config.text)
@@ -158,7 +162,3 @@ def _print_changes(changes: list["Change"], as_json: bool) -> None:
             output.line(f"    {setting.name}: {before}{setting.after or '(not set)'}")
     if not changes:
         output.line("No setting differs from the live configuration.")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Final, TypeVar
 
 import typer
 
+from evenhand.cli.durations import duration_option
+
 if TYPE_CHECKING:
     from evenhand.client.connection import Connection
     from evenhand.model.commands import Command
@@ -16,11 +18,10 @@ T = TypeVar("T")
 DEFAULT_TIMEOUT: Final = 10.0
 TimeoutOption = Annotated[
     float,
-    typer.Option(
+    duration_option(
         "--timeout",
         envvar="EVENHAND_TIMEOUT",
-        metavar="SECONDS",
-        min=0.001,
+        least=0.001,
         help="How long to wait for a scheduler to answer.",
         rich_help_panel="Connection",
     ),

@@ -7,6 +7,7 @@ import typer
 
 from evenhand.cli import output
 from evenhand.cli.connecting import DEFAULT_TIMEOUT, Target, TimeoutOption
+from evenhand.cli.durations import duration_option
 from evenhand.cli.options import DEFAULT_PARTITION, BusWay, PartitionOption, TokenWay, UrlWay
 from evenhand.cli.send import FileArgument, describe
 
@@ -27,7 +28,7 @@ def register(app: typer.Typer) -> None:
 def play(
     file: FileArgument,
     confirm_after: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="How long the owner takes to confirm a requested release.")
+        float, duration_option(help="How long the owner takes to confirm a requested release.")
     ] = 0.0,
     as_json: output.Json = False,
     bus: BusWay = None,
@@ -50,7 +51,7 @@ def play(
     lines = list(read_script(file))
 
     async def run(connection: "Connection") -> "Tally":
-        player = Player(connection, partition, _warn_if_rejected, confirm_after)
+        player = Player(connection, partition, _warn, confirm_after)
         with output.progress("Playing", len(lines) + sum(line.run_for is not None for line in lines)) as advance:
             reporter = asyncio.create_task(_report(player.tally, advance))
             try:
@@ -69,10 +70,12 @@ def play(
         raise typer.Exit(1)
 
 
-def _warn_if_rejected(line: "ScriptLine", reply: "Reply") -> None:
+def _warn(line: "ScriptLine", reply: "Reply") -> None:
     if not reply.accepted:
         place = f"line {line.number}: {describe(line.command)} was rejected: " if reply.sequence else ""
         output.warning(place + reply.reason)
+    for warning in reply.warnings:
+        output.warning(f"line {line.number}: {warning}")
 
 
 async def _report(tally: "Tally", advance: Callable[[int], None]) -> None:

@@ -52,7 +52,7 @@ def send(
                             line.number,
                             describe(line.command),
                             "accepted" if reply.accepted else "rejected",
-                            reply.reason,
+                            reply.reason or " ".join(f"Warning: {warning}" for warning in reply.warnings),
                         )
                         for line, reply in answered
                     )

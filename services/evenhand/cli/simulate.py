@@ -5,18 +5,25 @@ import gc
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from evenhand.cli import output
 from evenhand.cli.options import DEFAULT_PARTITION, PartitionOption
 from evenhand.cli.stories import story
+from evenhand.model.commands import Unreadable
+from evenhand.model.errors import Refused
 from evenhand.model.limits import DURATION_SECONDS_MAX
 from evenhand.model.messages import Message
 from evenhand.model.quantities import SECOND, nanos
+from evenhand.present.times import parse_duration
+
+if TYPE_CHECKING:
+    from evenhand.wire.script import ScriptLine
 
 _MESSAGES_PER_WRITE = 2048
+_WARNINGS_MAX = 10
 
 
 def register(app: typer.Typer) -> None:
@@ -29,10 +36,11 @@ def simulate(
         Path | None, typer.Option(metavar="YAML", help="A queues.yaml. By default there is one queue, root.default.")
     ] = None,
     until: Annotated[
-        str | None, typer.Option(metavar="SECONDS", help="Stop at this time. By default, when nothing more can happen.")
+        str | None,
+        typer.Option(metavar="DURATION", help="Stop at this time. By default, when nothing more can happen."),
     ] = None,
     confirm_after: Annotated[
-        str, typer.Option(metavar="SECONDS|never", help="How long the owner takes to confirm a requested release.")
+        str, typer.Option(metavar="DURATION|never", help="How long the owner takes to confirm a requested release.")
     ] = "1",
     as_json: output.Json = False,
     partition: PartitionOption = DEFAULT_PARTITION,
@@ -49,7 +57,8 @@ def simulate(
     config_text = None if queues is None else config.load_file(queues).text
 
     def batches() -> Iterator[list[Message]]:
-        for outcome in simulation.simulate(script.read_script(file), config_text, end, confirm, partition):
+        lines = _warning_of_unreadable(script.read_script(file))
+        for outcome in simulation.simulate(lines, config_text, end, confirm, partition):
             for warning in outcome.warnings:
                 output.warning(warning)
             for start in range(0, len(outcome.messages), _MESSAGES_PER_WRITE):
@@ -71,8 +80,22 @@ def simulate(
 
 def _nanos(flag: str, text: str) -> int:
     try:
-        if 0 <= float(text) <= DURATION_SECONDS_MAX:
-            return nanos(float(text))
-    except ValueError:
-        pass
-    raise typer.BadParameter(f"{flag} takes seconds, from 0 to {DURATION_SECONDS_MAX:,}, not {text!r}")
+        seconds = parse_duration(text, flag)
+    except Refused as refusal:
+        raise typer.BadParameter(str(refusal)) from None
+    if seconds > DURATION_SECONDS_MAX:
+        raise typer.BadParameter(f"{flag} takes at most {DURATION_SECONDS_MAX:,} seconds, not {text!r}")
+    return nanos(seconds)
+
+
+def _warning_of_unreadable(lines: Iterator["ScriptLine"]) -> Iterator["ScriptLine"]:
+    """Such a line is also a Reply, but that is easily lost among the messages, or filtered out."""
+    unreadable = 0
+    for line in lines:
+        if type(line.command) is Unreadable:
+            unreadable += 1
+            if unreadable <= _WARNINGS_MAX:
+                output.warning(f"{line.command.reason}. The line was left out.")
+        yield line
+    if unreadable > _WARNINGS_MAX:
+        output.warning(f"In all, {unreadable:,} lines could not be read.")

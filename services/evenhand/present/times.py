@@ -5,6 +5,7 @@ Every typed time goes through `parse_time`, and every typed duration through `pa
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from typing import Final, TypeAlias
@@ -52,8 +53,9 @@ def parse_duration(given: Duration, name: str = "") -> float:
             # Slurm reads this as minutes and seconds, and most people as hours and minutes.
             choices = f"{int(both[1])}h{both[2]}m or {int(both[1])}m{both[2]}s"
             raise Refused(f"{lead}{text!r} could be hours or minutes; write {choices}")
-        if re.fullmatch(_NUMBER, text):
-            return float(text)
+        with suppress(ValueError):
+            if 0 <= float(text) < math.inf:
+                return float(text)
     elif isinstance(given, timedelta):
         return parse_duration(given.total_seconds(), name)
     elif type(given) is not bool and isinstance(given, int | float) and 0 <= given < math.inf:

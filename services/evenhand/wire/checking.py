@@ -7,6 +7,7 @@ import difflib
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
 from functools import cache
 from typing import Any, Final, Literal, get_args, get_origin
 
@@ -17,11 +18,13 @@ from evenhand.model.commands import Command, Unreadable
 from evenhand.model.errors import Refused
 from evenhand.model.limits import REASON_LENGTH_MAX, RECORD_BYTES_MAX
 from evenhand.model.quantities import Resource
-from evenhand.model.record import Name
+from evenhand.model.record import Name, Seconds
+from evenhand.present.times import parse_duration
 
 ResourceHook = Callable[[type, Any], Resource]
 
 _KINDS: Final[dict[str, type[Command]]] = {kind.__name__.lower(): kind for kind in get_args(Command)}
+_DURATIONS: Final = (Seconds, Seconds | None)
 _TYPE_WORDS: Final = {
     "str": "text",
     "int": "a whole number",
@@ -71,9 +74,14 @@ def check_command(fields: Mapping[str, object], resource_hook: ResourceHook, tak
 
 
 def check_value(name: str, value: object, annotation: Any, resource_hook: ResourceHook | None = None) -> Any:
-    """One field's value as its annotated type. A number may be written as text, and an enum in any letter case."""
+    """One field's value as its annotated type.
+
+    A number may be written as text, a duration with units, and an enum in any letter case.
+    """
     if get_origin(annotation) is Literal:
         return _symbol(name, value, get_args(annotation))
+    if annotation in _DURATIONS and isinstance(value, str | timedelta):
+        value = parse_duration(value, name)
     try:
         checked = msgspec.convert(value, annotation, strict=False, dec_hook=resource_hook)
         msgspec.json.encode(checked, enc_hook=Resource.json)  # Only encoding notices a lone surrogate.

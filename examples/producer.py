@@ -2,7 +2,7 @@
 
     python examples/producer.py count-1 python examples/job.py /tmp/count-1.checkpoint 100
 
-The exit status is the command's. It needs a node that runs `worker.py`.
+The exit status is the command's. It needs a node that runs `evenhand worker`.
 """
 
 import argparse

@@ -65,7 +65,10 @@ class Deriver:
         }
 
     def field(self, kind: type, field: FieldInfo, old: dict[str, Any] | None) -> dict[str, Any]:
+        header = self.header
+        self.header = header and old is not None  # The body has nothing of a new field, even of a released type.
         schema = self.type(field.type, kind.__name__ + field.encode_name[0].upper() + field.encode_name[1:])
+        self.header = header
         derived = {"name": field.encode_name, "type": schema}
         if not field.required and not (self.header and old):
             derived["default"] = msgspec.to_builtins(default_of(field), enc_hook=lambda resource: resource.stored)

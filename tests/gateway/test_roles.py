@@ -14,7 +14,7 @@ ROLES = ("reader", "producer", "node", "operator")
 PUBLIC = {"/healthz", "/readyz"}
 VALUES = {
     "partition": "default", "topic": "events", "queue": "root.a", "node": "n1", "app": "train", "application": "train",
-    "key": "train-0", "user": "alice", "group": "vision", "state": "active",
+    "key": "train-0", "user": "alice", "group": "vision", "state": "active", "text": "train",
 }  # fmt: skip
 numbers = count()
 
@@ -78,7 +78,9 @@ def scene(dev):
     }
 
 
-KINDS = [kind.__name__ for kind in get_args(Command) if kind.__name__ not in ("DrainNode", "AskGang", "UpdateAsk")]
+KINDS = [
+    kind.__name__ for kind in get_args(Command) if kind.__name__ not in ("DrainNode", "AskGang", "UpdateAsk", "Query")
+]
 ALLOWED = {
     "reader": set(),
     "producer": {"SubmitApplication", "RemoveApplication", "Ask", "Release"},

@@ -5,6 +5,8 @@ An answer about a moment holds nothing that happened later.
 
 from typing import Generic, Literal, TypeAlias, TypeVar
 
+from msgspec import field
+
 from evenhand.model.commands import TerminationType
 from evenhand.model.facts import AppState, Standing, WaitCode
 from evenhand.model.messages import EventRecord, Preemptor
@@ -79,7 +81,7 @@ class QueueRow(Record, frozen=True):
     applications: int
     running: int
     waiting: int
-    preempting: Resource = NOTHING  # the part of `leaving` that is being preempted
+    preempting: Resource = field(default_factory=lambda: NOTHING)  # the part of `leaving` that is being preempted
 
 
 class NodeRow(Record, frozen=True):
@@ -246,6 +248,7 @@ class Life(Record, frozen=True):
     stretches_omitted: int
     preempted: PreemptionRow | None
     victims: tuple[PreemptionRow, ...]
+    log: str | None = None  # The file of its output, on its node.
 
 
 class Story(Answer, frozen=True):

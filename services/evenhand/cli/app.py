@@ -22,7 +22,10 @@ _PANELS: Final[dict[str, list[str]]] = {
     ],
     "Send work and watch it": [
         # One module a line.
+        "run",
+        "logs",
         "ask",
+        "update",
         "send",
         "play",
         "tail",
@@ -53,6 +56,7 @@ _PANELS: Final[dict[str, list[str]]] = {
         "gateway",
         # One module a line.
         "scheduler",
+        "worker",
     ],
 }
 

@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evenhand.cli import output
-from evenhand.cli.connecting import DEFAULT_TIMEOUT, AmountsArgument, Target, TimeoutOption, amounts, pairs
+from evenhand.cli import output, terms
+from evenhand.cli.connecting import DEFAULT_TIMEOUT, AmountsArgument, Target, TimeoutOption, pairs
+from evenhand.cli.durations import duration_option
 from evenhand.cli.options import DEFAULT_PARTITION, BusWay, PartitionOption, TokenWay, UrlWay
-from evenhand.model.commands import Ask, Release, RemoveApplication, SubmitApplication
+from evenhand.model.commands import Ask, AskGang, Release, RemoveApplication, SubmitApplication
 from evenhand.model.errors import Refused
 
 if TYPE_CHECKING:
-    from evenhand.client.asks import AskHandle, Tracker
     from evenhand.client.connection import Connection
+    from evenhand.client.gangs import Gang
+    from evenhand.client.producer import Producer
 
 ApplicationArgument = Annotated[str, typer.Argument(metavar="APPLICATION", help="The application's ID.")]
 _NEW = "For a new application"
@@ -28,22 +30,21 @@ def register(app: typer.Typer) -> None:
 def ask(
     application: ApplicationArgument,
     resource: AmountsArgument,
-    key: Annotated[str | None, typer.Option(metavar="TEXT", help="The allocation key. By default a new one.")] = None,
-    priority: Annotated[int, typer.Option(metavar="N", help="Higher goes first.")] = 0,
-    select: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME=VALUE", help="Only nodes with this attribute. Repeat a name to accept several values."
-        ),
-    ] = None,
-    tag: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Passed on to the worker. May be repeated.")
-    ] = None,
+    key: Annotated[str | None, typer.Option(metavar="TEXT", help="The job's key. By default a new one.")] = None,
+    tag: terms.Tag = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the allocation, and print its node.")] = False,
     wait_timeout: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", min=0, help="Like `--wait`, but fail after so long. The ask stays."),
+        float | None, duration_option(help="Like `--wait`, but fail after so long. The ask stays.")
     ] = None,
+    nodes: terms.Nodes = 1,
+    same: terms.Same = None,
+    select: terms.Select = None,
+    tolerate: terms.Tolerate = None,
+    priority: terms.Priority = 0,
+    time_limit: terms.TimeLimit = None,
+    requeue: terms.Requeue = 0,
+    after: terms.After = None,
+    hold: terms.Hold = False,
     queue: Annotated[str, typer.Option(metavar="PATH", help="Its queue.", rich_help_panel=_NEW)] = "",
     user: Annotated[
         str | None, typer.Option(metavar="NAME", help="Its user. By default you.", rich_help_panel=_NEW)
@@ -60,68 +61,55 @@ def ask(
 ) -> None:
     """Ask for resources, and submit the application if need be.
 
-    Prints the allocation key, or with `--wait` the node. For example: `evenhand ask train gpu=1 memory=16Gi --wait`.
+    Prints the key, or with `--wait` each node. For example: `evenhand ask train gpu=1 memory=16Gi --wait`.
     """
-    from evenhand.client.asks import Tracker
     from evenhand.client.connection import command_of
+    from evenhand.client.producer import Producer
     from evenhand.client.tasks import Crew
 
-    selector: dict[str, list[str]] = {}
-    for name, value in pairs(select, "model=A100"):
-        selector.setdefault(name, []).append(value)
     submission = command_of(
         SubmitApplication, application_id=application, queue=queue, user=user or getpass.getuser(), groups=group
     )
-    command = command_of(
-        Ask,
-        application_id=application,
-        allocation_key=f"{application[:100]}-{secrets.token_hex(4)}" if key is None else key,
-        resource=amounts(resource),
-        priority=priority,
-        node_selector=selector,
-        tags=dict(pairs(tag, "command=./train")),
-    )
+    name = f"{application[:100]}-{secrets.token_hex(4)}" if key is None else key
+    command = terms.job_command(
+        application, name, resource, nodes=nodes, same=same, select=select, tags=dict(pairs(tag, "command=./train")),
+        tolerations=tolerate, priority=priority, time_limit=time_limit, requeue=requeue, after=after, held=hold,
+    )  # fmt: skip
     wait = wait or wait_timeout is not None
 
-    async def run(connection: "Connection") -> tuple[object, str]:
+    async def run(connection: "Connection") -> list[tuple[object, str]]:
         crew = Crew()
         try:
-            resume = wait and key is not None
-            handle, submitted = await _ask(connection, Tracker(connection, crew), submission, command, resume)
+            maybe_live = wait and key is not None
+            job, submitted = await _ask(connection, Producer(connection, crew), submission, command, maybe_live)
             if not submitted and (queue or user or group):
                 output.warning(f"The application {application} exists already, and keeps its queue, user and groups.")
             if not wait:
-                names = {"applicationID": application, "allocationKey": handle.allocation_key}
-                return names | {"allocationID": handle.allocation_id}, handle.allocation_key
-            output.note(f"Asked as {handle.allocation_key}. Waiting for a node...")
-            allocation = await handle.allocated(wait_timeout)
-            return allocation, allocation.node_id
+                first_id = min(member.allocation_id for member in job.members.values())
+                return [({"applicationID": application, "allocationKey": name, "allocationID": first_id}, name)]
+            output.note(f"Asked as {name}. Waiting for {'a node' if nodes == 1 else f'{nodes} nodes'}...")
+            return [(allocation, allocation.node_id) for allocation in (await job.allocated(wait_timeout)).values()]
         finally:
             await crew.close()
 
-    record, text = Target(bus, url, token, partition, timeout).run(run, by_hand=True)
-    if as_json:
-        output.json_lines([record])
-    else:
-        output.line(text)
+    for record, text in Target(bus, url, token, partition, timeout).run(run, by_hand=True):
+        if as_json:
+            output.json_lines([record])
+        else:
+            output.line(text)
 
 
 async def _ask(
-    connection: "Connection", tracker: "Tracker", submission: SubmitApplication, command: Ask, resume: bool
-) -> tuple["AskHandle", bool]:
+    connection: "Connection", producer: "Producer", submission: SubmitApplication, command: Ask | AskGang, live: bool
+) -> tuple["Gang", bool]:
     """Also says whether it submitted. Asking comes first, so that audit does not fill with rejected submissions."""
-    from evenhand.client.connection import check
-
     try:
-        [(handle, _)] = await tracker.ask([command], resume=resume)
+        return await producer.ask_job(command, maybe_live=live), False
     except Refused as refusal:
         if refusal.code != "unknown":
             raise
-        [reply] = await connection.send([submission])
-        check(reply, "conflict")
-        [(handle, _)] = await tracker.ask([command])
-        return handle, reply.accepted
-    return handle, False
+        [reply] = await connection.require(submission, harmless=["conflict"])
+        return await producer.ask_job(command), reply.accepted
 
 
 def cancel(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Final, TypeVar
 
 import typer
 
+from evenhand.cli import output
 from evenhand.cli.durations import duration_option
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Target:
             transport = open_transport(self.bus, self.partition, self.url, self.token)
             try:
                 actor = getpass.getuser() if by_hand else None
-                return await work(Connection(transport, self.timeout, actor, fail_fast=True))
+                return await work(Connection(transport, self.timeout, actor, fail_fast=True, warn=output.warning))
             finally:
                 await transport.close()
 

@@ -139,6 +139,7 @@ def _draw_ask(story: "Story") -> None:
             "Node selector": {name: "|".join(values) for name, values in row.node_selector.items()},
             "Tags": row.tags,
             "Node": row.node_id,
+            "Log": story.lives[-1].log,
         }
     )
     why.draw(story)

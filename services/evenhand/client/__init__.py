@@ -13,12 +13,15 @@ from evenhand.client.runner import Runner
 from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.messages import (
     Allocation,
+    ApplicationState,
+    AskState,
     EventRecord,
     GangPlace,
     LiveAllocation,
     Message,
     NodeState,
     Preemptor,
+    QueryResult,
     Release,
     Reply,
 )
@@ -26,7 +29,9 @@ from evenhand.model.quantities import Resource
 
 __all__ = [
     "Allocation",
+    "ApplicationState",
     "AskHandle",
+    "AskState",
     "BlockingAskHandle",
     "BlockingClient",
     "BlockingGang",
@@ -45,6 +50,7 @@ __all__ = [
     "MissingTopic",
     "NodeState",
     "Preemptor",
+    "QueryResult",
     "Refused",
     "Release",
     "Reply",

@@ -9,19 +9,23 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 
 import msgspec
 
-from evenhand.client.asks import AskHandle, Tracker
+from evenhand.client import placeholders
+from evenhand.client.applications import submit_or_join
+from evenhand.client.asks import AskHandle
 from evenhand.client.connecting import open_transport
-from evenhand.client.connection import Connection, check, command_of
-from evenhand.client.gangs import Gang, Gathering
+from evenhand.client.connection import Connection, command_of
+from evenhand.client.gangs import Gang
 from evenhand.client.preemptions import Consumer, Handler
+from evenhand.client.producer import Producer
 from evenhand.client.runner import Runner
-from evenhand.client.tasks import Crew
+from evenhand.client.tasks import Crew, seconds_of
 from evenhand.client.transport import Batch
 from evenhand.client.worker import Worker
 from evenhand.model import commands
 from evenhand.model.commands import GangStyle, TerminationType
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Message, Reply
+from evenhand.present.times import Duration
 from evenhand.wire import json
 
 Amounts: TypeAlias = Mapping[str, int | float | str]
@@ -43,12 +47,12 @@ class Client:
         url: str | None = None,
         token: str | None = None,
         partition: str | None = None,
-        timeout: float | None = 30.0,
+        timeout: Duration | None = 30.0,
         actor: str | None = None,
     ) -> None:
-        self._connection = Connection(open_transport(bus, partition, url, token), timeout, actor)
+        self._connection = Connection(open_transport(bus, partition, url, token), seconds_of(timeout), actor)
         self._crew = Crew()
-        self._tracker = Tracker(self._connection, self._crew)
+        self._producer = Producer(self._connection, self._crew)
 
     async def __aenter__(self) -> Self:
         return self
@@ -69,13 +73,15 @@ class Client:
         user: str | None = None,
         groups: Sequence[str] = (),
         tags: Mapping[str, str] | None = None,
-        completing_timeout: float | None = None,
+        completing_timeout: Duration | None = None,
         exist_ok: bool = False,
     ) -> None:
-        """Submits an application, by default as the user who runs this program. Raises `Refused` with the reason."""
+        """Submits an application, by default as the user who runs this program. Raises `Refused` with the reason.
+
+        With `exist_ok` it may exist already, for the same user and in the same queue.
+        """
         application = _application(application_id, queue, user, groups, tags, completing_timeout=completing_timeout)
-        [reply] = await self._connection.send([application])
-        check(reply, *(["conflict"] if exist_ok else []))
+        await (submit_or_join(self._connection, application) if exist_ok else self._connection.require(application))
 
     async def remove(self, application_id: str, *, graceful: bool = False, message: str | None = None) -> None:
         """Ends an application with all of its asks. `graceful` lets its work stop first."""
@@ -97,12 +103,17 @@ class Client:
         allow_preempt_self: bool = True,
         allow_preempt_other: bool = True,
         required_node: str | None = None,
+        time_limit: Duration | None = None,
+        requeue: int = 0,
+        held: bool = False,
+        after: Sequence[str] = (),
+        tolerations: Sequence[str] = (),
         resume: bool = False,
     ) -> AskHandle:
         """Asks for resources, such as `{"vcore": 0.5, "memory": "4Gi"}`. Raises `Refused` with the reason.
 
         An ask for a live key only changes its size, and its Allocation is not sent again. If an earlier process
-        may have made it, pass `resume`, which looks for that Allocation in all that `decisions` still holds.
+        may have made it, pass `resume`: the handle is then that of the live job, or of one that has run to its end.
         """
         ask = command_of(
             commands.Ask,
@@ -116,9 +127,13 @@ class Client:
             allow_preempt_self=allow_preempt_self,
             allow_preempt_other=allow_preempt_other,
             required_node=required_node,
+            time_limit=time_limit,
+            requeue=requeue,
+            held=held,
+            after=after,
+            tolerations=tolerations,
         )
-        [(handle, _)] = await self._tracker.ask([ask], resume=resume)
-        return handle
+        return await (self._producer.resume(ask) if resume else self._producer.ask(ask))
 
     async def gang(
         self,
@@ -132,26 +147,67 @@ class Client:
         node_selector: Mapping[str, Sequence[str]] | None = None,
         tags: Mapping[str, str] | None = None,
         style: GangStyle = "Hard",
-        placeholder_timeout: float | None = None,
+        placeholder_timeout: Duration | None = None,
         release_together: bool = False,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
+        member_tags: Mapping[str, Mapping[str, str]] | None = None,
+        allow_preempt_self: bool = True,
+        allow_preempt_other: bool = True,
+        same_attribute: str | None = None,
+        one_per_node: bool = False,
+        time_limit: Duration | None = None,
+        requeue: int = 0,
+        held: bool = False,
+        after: Sequence[str] = (),
+        tolerations: Sequence[str] = (),
+        resume: bool = False,
+        wait: bool = True,
     ) -> Gang:
         """Submits an application of `members` (resources by allocation key), and returns once all are allocated.
 
-        If it holds only part of its room for `placeholder_timeout`, a `Hard` gang raises `Ended`, and the members
-        of a `Soft` one go on one by one. On any failure the application is removed. With `release_together`, the
-        loss of one member to preemption or with its node asks the others to stop, as long as this client is open.
+        Under Evenhand's rules the gang is one job, which starts whole and is lost whole. Under YuniKorn's, with the
+        style `Soft`, or with a `placeholder_timeout`, it gathers its room with placeholders. When that timeout has
+        passed, a `Hard` gang raises `Ended`, and the members of a `Soft` one go on one by one. With
+        `release_together`, the loss of one such member asks the others to stop, as long as this client is open.
+
+        On any failure the application is removed. `resume` takes up the gang of an earlier process.
         """
         application = _application(
             application_id, queue, user, groups, tags, gang_style=style, placeholder_timeout=placeholder_timeout
         )
-        common = {"application_id": application_id, "priority": priority, "node_selector": node_selector, "tags": tags}
-        asks = [command_of(commands.Ask, allocation_key=key, resource=size, **common) for key, size in members.items()]
-        gathering = Gathering(self._connection, self._tracker, application, asks)
-        gang = await gathering.gather(timeout)
-        if release_together:
-            self._crew.start(gathering.release_together(gang))
+        command = command_of(
+            commands.AskGang,
+            application_id=application_id,
+            gang_key=application_id,
+            members=_members(members, member_tags or {}),
+            priority=priority,
+            node_selector=node_selector,
+            tags=tags,
+            allow_preempt_self=allow_preempt_self,
+            allow_preempt_other=allow_preempt_other,
+            same_attribute=same_attribute,
+            one_per_node=one_per_node,
+            time_limit=time_limit,
+            requeue=requeue,
+            held=held,
+            after=after,
+            tolerations=tolerations,
+        )
+        by_placeholders = application.gang_style == "Soft" or placeholder_timeout is not None
+        gang = await self._producer.gang(
+            application, command, placeholders=by_placeholders, resume=resume, wait=wait, timeout=timeout
+        )
+        if release_together and gang.gang_key is None:
+            self._crew.start(placeholders.release_together(self._connection, gang))
         return gang
+
+    async def attach(self, key: str) -> AskHandle | Gang:
+        """The live or recently ended job with this key, whoever asked for it. A gang's key gives the `Gang`."""
+        return await self._producer.attach(key)
+
+    async def asks(self, application_id: str) -> dict[str, AskHandle]:
+        """The asks of the application's live jobs, by key. There are none if it does not exist."""
+        return await self._producer.asks(application_id)
 
     async def on_preemption(
         self,
@@ -180,17 +236,25 @@ class Client:
         runner: Runner,
         *,
         attributes: Mapping[str, str] | None = None,
-        lease: float = 60.0,
+        lease: Duration = 60.0,
         detach: bool = False,
+        devices: Mapping[str, int] | None = None,
+        taints: Sequence[str] = (),
     ) -> None:
         """Registers this machine, keeps its lease, and has `runner` run what is allocated on it, until cancelled.
 
         When cancelled it stops the work, or with `detach` leaves it running. Either way the allocations stay for
         two leases, for the next worker. A node keeps the lease that it was registered with, so pass the same.
         """
-        node = command_of(commands.RegisterNode, node_id=node_id, capacity=capacity, attributes=attributes, lease=lease)
-        if not node.lease:
-            raise Refused("a worker's lease must be above 0 seconds")
+        node = command_of(
+            commands.RegisterNode,
+            node_id=node_id,
+            capacity=capacity,
+            attributes=attributes,
+            lease=lease,
+            devices=devices,
+            taints=taints,
+        )
         await Worker(self._connection, runner, node, detach).run()
 
     async def send(self, *commands: Mapping[str, object]) -> list[Reply]:
@@ -246,6 +310,14 @@ def _application(
         tags=tags,
         **more,
     )
+
+
+def _members(members: Mapping[str, Amounts], tags: Mapping[str, Mapping[str, str]]) -> list[dict[str, object]]:
+    if not members:
+        raise Refused("a gang needs at least one member")
+    if strangers := [key for key in tags if key not in members]:
+        raise Refused(f"member_tags names {strangers[0]!r}, which is no member")
+    return [{"allocationKey": key, "resource": size, "tags": tags.get(key, {})} for key, size in members.items()]
 
 
 def _topic(topic: str) -> str:

@@ -1,80 +1,120 @@
-"""A producer's asks, followed on `decisions` from before they are sent until they end."""
+"""A producer's hold on one ask, through all of its attempts."""
 
-import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Sequence
 
-from evenhand.client.connection import Connection, check
+from msgspec.structs import replace
+
+from evenhand.client.connection import Connection, check, command_of
 from evenhand.client.errors import Ended
-from evenhand.client.tasks import Crew, Signal, within
-from evenhand.client.transport import OLDEST
+from evenhand.client.jobs import Job
+from evenhand.client.queries import query
+from evenhand.client.tasks import within
 from evenhand.model import commands
-from evenhand.model.errors import EvenhandError
-from evenhand.model.messages import Allocation, Message, Release, Reply
-from evenhand.model.topics import DECISIONS
+from evenhand.model.errors import Refused
+from evenhand.model.messages import Allocation, Release
+from evenhand.present.times import Duration
 from evenhand.wire import json
 
 
-class Life:
-    """What has been decided about one ask so far."""
-
-    __slots__ = ("allocation", "changed", "done", "failure", "requested")
-
-    def __init__(self) -> None:
-        self.allocation: Allocation | None = None
-        self.requested: Release | None = None
-        self.done: Release | None = None
-        self.failure: Exception | None = None
-        self.changed = Signal()
-
-    def note(self, decision: Allocation | Release) -> None:
-        if isinstance(decision, Allocation):
-            self.allocation = decision
-        elif decision.phase == "REQUESTED":
-            self.requested = decision
-        else:
-            self.done = decision
-        self.changed.notify()
-
-    async def until(self, condition: Callable[[], object]) -> None:
-        await self.changed.until(lambda: condition() or self.failure)
-        if self.failure and not condition():
-            raise self.failure
-
-
 class AskHandle:
-    """An ask that the scheduler has accepted. `Client.ask` makes it."""
+    """An ask that the scheduler has accepted. It follows the ask when that is requeued."""
 
-    def __init__(self, connection: Connection, ask: commands.Ask, allocation_id: int, life: Life) -> None:
-        self.application_id: str = ask.application_id
-        self.allocation_key: str = ask.allocation_key
-        self.allocation_id = allocation_id
+    def __init__(self, connection: Connection, job: Job, allocation_key: str, warnings: tuple[str, ...] = ()) -> None:
+        self.application_id: str = job.application_id
+        self.allocation_key: str = allocation_key
+        self.warnings = warnings
         self._connection = connection
-        self._life = life
+        self._job = job
+        self._life = job.lives[allocation_key]
 
-    async def allocated(self, timeout: float | None = None) -> Allocation:
-        """Waits for the Allocation. Raises `Ended` if the ask ends first; after `TimedOut` it goes on waiting."""
-        life = self._life
-        async with within(timeout, lambda: f"The ask {self.allocation_key!r} still waits after {timeout:g} s."):
-            await life.until(lambda: life.allocation or life.done)
-        if life.done and not life.allocation:
-            raise Ended(life.done)
-        assert life.allocation
-        return life.allocation
+    @property
+    def allocation_id(self) -> int:
+        """That of the newest attempt that has been heard of."""
+        return self._life.allocation_id
 
-    async def ended(self, timeout: float | None = None) -> Release:
-        """Waits for the Release that is `DONE`."""
-        async with within(timeout, lambda: f"The ask {self.allocation_key!r} has not ended after {timeout:g} s."):
-            await self._life.until(lambda: self._life.done)
-        assert self._life.done
-        return self._life.done
+    @property
+    def allocation(self) -> Allocation | None:
+        """The Allocation of the newest attempt. It is None while the ask waits."""
+        return None if self._job.waits_again(self._life) else self._life.allocation
+
+    async def allocated(self, timeout: Duration | None = None, *, attempt: int = 1) -> Allocation:
+        """Waits for the Allocation, of `attempt` or a later one.
+
+        Raises `Ended` if the ask ends first. After `TimedOut` it goes on waiting.
+        """
+        job, life = self._job, self._life
+
+        def placed() -> Allocation | None:
+            return self.allocation if life.attempt >= attempt else None
+
+        async with within(timeout, lambda s: f"The ask {self.allocation_key!r} still waits after {s:g} s."):
+            await job.until(lambda: placed() or job.last)
+        if allocation := placed():
+            return allocation
+        assert life.done
+        raise Ended(life.done)
+
+    async def ended(self, timeout: Duration | None = None) -> Release:
+        """Waits for the Release that is `DONE`, and after which the ask does not wait again."""
+        job, life = self._job, self._life
+        async with within(timeout, lambda s: f"The ask {self.allocation_key!r} has not ended after {s:g} s."):
+            await job.until(lambda: life.done and not job.waits_again(life))
+        assert life.done
+        return life.done
+
+    async def update(
+        self, *, priority: int | None = None, held: bool | None = None, time_limit: Duration | None = None
+    ) -> None:
+        """Changes the terms that are given. For a member, it changes those of its gang."""
+        command = command_of(
+            commands.UpdateAsk,
+            application_id=self.application_id,
+            allocation_key=self._job.gang_key or self.allocation_key,
+            priority=priority,
+            held=held,
+            time_limit=time_limit,
+        )
+        await self._connection.require(command)
 
     async def release(
         self, *, graceful: bool = False, exit_code: int | None = None, message: str | None = None
     ) -> None:
-        """Withdraws the ask or ends its allocation, unless it has ended. `graceful` lets the work stop first."""
-        command = release_of(self, graceful=graceful, exit_code=exit_code, message=message)
-        await send_releases(self._connection, [json.checked(command)])
+        """Withdraws the ask or ends its allocation, unless it has ended. `graceful` lets the work stop first.
+
+        If the scheduler has asked the work to stop, a release that is not graceful confirms that. A job with a
+        `requeue` left then waits again.
+        """
+        await release_all([self], graceful=graceful, exit_code=exit_code, message=message)
+
+
+async def release_all(
+    handles: Sequence[AskHandle], *, graceful: bool, exit_code: int | None = None, message: str | None = None
+) -> None:
+    """A requeued job may be in an attempt that has not been heard of. Only the scheduler knows its IDs."""
+    connection = handles[0]._connection
+    releases = [release_of(handle, graceful=graceful, exit_code=exit_code, message=message) for handle in handles]
+    jobs = {handle.allocation_key: handle._job for handle in handles}
+    replies = await connection.send([json.checked(release) for release in releases])
+    for release, reply in zip(releases, replies, strict=True):
+        check(reply, "unknown", "conflict")
+        job = jobs[release.allocation_key]
+        while not reply.accepted and reply.code == "conflict" and not job.last:
+            newer = await _newer_id(connection, job, release)
+            if newer is None:
+                break
+            release = replace(release, allocation_id=newer)
+            [reply] = await connection.send([release])
+            check(reply, "unknown", "conflict")
+
+
+async def _newer_id(connection: Connection, job: Job, release: commands.Release) -> int | None:
+    try:
+        pages = await query(connection, keys=[release.allocation_key])
+    except Refused:  # The key is another user's by now, or the scheduler is too old to requeue.
+        return None
+    same = (ask for page in pages for ask in page.asks if ask.allocation_key == release.allocation_key)
+    newer = (ask for ask in same if ask.job_id == job.id and ask.allocation_id != release.allocation_id)
+    return next((ask.allocation_id for ask in newer if not ask.done), None)
 
 
 def release_of(
@@ -101,97 +141,3 @@ async def send_releases(connection: Connection, releases: Sequence[commands.Comm
     """Being told that the ask is gone, or that its key has a new life, is as good as having ended it."""
     for reply in await connection.send(releases, patient=patient):
         check(reply, "unknown", "conflict")
-
-
-class Tracker:
-    """Hands each decision to the life that it belongs to.
-
-    A decision can overtake the Reply that tells the ask's `allocationID`. So while a key is being asked for, all
-    decisions about that key are kept.
-    """
-
-    def __init__(self, connection: Connection, crew: Crew) -> None:
-        self._connection = connection
-        self._crew = crew
-        self._lives: dict[int, Life] = {}
-        self._early: dict[str, list[list[Allocation | Release]]] = {}
-        self._follower: asyncio.Task[None] | None = None
-        self._starting = asyncio.Lock()
-        self._failure = Exception()  # Why the last follower ended.
-
-    async def ask(
-        self, asks: Sequence[commands.Ask], *, resume: bool = False, patient: bool = False
-    ) -> list[tuple[AskHandle, Life]]:
-        """Raises the first rejection."""
-        follower = await self._start(patient)
-        early: list[Allocation | Release] = []
-        keys = {ask.allocation_key for ask in asks}
-        for key in keys:
-            self._early.setdefault(key, []).append(early)
-        try:
-            replies = await self._connection.require(*asks, patient=patient)
-            ids = [_allocation_id(reply) for reply in replies]
-            past = await self._look_back(set(ids)) if resume else []
-        finally:
-            for key in keys:
-                self._early[key] = [other for other in self._early[key] if other is not early]
-                if not self._early[key]:
-                    del self._early[key]
-        if follower.done():
-            raise self._failure
-        lives = [self._lives.setdefault(allocation_id, Life()) for allocation_id in ids]
-        for decision in past + early:
-            self._hand_over(decision)
-        return [
-            (AskHandle(self._connection, ask, allocation_id, life), life)
-            for ask, allocation_id, life in zip(asks, ids, lives, strict=True)
-        ]
-
-    async def _start(self, patient: bool) -> asyncio.Task[None]:
-        async with self._starting:
-            if self._follower is None or self._follower.done():
-                position = await self._connection.end(DECISIONS, patient=patient)
-                self._follower = self._crew.start(self._follow(position))
-            return self._follower
-
-    async def _follow(self, position: int) -> None:
-        self._failure = EvenhandError("The client is closed.")
-        try:
-            async with aclosing(self._connection.read(DECISIONS, position)) as batches:
-                async for batch in batches:
-                    for _, decision in batch:
-                        self._note(decision)
-        except Exception as error:
-            self._failure = error
-        finally:
-            for life in self._lives.values():
-                life.failure = self._failure
-                life.changed.notify()
-            self._lives.clear()
-
-    def _note(self, decision: Message) -> None:
-        if isinstance(decision, Allocation | Release):
-            for early in self._early.get(decision.allocation_key, ()):
-                early.append(decision)
-            self._hand_over(decision)
-
-    def _hand_over(self, decision: Allocation | Release) -> None:
-        if life := self._lives.get(decision.allocation_id):
-            life.note(decision)
-            if life.done:
-                del self._lives[decision.allocation_id]
-
-    async def _look_back(self, ids: set[int]) -> list[Allocation | Release]:
-        until = await self._connection.end(DECISIONS)
-        async with aclosing(self._connection.read(DECISIONS, OLDEST, until)) as batches:
-            return [
-                decision
-                async for batch in batches
-                for _, decision in batch
-                if isinstance(decision, Allocation | Release) and decision.allocation_id in ids
-            ]
-
-
-def _allocation_id(reply: Reply) -> int:
-    assert reply.allocation_id is not None
-    return reply.allocation_id

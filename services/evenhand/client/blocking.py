@@ -13,6 +13,7 @@ from evenhand.client.asks import AskHandle
 from evenhand.client.gangs import Gang
 from evenhand.model.errors import EvenhandError
 from evenhand.model.messages import Allocation, Message
+from evenhand.present.times import Duration
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -119,10 +120,19 @@ class BlockingAskHandle(_Twin[AskHandle]):
         super().__init__(thread, inner)
         self.application_id = inner.application_id
         self.allocation_key = inner.allocation_key
-        self.allocation_id = inner.allocation_id
+        self.warnings = inner.warnings
+
+    @property
+    def allocation_id(self) -> int:
+        return self._inner.allocation_id
+
+    @property
+    def allocation(self) -> Allocation | None:
+        return self._inner.allocation
 
     allocated = _blocking(AskHandle.allocated)
     ended = _blocking(AskHandle.ended)
+    update = _blocking(AskHandle.update)
     release = _blocking(AskHandle.release)
 
 
@@ -131,13 +141,27 @@ class BlockingGang(_Twin[Gang]):
 
     def __init__(self, thread: LoopThread, inner: Gang) -> None:
         super().__init__(thread, inner)
-        self.members: Mapping[str, BlockingAskHandle] = {
-            key: BlockingAskHandle(thread, member) for key, member in inner.members.items()
-        }
-        self.allocations: Mapping[str, Allocation] = inner.allocations
+        self.application_id = inner.application_id
+        self.gang_key = inner.gang_key
+        self.members: Mapping[str, BlockingAskHandle] = _blocking_handles(thread, inner.members)
+        self.warnings = inner.warnings
 
+    @property
+    def allocations(self) -> Mapping[str, Allocation]:
+        return self._inner.allocations
+
+    allocated = _blocking(Gang.allocated)
     ended = _blocking(Gang.ended)
+    update = _blocking(Gang.update)
     release = _blocking(Gang.release)
+
+
+def _blocking_handles(thread: LoopThread, handles: Mapping[str, AskHandle]) -> dict[str, BlockingAskHandle]:
+    return {key: BlockingAskHandle(thread, handle) for key, handle in handles.items()}
+
+
+def _blocking_job(thread: LoopThread, job: AskHandle | Gang) -> BlockingAskHandle | BlockingGang:
+    return BlockingGang(thread, job) if isinstance(job, Gang) else BlockingAskHandle(thread, job)
 
 
 class BlockingClient(_Twin[Client]):
@@ -153,7 +177,7 @@ class BlockingClient(_Twin[Client]):
         url: str | None = None,
         token: str | None = None,
         partition: str | None = None,
-        timeout: float | None = 30.0,
+        timeout: Duration | None = 30.0,
         actor: str | None = None,
     ) -> None:
         client = Client(bus, url=url, token=token, partition=partition, timeout=timeout, actor=actor)
@@ -173,6 +197,8 @@ class BlockingClient(_Twin[Client]):
     remove = _blocking(Client.remove)
     ask = _blocking_as(Client.ask, BlockingAskHandle)
     gang = _blocking_as(Client.gang, BlockingGang)
+    attach = _blocking_as(Client.attach, _blocking_job)
+    asks = _blocking_as(Client.asks, _blocking_handles)
     send = _blocking(Client.send)
     position = _blocking(Client.position)
     on_preemption = _until_closed(_blocking(Client.on_preemption))

@@ -42,10 +42,17 @@ class Connection:
     """
 
     def __init__(
-        self, transport: Transport, timeout: float | None, actor: str | None = None, *, fail_fast: bool = False
+        self,
+        transport: Transport,
+        timeout: float | None,
+        actor: str | None = None,
+        *,
+        fail_fast: bool = False,
+        warn: Callable[[str], None] = logger.warning,
     ) -> None:
         self.transport = transport
         self.timeout = timeout
+        self.warn = warn
         self._actor = actor
         self._fail_fast = fail_fast
         self._id_prefix = secrets.token_hex(10)
@@ -61,11 +68,13 @@ class Connection:
             replies += await self._attempt(partial(self.transport.send, chunk), patient)
         return replies
 
-    async def require(self, *commands: Command, patient: bool = False) -> list[Reply]:
-        """Like `send`, but raises the first rejection."""
+    async def require(self, *commands: Command, patient: bool = False, harmless: Iterable[str] = ()) -> list[Reply]:
+        """Like `send`, but passes warnings on, and raises the first rejection whose code is not `harmless`."""
         replies = await self.send(commands, patient=patient)
         for reply in replies:
-            check(reply)
+            check(reply, *harmless)
+            for warning in reply.warnings:
+                self.warn(warning)
         return replies
 
     async def end(self, topic: str, *, patient: bool = False) -> int:
@@ -115,14 +124,13 @@ class Connection:
         return command if command.command_id else replace(command, command_id=self.new_id())
 
     async def _attempt(self, attempt: Callable[[], Awaitable[T]], patient: bool) -> T:
-        timeout = None if patient else self.timeout
         trouble: Unavailable | None = None
 
-        def complaint() -> str:
+        def complaint(seconds: float) -> str:
             cause = trouble or "Is one running? Commands that reached the log take effect when one does."
-            return f"No scheduler answered within {timeout:g} s for {self.transport}. {cause}"
+            return f"No scheduler answered within {seconds:g} s for {self.transport}. {cause}"
 
-        async with within(timeout, complaint):
+        async with within(None if patient else self.timeout, complaint):
             while True:
                 try:
                     result = await attempt()

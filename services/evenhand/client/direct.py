@@ -8,13 +8,15 @@ from typing import Final, cast
 
 from evenhand.bus import Bus, LostRecords, MissingTopic, Span, Unavailable
 from evenhand.client.errors import Gap
+from evenhand.client.skipping import decode_selected
 from evenhand.client.tasks import cancel
-from evenhand.client.transport import OLDEST, Batch
+from evenhand.client.transport import OLDEST, Selected
 from evenhand.model.commands import Command
 from evenhand.model.messages import Reply
 from evenhand.model.selection import Selection
 from evenhand.model.topics import REPLIES, topic_of
-from evenhand.wire import avro
+from evenhand.model.versions import beyond
+from evenhand.wire import avro, json
 
 _COMMANDS_PER_APPEND: Final = 2_000  # The scheduler works on one slice while the next is encoded.
 _READ_SECONDS: Final = 1.0
@@ -24,11 +26,20 @@ _CATCH_UP_SECONDS: Final = 0.02
 class _Sending:
     """The Replies of one `send`, by the place of their command."""
 
-    def __init__(self, count: int) -> None:
-        self.replies: list[Reply | None] = [None] * count
-        self.missing = count
+    def __init__(self, commands: Sequence[Command], new_as_json: bool) -> None:
+        self.commands = commands
+        self.new_as_json = new_as_json
+        self.replies: list[Reply | None] = [None] * len(commands)
+        self.missing = len(commands)
         self.failure: Exception | None = None
         self.settled = asyncio.Event()
+
+    def encode(self, command: Command) -> bytes:
+        return json.encode(command) if self.new_as_json and beyond(command, 1) else avro.encode(command)
+
+    def fail(self, failure: Exception) -> None:
+        self.failure = failure
+        self.settled.set()
 
 
 class DirectTransport:
@@ -38,7 +49,8 @@ class DirectTransport:
         self._bus = bus
         self._log = bus.log(partition)
         self._partition = partition
-        self._unanswered: dict[str | None, deque[tuple[_Sending, int]]] = {}
+        self._unanswered: dict[str, deque[tuple[_Sending, int]]] = {}
+        self._new_as_json = False
         self._listener: asyncio.Task[None] | None = None
         self._starting = asyncio.Lock()
 
@@ -47,17 +59,17 @@ class DirectTransport:
 
     async def send(self, commands: Sequence[Command]) -> list[Reply]:
         await self._listen()
-        sending = _Sending(len(commands))
+        sending = _Sending(commands, self._new_as_json)
         for place, command in enumerate(commands):
-            self._unanswered.setdefault(command.command_id, deque()).append((sending, place))
+            self._unanswered.setdefault(command.command_id or "", deque()).append((sending, place))
         try:
             for first in range(0, len(commands), _COMMANDS_PER_APPEND):
-                values = [avro.encode(command) for command in commands[first : first + _COMMANDS_PER_APPEND]]
+                values = [sending.encode(command) for command in commands[first : first + _COMMANDS_PER_APPEND]]
                 await self._log.append(topic_of(commands[0]), values)
             await sending.settled.wait()
         finally:
             if sending.missing:
-                self._abandon(sending, commands)
+                self._abandon(sending)
         if sending.failure:
             raise sending.failure
         return cast(list[Reply], sending.replies)
@@ -67,16 +79,14 @@ class DirectTransport:
 
     async def read(
         self, topic: str, position: int, until: int | None, selection: Selection | None = None
-    ) -> AsyncGenerator[Batch, None]:
+    ) -> AsyncGenerator[Selected, None]:
+        """The sets of the selection may change while it reads."""
         start = (await self._span(topic)).start if position == OLDEST else position
         try:
             async with await self._log.reader({topic: start}) as reader:
                 while until is None or reader.positions[topic] < until:
                     if records := await reader.read(_READ_SECONDS if until is None else _CATCH_UP_SECONDS):
-                        batch = [
-                            (record.offset + 1, avro.decode_message(record.value or b"", record.headers))
-                            for record in records
-                        ]
+                        batch = decode_selected(topic, records, selection)
                         if until is None:  # Past Kafka's commit marker, whose expiry would look like a gap.
                             batch[-1] = reader.positions[topic], batch[-1][1]
                         yield batch
@@ -101,20 +111,32 @@ class DirectTransport:
 
     async def _match_replies(self, position: int) -> None:
         try:
-            async with aclosing(self.read(REPLIES, position, None)) as batches:
+            own = Selection(command_ids=self._unanswered.keys())
+            async with aclosing(self.read(REPLIES, position, None, own)) as batches:
                 async for batch in batches:
                     for _, reply in batch:
-                        self._match(cast(Reply, reply))
+                        if isinstance(reply, Reply):
+                            self._match(reply)
         except Exception as error:
             # Replies that were lost come again when their commands are repeated.
-            failure = Unavailable(str(error)) if isinstance(error, Gap) else error
-            for places in self._unanswered.values():
-                for sending, _ in places:
-                    sending.failure = failure
-                    sending.settled.set()
+            for sending in self._sendings():
+                sending.fail(Unavailable(str(error)) if isinstance(error, Gap) else error)
+
+    def _sendings(self) -> set[_Sending]:
+        return {sending for places in self._unanswered.values() for sending, _ in places}
+
+    def _notice_old_scheduler(self) -> None:
+        """It finds no commandID in an Avro schema that it lacks, so the sender would wait in vain. In JSON it does."""
+        for sending in self._sendings():
+            if not sending.new_as_json and any(beyond(command, 1) for command in sending.commands):
+                self._new_as_json = True
+                sending.fail(Unavailable("The scheduler could not read a command."))
 
     def _match(self, reply: Reply) -> None:
-        if places := self._unanswered.get(reply.command_id):
+        if reply.command_id is None:
+            if reply.code == "unreadable":
+                self._notice_old_scheduler()
+        elif places := self._unanswered.get(reply.command_id):
             sending, place = places.popleft()
             if not places:
                 del self._unanswered[reply.command_id]
@@ -123,8 +145,8 @@ class DirectTransport:
             if not sending.missing:
                 sending.settled.set()
 
-    def _abandon(self, sending: _Sending, commands: Sequence[Command]) -> None:
-        for command in commands:
-            places = self._unanswered.pop(command.command_id, ())
+    def _abandon(self, sending: _Sending) -> None:
+        for command_id in (command.command_id or "" for command in sending.commands):
+            places = self._unanswered.pop(command_id, ())
             if others := deque(place for place in places if place[0] is not sending):
-                self._unanswered[command.command_id] = others
+                self._unanswered[command_id] = others

@@ -16,10 +16,12 @@ import msgspec
 from evenhand.client.asks import release_of, send_releases
 from evenhand.client.connection import Connection
 from evenhand.client.errors import Gap
+from evenhand.client.queries import query
 from evenhand.client.tasks import Crew, call
-from evenhand.client.transport import OLDEST, Batch
-from evenhand.model.errors import EvenhandError
+from evenhand.client.transport import OLDEST, Selected
+from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.messages import Release
+from evenhand.model.selection import Selection
 from evenhand.model.topics import DECISIONS
 from evenhand.wire import json
 
@@ -50,7 +52,13 @@ class Consumer:
         self._application_id = application_id
         self._termination_types = termination_types
         self._file = file
+        self._selection = None
+        if application_id or node_id:
+            self._selection = (
+                Selection(applications={application_id}) if application_id else Selection(nodes={node_id or ""})
+            )
         self._state = _Checkpoint(OLDEST)
+        self._found: set[int] = set()  # The requests that were open at the start, which the topic may tell of again.
         self._saved = b""
         self._crew = Crew()
 
@@ -60,6 +68,7 @@ class Consumer:
             self._state = _load(self._file)
         else:
             await self._find_unconfirmed(end)
+        self._found = set(self._state.open)
         self._save()
         try:
             for release in self._state.open.values():
@@ -72,40 +81,54 @@ class Consumer:
 
     async def _find_unconfirmed(self, until: int) -> None:
         """Without a checkpoint, what is over already is none of this consumer's business."""
-        async with aclosing(self._connection.read(DECISIONS, OLDEST, until)) as batches:
+        try:
+            filters = {"node_id": self._node_id, "application_id": self._application_id}
+            pages = await query(self._connection, requested=True, keys=None, patient=True, **filters)
+        except Refused:  # The scheduler is of release 0.1, or the token may only read.
+            await self._replay(until)
+        else:
+            asks = (ask for page in pages for ask in page.asks)
+            requests = (ask.requested for ask in asks if ask.requested and self._concerns(ask.requested))
+            self._state.open = {release.allocation_id: release for release in requests}
+        self._state.position = max(self._state.position, until)
+        if self._state.position == OLDEST:  # Nothing was ever decided, so only the sequence could show a loss.
+            self._state.sequence = 0
+
+    async def _replay(self, until: int) -> None:
+        async with aclosing(self._connection.read(DECISIONS, OLDEST, until, selection=self._selection)) as batches:
             async for batch in batches:
                 for release in self._advance(batch):
                     if release.phase == "REQUESTED":
                         self._state.open[release.allocation_id] = release
                     else:
                         self._state.open.pop(release.allocation_id, None)
-        self._state.position = max(self._state.position, until)
-        if self._state.position == OLDEST:  # Nothing was ever decided, so only the sequence could show a loss.
-            self._state.sequence = 0
 
     async def _follow(self) -> None:
         state = self._state
         try:
-            async with aclosing(self._connection.read(DECISIONS, state.position, None, state.sequence)) as batches:
+            reading = self._connection.read(DECISIONS, state.position, None, state.sequence, selection=self._selection)
+            async with aclosing(reading) as batches:
                 async for batch in batches:
                     for release in self._advance(batch):
-                        if release.phase == "REQUESTED":
+                        if release.phase == "REQUESTED" and release.allocation_id not in self._found:
                             state.open[release.allocation_id] = release
                             self._crew.start(self._handle(release))
         except Gap as gap:
-            way_on = f" Remove {self._file} to go on from the oldest that is left." if self._file else ""
+            way_on = (
+                f" Remove {self._file} to go on with the requests that are still unconfirmed." if self._file else ""
+            )
             raise Gap(f"{gap} Preemptions may have been missed.{way_on}") from None
 
-    def _advance(self, batch: Batch) -> list[Release]:
+    def _advance(self, batch: Selected) -> list[Release]:
         self._state.position, self._state.sequence = batch[-1][0], batch[-1][1].sequence
-        return [
-            release
-            for _, release in batch
-            if isinstance(release, Release)
-            and release.termination_type in self._termination_types
+        return [release for _, release in batch if isinstance(release, Release) and self._concerns(release)]
+
+    def _concerns(self, release: Release) -> bool:
+        return (
+            release.termination_type in self._termination_types
             and self._node_id in (None, release.node_id)
             and self._application_id in (None, release.application_id)
-        ]
+        )
 
     async def _handle(self, release: Release) -> None:
         await call(self._handler, release)

@@ -39,3 +39,11 @@ class Runner(ABC):
     def forget(self, allocation_id: int) -> Awaitable[None] | None:
         """The allocation is over, and the scheduler knows. Whatever was kept for `recover` can go."""
         return None
+
+
+class StartFailed(Exception):
+    """From `Runner.start`, this gives the allocation's Release its message and exit code."""
+
+    def __init__(self, cause: str, exit_code: int) -> None:
+        super().__init__(cause)
+        self.exit_code = exit_code

@@ -12,6 +12,7 @@ from typing import Final, cast
 
 from evenhand.client.asks import release_of, send_releases
 from evenhand.client.connection import Connection, chunks
+from evenhand.client.jobs import Job, JobCommand, JobTable
 from evenhand.client.tasks import Crew, Signal
 from evenhand.model import commands
 from evenhand.model.commands import Command, Unreadable
@@ -53,7 +54,7 @@ class Tally:
     rejected: int = 0
     allocated: int = 0
     preempted: int = 0
-    timed: int = 0  # Asks with `runFor`.
+    timed: int = 0  # Jobs with `runFor`.
     timed_ended: int = 0
     timed_running: int = 0
 
@@ -77,7 +78,7 @@ class _Clock:
 
 
 class Player:
-    """Owns the asks that its lines made, and no others. `on_reply` hears the Reply to each line."""
+    """Owns the jobs that its lines made, in all their attempts, and no others. `on_reply` hears each line's Reply."""
 
     def __init__(
         self,
@@ -92,7 +93,8 @@ class Player:
         self._on_reply = on_reply
         self._confirm_after = confirm_after
         self._clock = _Clock()
-        self._own: dict[int, int | None] = {}  # The `runFor` of each live ask.
+        self._jobs = JobTable()
+        self._run_for: dict[Job, int] = {}
         self._running: dict[int, tuple[float, Allocation]] = {}
         self._ended: set[int] = set()
         self._requested: set[int] = set()
@@ -128,13 +130,15 @@ class Player:
         self.tally.sent += 1
         self.tally.rejected += not reply.accepted
         self._on_reply(line, reply)
-        allocation_id = reply.allocation_id
-        if allocation_id is None or allocation_id in self._ended or self._own.get(allocation_id) is not None:
+        if not (reply.accepted and isinstance(line.command, JobCommand)) or reply.allocation_id in self._ended:
             return
-        self._own[allocation_id] = line.run_for
-        self.tally.timed += line.run_for is not None
-        if allocation_id in self._running:
-            self._time(allocation_id)
+        job = self._jobs.add(Job.asked(line.command, reply))
+        if line.run_for is not None and job not in self._run_for:
+            self._run_for[job] = line.run_for
+            self.tally.timed += 1
+            for life in job.lives.values():
+                if life.allocation_id in self._running:
+                    self._time(job, life.allocation_id)
 
     async def _follow(self, position: int) -> None:
         async with aclosing(self._connection.read(DECISIONS, position)) as batches:
@@ -147,43 +151,46 @@ class Player:
 
     def _note(self, decisions: list[Allocation | Release]) -> None:
         for decision in decisions:
-            if (allocation_id := decision.allocation_id) not in self._own:
-                continue
-            if isinstance(decision, Allocation):
-                self.tally.allocated += 1
-                self._running[allocation_id] = self._clock.now(), decision
-                self._time(allocation_id)
-            elif decision.phase == "REQUESTED":
-                self.tally.preempted += decision.termination_type == "PREEMPTED_BY_SCHEDULER"
-                self._requested.add(allocation_id)
-                self._plan(self._clock.now() + self._confirm_after, decision)
-            else:
-                self._end(allocation_id)
+            for job in self._jobs.note(decision):
+                self._act(job, decision)
         self._changed.notify()
 
-    def _time(self, allocation_id: int) -> None:
-        if (run_for := self._own[allocation_id]) is not None:
+    def _act(self, job: Job, decision: Allocation | Release) -> None:
+        if isinstance(decision, Allocation):
+            self.tally.allocated += 1
+            self._running[decision.allocation_id] = self._clock.now(), decision
+            self._time(job, decision.allocation_id)
+        elif decision.phase == "REQUESTED":
+            self.tally.preempted += decision.termination_type == "PREEMPTED_BY_SCHEDULER"
+            self._requested.add(decision.allocation_id)
+            self._plan(self._clock.now() + self._confirm_after, decision)
+        else:
+            self._end(job, decision.allocation_id)
+
+    def _time(self, job: Job, allocation_id: int) -> None:
+        if job in self._run_for:
             since, allocation = self._running[allocation_id]
             self.tally.timed_running += 1
-            self._plan(since + run_for / SECOND, allocation)
+            self._plan(since + self._run_for[job] / SECOND, allocation)
 
     def _plan(self, due: float, ask: Allocation | Release) -> None:
         heapq.heappush(self._due, (due, ask.sequence, release_of(ask)))
 
-    def _end(self, allocation_id: int) -> None:
+    def _end(self, job: Job, allocation_id: int) -> None:
         ran = self._running.pop(allocation_id, None) is not None
-        if self._own.pop(allocation_id) is not None:
-            self.tally.timed_ended += 1
-            self.tally.timed_running -= ran
-        self._ended.add(allocation_id)
+        self.tally.timed_running -= ran and job in self._run_for
         self._requested.discard(allocation_id)
+        if job.last:
+            self._jobs.drop(job)
+            self._ended.add(job.id)
+            self.tally.timed_ended += self._run_for.pop(job, None) is not None
 
     async def _release_when_due(self) -> None:
         while True:
             releases = {}
             while self._due and self._due[0][0] <= self._clock.now():
                 release = heapq.heappop(self._due)[2]
-                if release.allocation_id in self._own:
+                if release.allocation_id in self._running or release.allocation_id in self._requested:
                     releases[release.allocation_id] = release
             if releases:
                 await send_releases(self._connection, list(releases.values()))

@@ -6,23 +6,34 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 from evenhand.bus.parts import cancel as cancel
 from evenhand.bus.parts import wait
 from evenhand.client.errors import TimedOut
+from evenhand.present.times import Duration, parse_duration
 
 T = TypeVar("T")
 
 
+def seconds_of(timeout: Duration | None) -> float | None:
+    """A number stays as it is, since what is left until a deadline may be below zero."""
+    if isinstance(timeout, timedelta):
+        return timeout.total_seconds()
+    return parse_duration(timeout, "timeout") if isinstance(timeout, str) else timeout
+
+
 @asynccontextmanager
-async def within(seconds: float | None, complaint: Callable[[], str]) -> AsyncIterator[None]:
+async def within(timeout: Duration | None, complaint: Callable[[float], str]) -> AsyncIterator[None]:
+    """The `complaint` is given the timeout's seconds."""
+    seconds = seconds_of(timeout)
     try:
         async with asyncio.timeout(seconds) as limit:
             yield
     except TimeoutError:
         if limit.expired():
-            raise TimedOut(complaint()) from None
+            raise TimedOut(complaint(seconds or 0)) from None
         raise
 
 

@@ -12,12 +12,16 @@ import time
 from contextlib import aclosing, suppress
 from typing import Final
 
+from msgspec.structs import replace
+
 from evenhand.client.asks import release_of, send_releases
 from evenhand.client.connection import Connection, check, logger
 from evenhand.client.errors import Gap
-from evenhand.client.runner import Runner
+from evenhand.client.queries import TOO_NEW
+from evenhand.client.runner import Runner, StartFailed
 from evenhand.client.tasks import Crew, Signal, call, cancel
 from evenhand.model import commands
+from evenhand.model.errors import Refused
 from evenhand.model.limits import REASON_LENGTH_MAX
 from evenhand.model.messages import Allocation, BaseMessage, LiveAllocation, Message, NodeState, Release
 from evenhand.model.quantities import SECOND
@@ -52,8 +56,14 @@ class _Job:
 
 
 class Worker:
-    def __init__(self, connection: Connection, runner: Runner, node: commands.RegisterNode, detach: bool) -> None:
-        assert node.lease
+    """After a restart, the node keeps the devices and taints that the worker does not name, unless `exact` is set."""
+
+    def __init__(
+        self, connection: Connection, runner: Runner, node: commands.RegisterNode, detach: bool, exact: bool = False
+    ) -> None:
+        if not node.lease:
+            raise Refused("a worker's lease must be above 0 seconds")
+        self._exact = exact
         self._connection = connection
         self._runner = runner
         self._node = node
@@ -101,9 +111,16 @@ class Worker:
         [reply] = await self._connection.send([node], patient=patient)
         check(reply, "conflict")
         if not reply.accepted:  # This is a restart. Whether the node is drained is the operator's to say.
-            update = commands.UpdateNode(node.node_id, node.capacity, node.attributes)
-            [reply] = await self._connection.send([update], patient=patient)
-            check(reply, "unknown")
+            named = commands.UpdateNode(
+                node.node_id, node.capacity, node.attributes, devices=node.devices or None, taints=node.taints or None
+            )
+            update = replace(named, devices=node.devices, taints=node.taints) if self._exact else named
+            try:
+                await self._connection.require(update, patient=patient, harmless=["unknown"])
+            except Refused as refusal:
+                if refusal.code not in TOO_NEW or update == named:
+                    raise
+                await self._connection.require(named, patient=patient, harmless=["unknown"])
 
     async def _renew(self) -> bool:
         """Says whether the lease was broken in between."""
@@ -229,7 +246,7 @@ class Worker:
         del self._jobs[job.allocation_id]
 
     async def _run_until_over(self, job: _Job) -> tuple[int | None, str | None]:
-        """The exit code, or why there was no start."""
+        """The exit code, and why there was no start."""
         while True:
             if not job.running:
                 await job.changed.until(lambda: job.ending or self._may_start(job))
@@ -237,7 +254,7 @@ class Worker:
                     return None, None
             try:
                 if not job.running and (failure := await self._start(job)):
-                    return None, failure
+                    return failure
                 exit_code, interrupted = await self._watch(job)
             except Exception:
                 await call(self._runner.kill, job.allocation_id)  # Nobody is left to watch it.
@@ -259,13 +276,17 @@ class Worker:
     def _must_stop_all(self) -> bool:
         return self._closing or self._fenced()
 
-    async def _start(self, job: _Job) -> str | None:
+    async def _start(self, job: _Job) -> tuple[int, str] | None:
+        """A failure needs an exit code, since an end without one counts as a success."""
         job.running = True
         try:
             await call(self._runner.start, job.allocation)
+        except StartFailed as failure:
+            logger.warning("Allocation %d could not be started: %s", job.allocation_id, failure)
+            return failure.exit_code, f"could not be started: {failure}"[:REASON_LENGTH_MAX]
         except Exception as error:
             logger.warning("Allocation %d could not be started", job.allocation_id, exc_info=True)
-            return f"could not be started: {error!r}"[:REASON_LENGTH_MAX]
+            return 1, f"could not be started: {error!r}"[:REASON_LENGTH_MAX]
         job.known_to_runner = True
         return None
 

@@ -48,7 +48,7 @@ class Story:
     async def tell(self) -> None:
         crew = Crew()
         try:
-            async with within(_STORY_SECONDS_MAX, lambda: "The demo is stuck. Is this machine overloaded?"):
+            async with within(_STORY_SECONDS_MAX, lambda _: "The demo is stuck. Is this machine overloaded?"):
                 await self._set_the_scene()
                 await self._borrow()
                 crew.start(self._client.on_preemption(self._checkpoint, application_id="transcribe"))

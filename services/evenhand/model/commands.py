@@ -201,6 +201,16 @@ class Release(BaseCommand, frozen=True):
     node_id: Name | None = None
 
 
+class Query(BaseCommand, frozen=True):
+    """Asks how jobs stand, and changes nothing. Its Reply has the `result`. Topic: as for Release."""
+
+    application_id: Name | None = None  # Only this application's asks. The result describes it too.
+    keys: Names | None = None  # The jobs with these keys, live or recently ended. Without it, those that are live.
+    node_id: Name | None = None  # Only allocations on this node.
+    requested: bool = False  # Only allocations that have been asked to end.
+    after: Int64 = 0  # Only higher allocationIDs, to go on after a result that has `more`.
+
+
 Command: TypeAlias = (
     Configure
     | RegisterNode
@@ -215,6 +225,7 @@ Command: TypeAlias = (
     | AskGang
     | UpdateAsk
     | Release
+    | Query
 )
 
 

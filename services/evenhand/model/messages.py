@@ -128,6 +128,44 @@ class EventRecord(BaseMessage, frozen=True):
     resource: Resource
 
 
+class AskState(Record, frozen=True):
+    """How an ask stands in its newest attempt. Its messages are made anew, with 0 as their `sequence`."""
+
+    application_id: str
+    allocation_key: str
+    allocation_id: int
+    job_id: int  # The allocationID in the Reply with which its job was accepted.
+    gang_key: str | None  # The key of its gang.
+    user: str  # The user who owns the application.
+    resource: Resource  # Its size. Amounts by resource type; vcore is in thousandths of a core.
+    attempt: int  # Counts the job's runs from 1.
+    live: bool  # Whether its job is live. A member may have ended before its gang.
+    finished: bool  # Whether its job has run to its end: by its own Release, with any exit code, or to its time limit.
+    allocation: Allocation | None = None  # If it has got a node.
+    requested: Release | None = None  # If it has been asked to end, and has not yet.
+    done: Release | None = None  # If it has ended.
+
+
+class ApplicationState(Record, frozen=True):
+    """A live application."""
+
+    user: str  # The user who owns it.
+    queue: str  # The queue that it is in.
+    asked_queue: str  # The queue that it was submitted to, which placement rules may have replaced.
+    state: str  # Such as RUNNING, or COMPLETING once all its asks have ended.
+
+
+class QueryResult(Record, frozen=True):
+    """How things stood when a Query was served."""
+
+    sequence: int  # The last message on decisions that it takes into account.
+    gangs: bool  # Whether the partition takes AskGang.
+    producer: str | None = None  # The user of a producer's token, who is shown only their own jobs.
+    application: ApplicationState | None = None  # The one that the Query names, if it is live.
+    asks: tuple[AskState, ...] = ()  # In the order of their allocationIDs.
+    more: bool = False  # Whether the list goes on. Ask again, with the last allocationID as `after`.
+
+
 class Reply(BaseMessage, frozen=True):
     command_id: str | None
     accepted: bool
@@ -137,6 +175,7 @@ class Reply(BaseMessage, frozen=True):
     topic: str | None = None  # where a refused command stands
     offset: int | None = None
     warnings: tuple[str, ...] = ()  # What the sender of an accepted command should know.
+    result: QueryResult | None = None  # The answer to a Query.
 
 
 Decision: TypeAlias = Allocation | Release | NodeState

@@ -1,6 +1,6 @@
 """Which messages a reader wants, and what stands in for the others so that it still notices a gap."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Final, Literal, TypeAlias
 
 from evenhand.model.messages import EventRecord, Message
@@ -14,9 +14,9 @@ SELECTION_NAMES_MAX: Final = 100  # In one stream of a gateway.
 class Selection(Record, frozen=True, kw_only=True):
     """The messages about any of these."""
 
-    nodes: frozenset[str] = frozenset()
-    applications: frozenset[str] = frozenset()
-    command_ids: frozenset[str] = frozenset()
+    nodes: Set[str] = frozenset()
+    applications: Set[str] = frozenset()
+    command_ids: Set[str] = frozenset()
 
     def subjects(self) -> frozenset[Subject]:
         named: list[Subject] = [("node", name) for name in self.nodes]

@@ -28,11 +28,11 @@ def topic_of(command: commands.Command) -> str:
     """Where a sender puts the command."""
     if type(command) in _WORKLOAD_KINDS:
         return WORKLOAD
-    if isinstance(command, commands.Release):
+    if isinstance(command, commands.Release | commands.Query):
         return WORKLOAD if command.node_id is None else NODES
     return CONFIG if isinstance(command, commands.Configure) else NODES
 
 
 def belongs_on(command: commands.Command, topic: str) -> bool:
-    """A producer may guard its Release with `nodeID` too, so that one has two topics."""
-    return topic == topic_of(command) or (topic == WORKLOAD and isinstance(command, commands.Release))
+    """A producer may name a node in a Release or Query too, so those have two topics."""
+    return topic == topic_of(command) or (topic == WORKLOAD and isinstance(command, commands.Release | commands.Query))

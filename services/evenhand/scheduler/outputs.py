@@ -8,6 +8,7 @@ from evenhand.engine import Outcome
 from evenhand.journal import Entry, encode_entry
 from evenhand.model import messages, topics
 from evenhand.wire import avro
+from evenhand.wire.labels import labels_of
 
 _TOPIC_OF: Final[dict[type, str]] = {
     messages.Allocation: topics.DECISIONS,
@@ -29,5 +30,6 @@ def encode_batch(entry: Entry, outcome: Outcome, version: int | None = None) -> 
 
 
 def record_of(message: messages.Message) -> Outgoing:
-    body, headers = avro.encode(message), avro.headers_of(message)
-    return Labelled(body, None, headers) if headers else body
+    key, labels = labels_of(message)
+    body, headers = avro.encode(message), avro.headers_of(message) + labels
+    return Labelled(body, key, headers) if key or headers else body

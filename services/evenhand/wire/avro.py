@@ -92,6 +92,14 @@ def decode_message(data: bytes, headers: Headers = ()) -> Message:
     return message
 
 
+def sequence_of(data: bytes) -> int:
+    """A message's `sequence`, without reading the rest."""
+    sequence: int | None = _reader_for("messages", data)[0].read_first(data)
+    if sequence is None:
+        raise Refused("the Avro record is truncated or damaged", "unreadable")
+    return sequence
+
+
 def encode_facts(facts: Sequence[Fact], version: int = NEWEST) -> bytes:
     """Raises `Refused` if the version cannot hold all that a fact says."""
     if version < NEWEST:

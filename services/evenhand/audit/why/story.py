@@ -14,6 +14,7 @@ from evenhand.audit.questions import Why
 from evenhand.audit.why import endings, restraints
 from evenhand.audit.why.obstacles import Scene
 from evenhand.history import rows, tables
+from evenhand.model.workers import log_path
 from evenhand.present.times import spoken_duration
 from evenhand.present.words import by_whom
 
@@ -49,12 +50,13 @@ def _life(scope: Scope, ask: rows.Ask, limit: int) -> Life:
     stretches = wait.stretches()
     shown = stretches[-limit:]
     preempted = next(iter(preemptions.find(scope, table.c.allocation_id == ask.allocation_id).values()), None)
+    log = _log(scope, ask)
     # Sorting keeps this order within an instant.
     steps = [
         *_arrival(wait),
         *_reservations(wait, shown[0].since if len(shown) < len(stretches) else ask.from_ns),
         *_waiting(wait, shown),
-        *_running(scope, wait),
+        *_running(scope, wait, log),
         *endings.steps(scope, ask, preempted),
     ]
     return Life(
@@ -63,7 +65,18 @@ def _life(scope: Scope, ask: rows.Ask, limit: int) -> Life:
         stretches_omitted=len(stretches) - len(shown),
         preempted=preempted,
         victims=tuple(preemptions.find(scope, table.c.preemptor_id == ask.allocation_id).values()),
+        log=log,
     )
+
+
+def _log(scope: Scope, ask: rows.Ask) -> str | None:
+    """Where its node kept logs when it last ran the ask. A worker may restart with another directory."""
+    if ask.node_id is None or ask.placeholder or scope.known(ask.allocated_ns) is None:
+        return None
+    nodes, ended = tables.nodes, scope.known(ask.to_ns)
+    its = (scope.begun(nodes), nodes.c.node_id == ask.node_id, nodes.c.from_ns <= (ended or scope.until))
+    newest = scope.load(rows.Node, *its, order=[nodes.c.from_ns.desc(), nodes.c.ordinal.desc()], limit=1)
+    return log_path(newest[0].attributes, ask.allocation_key, ask.allocation_id) if newest else None
 
 
 def _arrival(wait: Wait) -> Iterator[Step]:
@@ -107,7 +120,7 @@ def _waiting(wait: Wait, stretches: list[Stretch]) -> Iterator[Step]:
         yield Step(stretch.since, stretch.until, obstacle.reason, text, waiting)
 
 
-def _running(scope: Scope, wait: Wait) -> Iterator[Step]:
+def _running(scope: Scope, wait: Wait, log: str | None) -> Iterator[Step]:
     ask = wait.ask
     if (since := scope.known(ask.allocated_ns)) is None:
         return
@@ -115,4 +128,6 @@ def _running(scope: Scope, wait: Wait) -> Iterator[Step]:
     text = f"It was allocated on {ask.node_id} {waited}."
     if ask.adopted:
         text = f"It already ran on {ask.node_id}, and was adopted."
+    if log:
+        text += f" Its log there is {log}"
     yield Step(since, scope.known(ask.to_ns if ask.requested_ns is None else ask.requested_ns), "RUNNING", text)

@@ -1,13 +1,9 @@
-"""The example programs as real processes, through all that can befall a worker."""
+"""Workers and the example programs as real processes, through all that can befall a worker."""
 
 import asyncio
-import fcntl
 import os
-import shlex
 import signal
-import sys
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -15,86 +11,26 @@ from evenhand.client import Client
 from evenhand.local.kafka import LocalKafka
 from evenhand.local.process import HOST, free_ports
 from tests.client.cluster import expire, scheduler
-from tests.support.processes import Process
 from tests.support.waiting import TIMEOUT, eventually
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-LONELY_JOB = Path(__file__).with_name("lonely_job.py")
-
-
-class Site:
-    """Workers, producers and their jobs, all in one directory."""
-
-    def __init__(self, home):
-        self.home = home
-        self.processes = []
-
-    def run(self, url, program, *arguments):
-        log = self.home / f"{program}-{len(self.processes)}.out"
-        command = [sys.executable, EXAMPLES / f"{program}.py", *arguments]
-        self.processes.append(Process(command, log, {"EVENHAND_BUS": url}, cwd=self.home))
-        return self.processes[-1]
-
-    def worker(self, url, name="n1", cores=4, lease=60):
-        return self.run(url, "worker", name, "--cores", cores, "--lease", lease)
-
-    def command(self, name):
-        return [sys.executable, "-S", str(LONELY_JOB), str(self.home), name]
-
-    async def start(self, client, name):
-        await client.submit(name)
-        return await client.ask(name, name, {"vcore": 1}, tags={"command": shlex.join(self.command(name))})
-
-    def story(self, name):
-        log = self.home / f"{name}.log"
-        return log.read_text().split() if log.exists() else []
-
-    def runs(self, name):
-        with (self.home / f"{name}.log").open() as log:
-            try:
-                fcntl.flock(log, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
-
-    async def started(self, name, times=1):
-        await eventually(lambda: "twice" in self.story(name) or self.story(name).count("started") >= times)
-        assert "twice" not in self.story(name)
-
-    def finish(self, name):
-        (self.home / f"{name}.finish").touch()
-
-    def close(self):
-        for process in self.processes:
-            process.stop(signal.SIGKILL)
-            print(f"--- {process.log.name}\n{process.output[-3000:]}")
-        for lease in self.home.glob("worker-*/lease"):
-            lease.write_text("0")  # The supervisors end their jobs.
-
-
-@pytest.fixture
-def site(tmp_path):
-    site = Site(tmp_path)
-    yield site
-    site.close()
+from tests.worker.site import EXAMPLES
 
 
 async def test_a_preempted_job_resumes_from_its_checkpoint(url, site):
     checkpoint = site.home / "checkpoint"
     worker = site.worker(url, cores=1)
-    producer = site.run(url, "producer", "count", sys.executable, EXAMPLES / "job.py", checkpoint, 100_000)
-    await eventually(lambda: "starting at step 0" in worker.output)
+    producer = site.producer(url, "count", *site.script(EXAMPLES / "job.py", checkpoint, 100_000))
+    await eventually(lambda: "starting at step 0" in site.output("count"))
     async with Client(url) as client:
         await client.submit("urgent", queue="root.owner")
         await client.ask("urgent", "urgent", {"vcore": 1}, tags={"command": "true"})
-        await eventually(lambda: worker.output.count("starting at step") == 2)
+        await eventually(lambda: site.output("count").count("starting at step") == 2)
         step = int(checkpoint.read_text())
         assert step > 0
-        assert f"starting at step {step}\n" in worker.output
+        assert f"starting at step {step}\n" in site.output("count")
         assert "count ended: PREEMPTED_BY_SCHEDULER" in producer.output
         await client.remove("count", graceful=True)
     assert producer.wait(TIMEOUT) == 1
-    assert site.run(url, "producer", "rest", sys.executable, EXAMPLES / "job.py", checkpoint, 1).wait(TIMEOUT) == 0
+    assert site.producer(url, "rest", *site.script(EXAMPLES / "job.py", checkpoint, 1)).wait(TIMEOUT) == 0
     assert worker.stop() == 0
 
 
@@ -119,7 +55,8 @@ async def test_jobs_live_through_a_restart_of_the_worker_and_start_anew_after_a_
         worker.stop(signal.SIGKILL)
         for group in site.home.glob("worker-n1/jobs/*/group"):
             with suppress(ProcessLookupError):
-                os.killpg(int(group.read_text()), signal.SIGKILL)
+                os.kill(os.getsid(int(group.read_text())), signal.SIGKILL)  # The job dies with its supervisor.
+        await eventually(lambda: not site.runs("kept") and not site.runs("new"))
         site.worker(url)
         for name in ("kept", "new"):
             await site.started(name, times=2)
@@ -152,7 +89,7 @@ async def pause(worker, client):
 
 async def test_the_jobs_of_a_dead_worker_end_before_they_run_elsewhere(quick_url, site):
     worker = site.worker(quick_url, lease=2)
-    producer = site.run(quick_url, "producer", "job", *site.command("job"))
+    producer = site.producer(quick_url, "job", *site.command("job"))
     await site.started("job")
     worker.stop(signal.SIGKILL)
     site.worker(quick_url, "n2")
@@ -165,12 +102,12 @@ async def test_the_jobs_of_a_dead_worker_end_before_they_run_elsewhere(quick_url
 
 async def test_a_command_that_does_not_exist_fails_with_the_cause(quick_url, site):
     site.worker(quick_url)
-    producer = site.run(quick_url, "producer", "job", "/no/such/program")
-    assert producer.wait(TIMEOUT) == 1
+    producer = site.producer(quick_url, "job", "/no/such/program")
+    assert producer.wait(TIMEOUT) == 127
     assert "/no/such/program" in producer.output
     second = site.worker(quick_url)
     assert second.wait(TIMEOUT) == 1
-    assert "another worker" in second.output
+    assert "Another worker" in second.output
 
 
 class Cable:
@@ -223,7 +160,7 @@ async def test_a_worker_that_is_cut_off_stops_its_job_before_it_runs_elsewhere(o
     with scheduler(kafka.url):
         async with Cable(port, kafka.address("FAR")) as cable, Client(kafka.url) as client:
             site.worker(f"kafka://{HOST}:{port}", "far", lease=3)
-            producer = site.run(kafka.url, "producer", "job", *site.command("job"))
+            producer = site.producer(kafka.url, "job", *site.command("job"))
             await site.started("job")
             cable.whole = False
             site.worker(kafka.url, "near", cores=1)

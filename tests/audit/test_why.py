@@ -201,7 +201,11 @@ RESTRAINTS = {
         "NO_VICTIMS",
         "2 in queues within their guarantee",
     ),
-    "victims too large to spare": (takeover(victim={"guaranteed": 3}), "NO_VICTIMS", "2 that are candidates"),
+    "victims too large to spare": (
+        takeover(victim={"guaranteed": 3}),
+        "NO_VICTIMS",
+        "2 whose loss would take their queue below its guarantee",
+    ),
     "node claimed by another ask": (
         [
             *takeover(owner={"guaranteed": 4}, victim={"guaranteed": None})[:-1],

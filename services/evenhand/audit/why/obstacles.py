@@ -7,21 +7,30 @@ from typing import Final, Literal
 
 import sqlalchemy as sa
 
-from evenhand.audit.answers import Holder, Reason, Reservation
-from evenhand.audit.queries import asks, nodes
+from evenhand.audit.answers import Holder, Reason
+from evenhand.audit.queries import asks
 from evenhand.audit.queries.amounts import Total
 from evenhand.audit.queries.scope import Condition, SqlRow
 from evenhand.audit.queries.spans import holding
 from evenhand.audit.queries.stretches import Obstacle, Wait
-from evenhand.audit.queries.tree import Tree, lineage
+from evenhand.audit.queries.tree import Tree
+from evenhand.audit.why.reenactment import Reenactment
+from evenhand.engine.rules.fit import Unsuited, why_unsuited
+from evenhand.engine.rules.headroom import Ceiling, ceilings
+from evenhand.engine.state.entities import Node
 from evenhand.history import rows, tables
-from evenhand.model.quantities import NOTHING, Resource
+from evenhand.model.quantities import Resource
 from evenhand.model.settings import Limit
 from evenhand.present.amounts import spoken
 from evenhand.present.words import counted, listed, some
 
 _ASKS: Final = tables.asks
 _HOLDERS_SHOWN: Final = 5
+_CEILINGS: Final = {
+    "QUEUE_MAX": "the maximum of",
+    "USER_LIMIT": "its user's limit on",
+    "GROUP_LIMIT": "its group's limit on",
+}
 _RULED_OUT: Final = {
     "SELECTOR": "not matching its selector",
     "TOO_SMALL": "too small even when empty",
@@ -40,8 +49,10 @@ class Scene:
     def __init__(self, wait: Wait, app: rows.Application, versions: list[rows.Node], obstacle: Obstacle, moment: int):
         self.wait, self.ask, self.app, self.obstacle = wait, wait.ask, app, obstacle
         self.scope, self.size, self.subject = wait.scope.at(moment), obstacle.resource, obstacle.subject or ""
-        self.nodes = {node.node_id: node for node in versions if holding([node], moment)}
         self.tree = Tree(self.scope)
+        nodes = [node for node in versions if holding([node], moment)]
+        self.then = Reenactment(self.scope, self.tree, nodes, app, self.ask, self.size)
+        self.nodes = self.then.state.nodes
         self.holders: tuple[Holder, ...] = ()
         self.ruled_out: Counter[str] = Counter()
 
@@ -57,55 +68,35 @@ class Scene:
     @cached_property
     def hopeless(self) -> str | None:
         """Why it would not fit even if all other work ended. A swap checks no maximum or limit."""
-        for path in () if "PLACEHOLDER" in self.obstacle.reason else lineage(self.ask.queue):
-            bounds = {
-                f"the maximum of {path}": self.tree.queues[path].maximum,
-                f"its user's limit on {path}": self._limit(path, "user").max_resources,
-                f"its group's limit on {path}": self._limit(path, "group").max_resources,
-            }
-            for name, bound in bounds.items():
-                if over := self.lacking(bound, NOTHING):
-                    return f"{name} is only {spoken(bound, over)}"
-        required = self.ask.required_node
-        possible = [node for node in self.nodes.values() if required in (None, node.node_id)]
-        if all(self._unsuitable(node) in ("SELECTOR", "TOO_SMALL") for node in possible):
-            matched = any(map(self._matches, possible))
-            return "no node that it may run on is large enough" if matched else "there is no node that it may run on"
+        if "PLACEHOLDER" not in self.obstacle.reason:
+            for ceiling in self._ceilings:
+                if over := self.then.names(ceiling.short_in(self.then.ask.size)):
+                    return (
+                        f"{_CEILINGS[ceiling.code]} {ceiling.queue.path} is only {spoken(ceiling.most.resource, over)}"
+                    )
+        verdicts = set(self._unsuited.values())
+        if verdicts <= {"OTHER_NODE_REQUIRED", "SELECTOR"}:
+            return "there is no node that it may run on"
+        if verdicts <= {"OTHER_NODE_REQUIRED", "SELECTOR", "TOO_SMALL"}:
+            return "no node that it may run on is large enough"
         return None
 
     @cached_property
-    def suitable(self) -> set[str]:
-        required = self.ask.required_node
-        return {name for name, node in self.nodes.items() if required in (None, name) and not self._unsuitable(node)}
+    def _ceilings(self) -> list[Ceiling]:
+        return list(ceilings(self.then.state.lanes, self.then.ask.app))
 
     @cached_property
-    def _reservations(self) -> dict[str, list[Reservation]]:
-        return nodes.reservations(self.scope)
+    def _unsuited(self) -> dict[str, Unsuited | None]:
+        return {name: why_unsuited(node, self.then.ask) for name, node in self.nodes.items()}
 
-    def reserved_for_others(self, node_id: str) -> list[Reservation]:
-        return [each for each in self._reservations[node_id] if each.allocation_key != self.ask.allocation_key]
+    @cached_property
+    def suitable(self) -> set[str]:
+        return {name for name, verdict in self._unsuited.items() if verdict is None}
 
-    def lacking(self, bound: Resource, used: Resource) -> list[str]:
-        """The types that `bound` names and in which the ask does not fit under it."""
-        room = {name: most - used.stored.get(name, 0) for name, most in bound.items_stored}
-        return [name for name, amount in self.size.items_stored if amount > room.get(name, amount)]
-
-    def _matches(self, node: rows.Node) -> bool:
-        return all(node.attributes.get(name) in values for name, values in self.ask.node_selector.items())
-
-    def _unsuitable(self, node: rows.Node) -> str | None:
-        if not self._matches(node):
-            return "SELECTOR"
-        if any(amount > node.capacity.stored.get(name, 0) for name, amount in self.size.items_stored):
-            return "TOO_SMALL"
-        if node.lapsed:
-            return "LAPSED"
-        return None if node.schedulable or self.ask.required_node else "UNSCHEDULABLE"
-
-    def _limit(self, path: str, subject: Literal["user", "group"]) -> Limit:
-        limits = {each.name: each for each in self.tree.queues[path].settings.limits if each.subject == subject}
-        names = (self.ask.user_name, "*") if subject == "user" else (self.app.charged_group,)
-        return next((limits[name] for name in names if name in limits), Limit(subject, ""))
+    def _limit(self, subject: Literal["user", "group"]) -> Limit:
+        """The one on the queue that is in the way."""
+        limits = (limit for queue, limit in self.then.ask.app.limits() if queue.path == self.subject)
+        return next((limit for limit in limits if limit.subject == subject), Limit(subject, ""))
 
     def _holdings(self, *where: Condition) -> Sequence[SqlRow]:
         keys = [_ASKS.c.node_id, _ASKS.c.application_id, _ASKS.c.queue, _ASKS.c.user_name, asks.size(self.scope)]
@@ -128,7 +119,9 @@ class Scene:
         used = Total()
         for *_, resource, count in holdings:
             used.add(resource, count)
-        lacking = self.lacking(bound, used.resource())
+        lanes = self.then.state.lanes
+        ceiling = Ceiling("QUEUE_MAX", self.then.state.queues[self.subject], None, lanes.size(bound))
+        lacking = self.then.names(ceiling.short_in(self.then.ask.size, lanes.size(used.resource()).packed))
         names = lacking or [name for name in self.size if name in bound]
         self._name_holders(holdings, names)
         text = f"is {spoken(bound, names)}, with {spoken(used.resource(), names)} in use"
@@ -156,9 +149,9 @@ class Scene:
         """Whose limit is in the way, the limit, and which asks count toward it."""
         user, group, apps = self.app.user_name, self.app.charged_group, tables.applications
         if self.obstacle.reason.startswith("USER"):
-            return f"the user {user}", self._limit(self.subject, "user"), _ASKS.c.user_name == user
+            return f"the user {user}", self._limit("user"), _ASKS.c.user_name == user
         charged = sa.select(apps.c.application_number).where(self.scope.held(apps), apps.c.charged_group == group)
-        return f"the group {group}", self._limit(self.subject, "group"), _ASKS.c.application_number.in_(charged)
+        return f"the group {group}", self._limit("group"), _ASKS.c.application_number.in_(charged)
 
     def no_node(self) -> str:
         if not self.nodes:
@@ -178,36 +171,36 @@ class Scene:
         rooms = self._census([node])
         text = f"It requires the node {self.subject}, which is {_said(next(iter(self.ruled_out)))}"
         if not rooms:
-            return f"{text}: its capacity is {node.capacity}, and the ask needs {self.size}."
+            return f"{text}: its capacity is {node.capacity.resource}, and the ask needs {self.size}."
         return f"{text}: it has {spoken(rooms[self.subject], self.size)} free, and the ask needs {self.size}."
 
-    def _census(self, among: Iterable[rows.Node]) -> dict[str, Resource]:
+    def _census(self, among: Iterable[Node]) -> dict[str, Resource]:
         """Counts the nodes by the first thing that rules them out, the scarcest type first. Returns their room."""
-        holdings = [row for row in self._holdings() if row[0] in self.suitable] if self.suitable else []
-        taken: dict[str, Total] = defaultdict(Total)
-        for node_id, *_, resource, count in holdings:
-            taken[node_id].add(resource, count)
-        rooms: dict[str, Resource] = {}
+        suitable = []
         for node in among:
-            if code := self._unsuitable(node):
-                self.ruled_out[code] += 1
-                continue
-            taken[node.node_id].add(node.occupied)
-            free = {name: max(node.capacity.stored[name] - taken[node.node_id][name], 0) for name in self.size}
-            rooms[node.node_id] = Resource.of(free)
-        lacking = {node_id: self.lacking(room, NOTHING) for node_id, room in rooms.items()}
-        scarce = Counter(name for names in lacking.values() for name in names)
-        for node_id, names in lacking.items():
-            if names:
-                self.ruled_out[f"SHORT:{max(names, key=lambda name: scarce[name])}"] += 1
-            elif self.reserved_for_others(node_id):
-                self.ruled_out["RESERVED"] += 1
+            if verdict := self._unsuited[node.id]:
+                self.ruled_out[verdict] += 1
             else:
-                full = self.lacking(self.tree.capacity, self.tree.usage["root"].allocated)
-                self.ruled_out["CLUSTER_FULL" if full else "HELD"] += 1
+                suitable.append(node)
+        if not suitable:
+            return {}
+        state, size = self.then.crowded, self.then.ask.size
+        free = {node: node.capacity.packed - node.occupied.packed - node.used for node in suitable}
+        lacking = {node: self.then.names(size.short_in(room)) for node, room in free.items()}
+        scarce = Counter(name for names in lacking.values() for name in names)
+        for node, names in lacking.items():
+            self.ruled_out[f"SHORT:{max(names, key=scarce.__getitem__)}" if names else self._withheld(node)] += 1
         if scarce:
+            holdings = (row for row in self._holdings() if row[0] in self.suitable)
             self._name_holders(holdings, [name for name, _ in scarce.most_common(1)])
-        return rooms
+        return {node.id: state.lanes.resource(state.lanes.positive(room)) for node, room in free.items()}
+
+    def _withheld(self, node: Node) -> str:
+        """Why the ask does not get a suitable node on which enough is free."""
+        state, ask = self.then.crowded, self.then.ask
+        if any(holder is not ask for holder in node.holders):
+            return "RESERVED"
+        return "CLUSTER_FULL" if ask.size.short_in(state.capacity - state.queues["root"].used) else "HELD"
 
     def gang(self) -> str:
         own = [_ASKS.c.application_id == self.ask.application_id, _ASKS.c.placeholder]

@@ -1,25 +1,36 @@
 """Says, with numbers, why a waiting ask did not preempt."""
 
 from collections import Counter
-from itertools import takewhile
 from typing import Final
 
-import sqlalchemy as sa
-
-from evenhand.audit.queries import asks
-from evenhand.audit.queries.amounts import Total
-from evenhand.audit.queries.scope import SqlRow
-from evenhand.audit.queries.tree import is_beneath, lineage
 from evenhand.audit.why.obstacles import Scene
+from evenhand.engine.rules import claims, laws
 from evenhand.engine.rules.ages import ROUNDS
-from evenhand.history import tables
-from evenhand.model.quantities import Resource
+from evenhand.engine.rules.headroom import ceilings
+from evenhand.engine.rules.victims import Protection, protection_from_required
+from evenhand.engine.state.entities import Ask, Node, Queue
+from evenhand.engine.state.fold import State
 from evenhand.present.amounts import spoken
 from evenhand.present.times import spoken_duration
 from evenhand.present.words import counted, listed
 
-_ASKS: Final = tables.asks
-_CANDIDATES: Final = "that are candidates (but too few can be spared on any node that it may claim)"
+CANDIDATES: Final = "that are candidates (but too few can be spared on any node that it may claim)"
+SHIELDED: Final = "on nodes that other asks have claimed"
+PROTECTED: Final[dict[Protection, str]] = {
+    "LEAVING": "already asked to end",
+    "BOUND_TO_NODE": "bound to the node",
+    "TOO_YOUNG": "younger than preemption.minruntime",
+    "NOTHING_NEEDED": "holding nothing that it needs",
+    "HIGHER_PRIORITY": "of higher priority",
+    "OWN_APPLICATION": "of its own application",
+    "OWN_QUEUE": "in its own queue",
+    "FENCED": "outside the fence of {fence}",
+    "OUTSIDE_MAXIMUM": "outside {scope}, whose maximum is in the way",
+    "DISABLED": "in queues with preemption disabled",
+    "SHARED_GUARANTEE": "in queues that only share its own queue's guarantee",
+    "WITHIN_GUARANTEE": "in queues within their guarantee",
+    "CANNOT_BE_SPARED": "whose loss would take their queue below its guarantee",
+}
 
 
 def explain(scene: Scene) -> str | None:
@@ -54,97 +65,63 @@ def explain(scene: Scene) -> str | None:
             return _no_victims(scene)
 
 
-def _staying(scene: Scene, path: str) -> Resource:
-    usage = scene.tree.usage[path]
-    leaving = usage.preempting.stored
-    return Resource.of({name: amount - leaving.get(name, 0) for name, amount in usage.allocated.items_stored})
+def _claims_beneath(state: State, queue: Queue) -> list[Ask]:
+    holders = (holder for node in state.nodes.values() for holder in node.holders)
+    return [holder for holder in holders if claims.has_claim(holder) and queue in holder.app.queue.lineage]
 
 
 def _over_guarantee(scene: Scene) -> str:
     """What other asks have claimed counts as usage."""
-    scope, kept, lead = scene.scope, tables.reservations, "It does not preempt, because that would take"
-    claims = sa.select(kept.c.allocation_id).where(scope.held(kept), kept.c.kind == "CLAIM")
-    claimed = asks.totals(scope, _ASKS.c.queue, _ASKS.c.allocation_id.in_(claims))
-    for path in lineage(scene.ask.queue):
-        guaranteed, used, total = scene.tree.queues[path].guaranteed, _staying(scene, path), Total()
-        beneath = [own.resource() for leaf, own in claimed.items() if is_beneath(leaf, path)]
-        for resource in (used, *beneath):
-            total.add(resource)
-        if names := scene.lacking(guaranteed, total.resource()):
-            taken = f"{spoken(total.resource(), names)} in use{' or claimed' if beneath else ''}"
-            return f"{lead} {path} past its guarantee of {spoken(guaranteed, names)}, with {taken}."
-    return f"{lead} its queue past the guarantee."
+    state, ask, lead = scene.then.crowded, scene.then.ask, "It does not preempt, because that would take"
+
+    def left(queue: Queue) -> int:
+        return laws.deficit(queue) - sum(claim.size.packed for claim in _claims_beneath(state, queue))
+
+    guarantee = laws.exceeded(ask, laws.guarantees_for(ask.app.queue, ask.size), left)
+    if guarantee is None:
+        return f"{lead} its queue past the guarantee."
+    queue = guarantee.queue
+    names = scene.then.names(ask.size.short_in(left(queue)) & guarantee.types)
+    used = spoken(state.lanes.resource(queue.guaranteed.packed - left(queue)), names)
+    taken = f"{used} in use{' or claimed' if _claims_beneath(state, queue) else ''}"
+    return f"{lead} {queue.path} past its guarantee of {spoken(queue.guaranteed.resource, names)}, with {taken}."
 
 
 def _no_victims(scene: Scene) -> str:
     """Counts the allocations on the nodes that suit it by the first thing that protects them."""
-    scope, counts = scene.scope, Counter[str]()
-    names = ("node_id", "queue", "application_id", "priority", "allocated_ns", "required_node")
-    keys = [*(_ASKS.c[name] for name in names), asks.leaving(scope).label("leaving"), asks.size(scope)]
-    for row in asks.grouped(scope, keys, asks.allocated(scope)):
-        if row.node_id in scene.suitable:
-            counts[_protection(scene, row) or _CANDIDATES] += row[-1]
+    state, ask, counts = scene.then.crowded, scene.then.ask, Counter[str]()
+    need = _need_under_maxima(state, ask)
+    for node in state.nodes.values():
+        if node.id in scene.suitable:
+            counts.update(_verdicts(state, need, node))
     lead = "It finds no victims that make room."
     if not counts:
         return lead
-    found = listed([f"{count:,} {why}" for why, count in counts.most_common()])
+    fence = next((queue.path for queue in ask.app.queue.lineage if queue.policy.preemption == "fence"), "")
+    scope = need.scope.path if need.scope else ""
+    ranked = sorted(counts.items(), key=lambda each: (-each[1], each[0]))
+    found = listed([f"{count:,} {why.format(fence=fence, scope=scope)}" for why, count in ranked])
     return f"{lead} Of {counted(counts.total(), 'allocation')} where it could run: {found}."
 
 
-def _protection(scene: Scene, other: SqlRow) -> str | None:
-    ask = scene.ask
-    if other.leaving:
-        return "already asked to end"
-    if not scene.size.keys() & other.size.keys():
-        return "holding nothing that it needs"
-    if other.required_node is not None:
-        return "bound to the node"
-    if ask.required_node is None:
-        claimed = any(each.claim for each in scene.reserved_for_others(other.node_id))
-        return _protection_by_queue(scene, other) or ("on nodes that other asks have claimed" if claimed else None)
-    if other.application_id == ask.application_id:
-        return "of its own application"
-    return "of higher priority" if other.priority > ask.priority else None
+def _need_under_maxima(state: State, ask: Ask) -> laws.Need:
+    scope, lacking = None, 0
+    for ceiling in ceilings(state.lanes, ask.app):
+        if ceiling.code == "QUEUE_MAX":
+            queue = ceiling.queue
+            others = (claim for claim in _claims_beneath(state, queue) if claim is not ask)
+            held = sum(claims.held_beneath(state.lanes, claim, queue, soon=True) for claim in others)
+            if short := ceiling.short_in(ask.size, queue.used - queue.leaving + queue.overdue + held):
+                scope, lacking = scope or queue, lacking | short
+    return laws.Need(ask, lacking, scope, state.lanes.guards)
 
 
-def _protection_by_queue(scene: Scene, other: SqlRow) -> str | None:
-    queues, policies, leaf = scene.tree.queues, scene.tree.policies, scene.ask.queue
-    if other.queue == leaf:
-        return "in its own queue"
-    own_side, other_side = _side(leaf, other.queue), _side(other.queue, leaf)
-    for path in own_side:
-        if policies[path].preemption == "fence":
-            return f"outside the fence of {path}"
-        if scene.lacking(queues[path].maximum, _staying(scene, path)):
-            return f"outside {path}, whose maximum is in the way"
-    if policies[other.queue].preemption == "disabled":
-        return "in queues with preemption disabled"
-    if _within_guarantee(scene, other_side):
-        return "in queues within their guarantee"
-    if scene.scope.until - other.allocated_ns < policies[other.queue].min_runtime:
-        return "younger than preemption.minruntime"
-    if _rank(scene, other.priority, other_side) > _rank(scene, scene.ask.priority, own_side):
-        return "of higher priority"
-    return None
-
-
-def _side(leaf: str, other: str) -> list[str]:
-    """The queues from `leaf` up to, but without, the nearest that holds both."""
-    return list(takewhile(lambda path: not is_beneath(other, path), lineage(leaf)))
-
-
-def _within_guarantee(scene: Scene, side: list[str]) -> bool:
-    """Whether one of the queues has nothing to spare, in any guaranteed type that the ask uses."""
-    for path in side:
-        promised, used = scene.tree.queues[path].guaranteed.stored, _staying(scene, path).stored
-        names = [name for name in scene.size if name in promised]
-        if names and all(used.get(name, 0) <= promised[name] for name in names):
-            return True
-    return False
-
-
-def _rank(scene: Scene, priority: int, side: list[str]) -> int:
-    for path in side:
-        policy = scene.tree.policies[path]
-        priority = (0 if policy.priority_fence else priority) + policy.priority_offset
-    return priority
+def _verdicts(state: State, need: laws.Need, node: Node) -> list[str]:
+    ask, allocations = need.ask, node.allocations.values()
+    if ask.spec.required_node is not None:
+        protections, otherwise = [protection_from_required(ask, each) for each in allocations], CANDIDATES
+    else:
+        need = need._replace(lacking=need.lacking | ask.size.short_in(claims.room(state.lanes, node, ask, soon=True)))
+        protections = [laws.protection(need, each, state.now) for each in allocations]
+        otherwise = SHIELDED if claims.firmly_shielded(node, ask) else CANDIDATES
+    return [PROTECTED[protection] if protection else otherwise for protection in protections]

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from evenhand.engine.state.entities import Ask, Node
 
-Unsuited: TypeAlias = Literal["OTHER_NODE_REQUIRED", "NOT_SELECTED", "TOO_SMALL", "LAPSED", "UNSCHEDULABLE"]
+Unsuited: TypeAlias = Literal["OTHER_NODE_REQUIRED", "SELECTOR", "TOO_SMALL", "LAPSED", "UNSCHEDULABLE"]
 
 
 def matches(attributes: Mapping[str, str], selector: Mapping[str, Sequence[str]]) -> bool:
@@ -18,7 +18,7 @@ def why_unsuited(node: Node, ask: Ask) -> Unsuited | None:
     if spec.required_node is not None and spec.required_node != node.id:
         return "OTHER_NODE_REQUIRED"
     if spec.node_selector and not matches(node.attributes, spec.node_selector):
-        return "NOT_SELECTED"
+        return "SELECTOR"
     if ask.size.short_in(node.capacity.packed):
         return "TOO_SMALL"
     if node.lapsed:

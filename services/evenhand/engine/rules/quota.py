@@ -3,8 +3,7 @@
 from collections import Counter
 from fractions import Fraction
 
-from evenhand.engine.rules.ages import of_age_at
-from evenhand.engine.rules.victims import surplus, victim_order
+from evenhand.engine.rules.victims import immunity, surplus, victim_order
 from evenhand.engine.state.entities import Ask, Queue
 from evenhand.engine.state.fold import State
 
@@ -22,7 +21,7 @@ def takeable(queue: Queue, part: dict[str, int]) -> list[Ask]:
     return [
         victim
         for victim in queue.allocations()
-        if not victim.ending and victim.spec.required_node is None and part.keys() & victim.size.resource.stored.keys()
+        if not immunity(victim) and part.keys() & victim.size.resource.stored.keys()
     ]
 
 
@@ -53,7 +52,7 @@ def _leaf_victims(leaf: Queue, part: dict[str, int], now: int) -> list[Ask]:
     taken, left = [], dict(part)
     for victim in sorted(takeable(leaf, part), key=order):
         held = victim.size.resource.stored
-        if of_age_at(victim) <= now and all(held.get(name, 0) <= amount for name, amount in left.items()):
+        if not immunity(victim, now) and all(held.get(name, 0) <= amount for name, amount in left.items()):
             taken.append(victim)
             left = {name: amount - held.get(name, 0) for name, amount in left.items()}
     return taken

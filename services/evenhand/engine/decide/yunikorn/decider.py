@@ -7,15 +7,16 @@ from evenhand.engine.decide.decision import Decision, Placement, Victim, commit
 from evenhand.engine.decide.swaps import try_swap
 from evenhand.engine.decide.yunikorn import laws
 from evenhand.engine.decide.yunikorn.search import Searches
-from evenhand.engine.decide.yunikorn.trial import Plan, Trial, take_victims
+from evenhand.engine.decide.yunikorn.trial import Plan, Trial
 from evenhand.engine.index.yunikorn.checks import check_index
 from evenhand.engine.index.yunikorn.groups import Group
 from evenhand.engine.index.yunikorn.index import Index
 from evenhand.engine.index.yunikorn.order import Attempt
 from evenhand.engine.index.yunikorn.turns import ASLEEP, Line, Obstacle, Solo
+from evenhand.engine.rules import claims
 from evenhand.engine.rules.ages import ROUNDS, stale_at
 from evenhand.engine.rules.fit import suits
-from evenhand.engine.rules.victims import victim_order
+from evenhand.engine.rules.victims import order_for_required, protection_from_required, take_victims
 from evenhand.engine.state.entities import Ask, Node, Queue
 from evenhand.engine.transitions import Transitions
 from evenhand.model import facts
@@ -74,7 +75,7 @@ class YuniKornDecider:
         if not suits(node, ask):
             return True
         if ask.victims is not None:
-            room = node.capacity.packed - node.occupied.packed - node.used + node.leaving - self.index.moving_in(node)
+            room = claims.unclaimed_room(node) + node.leaving
             room -= sum([other.size.packed for other in node.holders if other.victims is not None and other is not ask])
             caps = (size.short_in(cap.room_after_claims() + size.packed) & cap.types for cap in group.caps)
             return group.kept or bool(size.short_in(room)) or any(caps)
@@ -139,7 +140,7 @@ class YuniKornDecider:
         group, node, claim = solo.group, ask.reserved, ask.victims is not None
         if obstacle := self._over_quota(ask, group):
             return obstacle
-        if node is None or ask.size.short_in(node.room + (self.index.holds.on_node(ask, node) if claim else 0)):
+        if node is None or ask.size.short_in(claims.room(self._state.lanes, node, ask)):
             if group.required is not None:
                 return ASLEEP
             if (node := self.index.nodes.first_fit(group.shape)) is None:
@@ -180,7 +181,7 @@ class YuniKornDecider:
             self._claim(ask, plan, "GUARANTEE")
             return None
         else:
-            conditions = {}
+            conditions = laws.Trace()
             self._no_preemption(group, "NO_VICTIMS" if trial.entitled() else "OVER_GUARANTEE")
         self._searches.sleep(line, conditions)
         return ASLEEP
@@ -236,7 +237,7 @@ class YuniKornDecider:
             return ASLEEP
         self._searches.in_use = True
         trial = Trial(self._searches.stock, ask, solo.group)
-        if trial.maxima or ask.size.short_in(self.index.room_soon(node, ask)):
+        if trial.maxima or ask.size.short_in(claims.room(self._state.lanes, node, ask, soon=True)):
             if obstacle := self._barred(ask, solo.group):
                 return obstacle
             if plans := [plan for other in self._state.nodes.values() if (plan := trial.examine(other))]:
@@ -246,19 +247,11 @@ class YuniKornDecider:
         return ASLEEP
 
     def _preempt_required(self, ask: Ask, node: Node) -> Obstacle | None:
-        room = self.index.room_soon(node, ask)
+        room = claims.room(self._state.lanes, node, ask, soon=True)
         if ask.rounds >= ROUNDS or (ask.victims is not None and not ask.size.short_in(room)):
             return ASLEEP
-        pool = [
-            victim
-            for victim in node.allocations.values()
-            if victim.app is not ask.app
-            and victim.spec.priority <= ask.spec.priority
-            and not victim.ending
-            and victim.spec.required_node is None
-        ]
-        pool.sort(key=lambda victim: (*victim_order(victim)[:2], victim.spec.priority, -victim.age))
-        victims = take_victims(ask.size, node, room, pool, lambda victim, taken: True)
+        pool = [victim for victim in node.allocations.values() if not protection_from_required(ask, victim)]
+        victims = take_victims(ask.size, node, room, sorted(pool, key=order_for_required))
         if victims is None:
             return ASLEEP
         self._claim(ask, Plan(0, node.id, node, victims), "REQUIRED_NODE")
@@ -272,5 +265,4 @@ class YuniKornDecider:
 
 def _ordinary_holders(node: Node, ask: Ask) -> list[Ask]:
     """The other asks whose reservation of the node is neither a claim nor for a required node."""
-    others = (holder for holder in node.holders if holder is not ask)
-    return [holder for holder in others if holder.victims is None and holder.spec.required_node is None]
+    return [holder for holder in node.holders if holder is not ask and claims.is_ordinary(holder)]

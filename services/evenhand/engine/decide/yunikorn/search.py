@@ -13,13 +13,14 @@ from typing import Final, TypeAlias
 from evenhand.engine.decide.yunikorn import laws
 from evenhand.engine.decide.yunikorn.laws import Condition, Trace
 from evenhand.engine.decide.yunikorn.stock import Offer, Stock
-from evenhand.engine.decide.yunikorn.trial import Plan, Trial, entitled, firmly_shielded
+from evenhand.engine.decide.yunikorn.trial import Plan, Trial, entitled
 from evenhand.engine.decide.yunikorn.watches import Watches, holds
 from evenhand.engine.index.shapes import ShapeSet
 from evenhand.engine.index.yunikorn.groups import Group
 from evenhand.engine.index.yunikorn.index import Index
 from evenhand.engine.index.yunikorn.turns import PREEMPT, PREEMPT_RESERVED, Line, Solo, Turn
 from evenhand.engine.rules.ages import stale_at
+from evenhand.engine.rules.claims import firmly_shielded
 from evenhand.engine.state.entities import Node
 from evenhand.engine.state.packing import Lanes
 

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Final
 
-from evenhand.engine.decide.yunikorn.laws import Condition, Rivalry, lanes_of
+from evenhand.engine.decide.yunikorn.laws import Condition
 from evenhand.engine.decide.yunikorn.watches import Watches
 from evenhand.engine.index.yunikorn.index import Index
+from evenhand.engine.rules import claims
 from evenhand.engine.rules.ages import of_age_at
-from evenhand.engine.rules.victims import surplus, victim_order
+from evenhand.engine.rules.laws import QueuePair, lanes_of
+from evenhand.engine.rules.victims import immunity, surplus, victim_order
 from evenhand.engine.state.entities import Ask, Node, Queue
 from evenhand.engine.state.packing import Size
 
@@ -72,28 +74,28 @@ class Stock:
         self.watches = Watches[Node]()
         self._nodes: dict[Node, _NodeStock] = {}
         self._queues: dict[Queue, tuple[int, list[Ask]]] = {}
-        self._rivalries: dict[tuple[Queue, Queue], Rivalry] = {}
+        self._rivalries: dict[tuple[Queue, Queue], QueuePair] = {}
 
-    def rivalry(self, asking: Queue, giving: Queue) -> Rivalry:
+    def rivalry(self, asking: Queue, giving: Queue) -> QueuePair:
         found = self._rivalries.get((asking, giving))
         if found is None:
             if len(self._rivalries) > _RIVALRIES_MAX:
                 self._rivalries.clear()
-            found = self._rivalries[asking, giving] = Rivalry(asking, giving)
+            found = self._rivalries[asking, giving] = QueuePair(asking, giving)
         return found
 
     def takeable(self, victim: Ask) -> bool:
-        if victim.ending or victim.spec.required_node is not None:
-            return False
-        if victim.app.queue.policy.min_runtime and of_age_at(victim) > self.index.timers.settled:
+        protection = immunity(victim, self.index.timers.settled)
+        if protection == "TOO_YOUNG":
             self.index.timers.wake(of_age_at(victim), self.index.touch, victim)
-            return False
-        return True
+        return protection is None
 
     def candidates(self, ask: Ask, victims: Iterable[Ask]) -> Iterator[Ask]:
         """Those that the configuration alone does not rule out."""
         leaf = ask.app.queue
-        return (v for v in victims if v.app.queue is not leaf and self.rivalry(leaf, v.app.queue).admits(ask, v))
+        return (
+            v for v in victims if v.app.queue is not leaf and not self.rivalry(leaf, v.app.queue).protection(ask, v)
+        )
 
     def _unspared(self, victim: Ask) -> Condition | None:
         """Why no ask can take it: its leaf would be below its guarantee in every guaranteed type that it holds."""
@@ -107,7 +109,7 @@ class Stock:
     def _on(self, node: Node) -> _NodeStock:
         stock = self._nodes.get(node)
         if stock is None:
-            stock = self._nodes[node] = _NodeStock(self.index.room_soon(node))
+            stock = self._nodes[node] = _NodeStock(claims.room(self.index.state.lanes, node, soon=True))
             for victim in filter(self.takeable, node.allocations.values()):
                 if condition := self._unspared(victim):
                     stock.unspared.append(condition)
@@ -133,7 +135,11 @@ class Stock:
     def offer(self, node: Node, ask: Ask) -> Offer:
         stock, types = self._on(node), ask.size.types
         if ask.victims is not None and node is ask.reserved:
-            return Offer(self.index.room_soon(node, ask), list(self.candidates(ask, stock.victims)), types)
+            return Offer(
+                claims.room(self.index.state.lanes, node, ask, soon=True),
+                list(self.candidates(ask, stock.victims)),
+                types,
+            )
         key = ask.app.queue, ask.spec.priority, types
         found = stock.offers.get(key)
         if found is None:

@@ -1,20 +1,19 @@
 """One ask's try at preempting, on the state as it stands: which victims would make room on a given node."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from evenhand.engine.decide.yunikorn import laws
-from evenhand.engine.decide.yunikorn.laws import Trace, probe
+from evenhand.engine.decide.yunikorn.laws import Trace
 from evenhand.engine.decide.yunikorn.stock import Offer, Stock, cost
 from evenhand.engine.index.yunikorn.groups import Group
 from evenhand.engine.rules.ages import stale_at
+from evenhand.engine.rules.claims import firmly_shielded
 from evenhand.engine.rules.fit import suits
-from evenhand.engine.rules.victims import surplus
+from evenhand.engine.rules.laws import Need, exceeded, protection_by_usage
+from evenhand.engine.rules.victims import Bound, immunity, take_victims
 from evenhand.engine.state.entities import Ask, Node, Queue
-from evenhand.engine.state.packing import Size
-
-Bound: TypeAlias = tuple[int, int]  # room, and the types in which it binds
 
 
 class Plan(NamedTuple):
@@ -24,60 +23,9 @@ class Plan(NamedTuple):
     victims: list[Ask]
 
 
-def take_victims(
-    size: Size,
-    node: Node,
-    room: int,
-    on_node: Iterable[Ask],
-    allowed: Callable[[Ask, list[Ask]], bool],
-    maxima: Sequence[Bound] = (),
-    anywhere: Callable[[], Iterable[Ask]] = tuple,
-) -> list[Ask] | None:
-    """Takes victims in order until `size` fits the node, then each maximum, and spares those not needed after all.
-
-    Every candidate lies beneath every one of `maxima`.
-    """
-    taken: list[Ask] = []
-    freed = 0
-    for place, (start, types) in enumerate([(room, size.types), *maxima]):
-        short = size.short_in(start + freed) & types
-        for victim in () if not short else anywhere() if place else on_node:
-            if short & victim.size.types and victim not in taken and allowed(victim, taken):
-                taken.append(victim)
-                freed += victim.size.packed
-                if not (short := size.short_in(start + freed) & types):
-                    break
-        if short:
-            return None
-    if len(taken) < 2:
-        return taken
-    room += sum([victim.size.packed for victim in taken if victim.node is node])
-    for victim in taken[::-1]:
-        packed = victim.size.packed
-        without = room - packed if victim.node is node else room
-        if not size.short_in(without) and not any(size.short_in(start + freed - packed) & t for start, t in maxima):
-            taken.remove(victim)
-            room, freed = without, freed - packed
-    return taken
-
-
-def firmly_shielded(node: Node, ask: Ask | None = None) -> bool:
-    """By another ask's claim or required-node reservation."""
-    for holder in node.holders:
-        if holder is not ask and (holder.victims is not None or holder.spec.required_node is not None):
-            return True
-    return False
-
-
-def entitled(group: Group, trace: Trace, relief: int = 0, gone: Sequence[Ask] = ()) -> bool:
-    """The gate: the guarantees on the group's path cover one more of its asks, once `gone` is gone."""
-    for queue, types in group.promises:
-        offset = group.size.test + relief
-        if queue is not group.leaf:
-            offset += sum([victim.size.packed for victim in gone if queue in victim.app.queue.lineage])
-        if probe(trace, laws.promised_room, queue, offset, types) != types:
-            return False
-    return bool(group.promises)
+def entitled(group: Group, trace: Trace) -> bool:
+    """The gate: the guarantees on the group's path cover one more of its asks."""
+    return bool(group.promises) and not exceeded(group.sample, group.promises, laws.promised_room, (), trace.probe)
 
 
 class Trial:
@@ -90,23 +38,22 @@ class Trial:
         self.maxima: list[Bound] = []  # those that the ask does not fit, from the leaf up
         self.scope: Queue | None = None  # the first of those
         self._lacking = 0
-        self._premises: Trace = {}
+        self._premises: Trace = Trace()
         for cap in group.caps:
             if cap.code == "QUEUE_MAX":
                 own, types = cap.claims[ask][1] if self._own_claim else 0, cap.types & ask.size.types
-                if short := types ^ probe(self._premises, laws.room_soon, cap.queue, own + ask.size.test, types):
-                    self.maxima.append((cap.room_soon() + own, types))
+                if short := types ^ self._premises.probe(laws.room_soon, cap.queue, own + ask.size.test, types):
+                    self.maxima.append(Bound(cap.room_soon() + own, types))
                     self.scope = self.scope or cap.queue
                     self._lacking |= short
-        self._depth = len(self.scope.lineage) if self.scope else 0
         self._roomy: tuple[list[Ask] | None, Trace] | None = None
         self.restart()
 
     def restart(self) -> None:
-        self.trace = dict(self._premises)
+        self.trace = Trace(self._premises)
 
     def entitled(self, gone: Sequence[Ask] = ()) -> bool:
-        return entitled(self.group, self.trace, self._own_claim, gone)
+        return not exceeded(self.ask, self.group.promises, laws.promised_room, gone, self.trace.probe)
 
     def shielded(self, node: Node) -> bool:
         """By an ordinary reservation. The node is not firmly shielded."""
@@ -119,31 +66,15 @@ class Trial:
                 return entitled(holder.group, self.trace)
         return False
 
-    def _allowed(self, lacking: int, victim: Ask, taken: list[Ask]) -> bool:
-        rivalry, trace = self._stock.rivalry(self.group.leaf, victim.app.queue), self.trace
-        wanted, guards = self.ask.size.types, self._state.lanes.guards
-        if rivalry.depth < self._depth:
-            return False
-        for queue in rivalry.judged:
-            types = queue.guaranteed.types & wanted
-            if probe(trace, laws.deficit, queue, guards, types) != types:
-                break  # It is over its guarantee.
-        else:
-            if rivalry.judged:
-                return False
-        for queue in rivalry.giving.guaranteed:
-            if named := queue.guaranteed.types & victim.size.types:
-                # The guard. Only the guaranteed types go into the offsets, so that more victims share one condition.
-                lanes, before = laws.lanes_of(named), guards
-                for other in taken:
-                    if queue in other.app.queue.lineage:
-                        before -= other.size.packed & lanes
-                after = probe(trace, surplus, queue, before - (victim.size.packed & lanes), named)
-                # A type is excused if the queue is below its guarantee in it already and the ask does not lack it.
-                binding = named if after == named else probe(trace, surplus, queue, before, named) | named & lacking
-                if not binding & wanted or binding & ~after:
-                    return False
-        return True
+    def need_on(self, node: Node) -> Need:
+        return self._need(self._lacking | self.ask.size.short_in(self._stock.offer(node, self.ask).ladder[0]))
+
+    def _need(self, lacking: int) -> Need:
+        return Need(self.ask, lacking, self.scope, self._state.lanes.guards)
+
+    def _allowed(self, need: Need, victim: Ask, taken: list[Ask]) -> bool:
+        pair = self._stock.rivalry(self.group.leaf, victim.app.queue)
+        return not protection_by_usage(need, pair, victim, taken, self.trace.probe)
 
     def _anywhere(self) -> Iterator[Ask]:
         beneath = self._stock.beneath(self.scope) if self.scope else ()
@@ -160,7 +91,7 @@ class Trial:
         apps = (app for queue in self.scope.subtree() if queue is not self.group.leaf for app in queue.apps.values())
         running = (victim for app in apps if app.allocated for victim in app.asks.values() if victim.node)
         for victim in self._stock.candidates(self.ask, running):
-            if not victim.ending and victim.spec.required_node is None and self._allowed(self._lacking, victim, []):
+            if not immunity(victim) and self._allowed(self._need(self._lacking), victim, []):
                 room += victim.size.packed
                 if not self.ask.size.short_in(room) & types:
                     return False
@@ -172,7 +103,7 @@ class Trial:
             victims = self._victims(node, offer, self._lacking | short)
         elif self._roomy is None:  # The answer is the same for every node that has room.
             victims = self._victims(node, offer, self._lacking)
-            self._roomy = victims, dict(self.trace)
+            self._roomy = victims, Trace(self.trace)
         else:
             victims = self._roomy[0]
             self.trace.update(self._roomy[1])
@@ -187,9 +118,15 @@ class Trial:
     def _victims(self, node: Node, offer: Offer, lacking: int) -> list[Ask] | None:
         if self.maxima:
             self.trace[laws.unchanged(self._stock.index.root)] = None
-        allowed = partial(self._allowed, lacking)
+        allowed = partial(self._allowed, self._need(lacking))
         victims = take_victims(
-            self.ask.size, node, offer.ladder[0], offer.victims, allowed, self.maxima, self._anywhere
+            self.ask.size,
+            node,
+            offer.ladder[0],
+            offer.victims,
+            allowed=allowed,
+            maxima=self.maxima,
+            anywhere=self._anywhere,
         )
         return victims if victims is not None and self.entitled(victims) else None
 

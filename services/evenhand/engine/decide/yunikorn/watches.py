@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
-from evenhand.engine.decide.yunikorn.laws import Condition, Gauge, change
+from evenhand.engine.decide.yunikorn.laws import Condition, change
+from evenhand.engine.rules.laws import Gauge
 from evenhand.engine.state.entities import Queue
 
 T = TypeVar("T", bound=Hashable)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from evenhand.engine.index.yunikorn.caps import Cap
 from evenhand.engine.index.yunikorn.groups import group_key
 from evenhand.engine.index.yunikorn.index import Index
+from evenhand.engine.rules import claims
 from evenhand.engine.state.entities import Ask
 from evenhand.engine.state.errors import check_same
 from evenhand.engine.state.fold import State
@@ -44,9 +45,7 @@ def _check_waiting(state: State, index: Index) -> None:
     free = {(node.room, node) for node in state.nodes.values() if node.open and not node.holders}
     check_same("nodes", "listings", {listing[2:] for listing in listings}, free)
     for node in state.nodes.values():
-        held = sum(index.holds.on_node(ask, node) for ask in node.holders if ask.victims is not None)
-        taken = node.used + node.occupied.packed + held + index.moving_in(node)
-        check_same(node, "room", node.room, node.capacity.packed - taken)
+        check_same(node, "room", node.room, claims.room(state.lanes, node))
 
 
 def _check_caps(state: State, index: Index) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from evenhand.engine.index.counts import AdmissionGate
+from evenhand.engine.index.admission import AdmissionGate
 from evenhand.engine.index.placeholders import Placeholders
 from evenhand.engine.index.selectors import Selector, Selectors
 from evenhand.engine.index.yunikorn.nodes import NodeOrder, Shape
@@ -20,8 +20,9 @@ from evenhand.engine.index.yunikorn.turns import (
     Line,
     Solo,
 )
+from evenhand.engine.rules import laws
 from evenhand.engine.rules.ages import RESERVE_AFTER, ROUNDS, stale_at
-from evenhand.engine.state.entities import App, Ask, Queue
+from evenhand.engine.state.entities import App, Ask
 from evenhand.engine.state.fold import State
 from evenhand.engine.state.packing import Size
 from evenhand.engine.timers import Timers
@@ -41,20 +42,13 @@ def group_key(app: App, size: Size, ask: commands.AskSpec) -> GroupKey:
     )  # fmt: skip
 
 
-def promises(leaf: Queue, size: Size) -> list[tuple[Queue, int]]:
-    """The guarantees that must cover a preemptor, each with its types. The leaf's own wins in the types it names."""
-    left = size.types & ~leaf.guaranteed.types
-    found = [(queue, queue.guaranteed.types & (size.types if queue is leaf else left)) for queue in leaf.lineage]
-    return [promise for promise in found if promise[1]]
-
-
 class Group:
     __slots__ = (
         "asks", "caps", "id", "kept", "key", "labels", "leaf", "lines", "may_preempt", "no_preemption", "no_swap",
         "promises", "required", "ripe_after", "sample", "selector", "shape", "size", "task_group", "told", "untold",
     )  # fmt: skip
 
-    def __init__(self, key: GroupKey, first: Ask, shape: Shape, preemption: bool) -> None:
+    def __init__(self, key: GroupKey, first: Ask, shape: Shape, state: State) -> None:
         self.id, self.key, self.shape, self.size = first.group_id, key, shape, first.size
         self.leaf, self.caps, self.required = first.app.queue, first.app.caps, first.spec.required_node
         self.sample = Ask(first.key, first.spec, first.app, first.size, first.age, self.id)  # as any of them, waiting
@@ -64,15 +58,10 @@ class Group:
         self.labels: dict[int, int] = {}
         self.asks: dict[Ask, None] = {}
         self.lines: dict[tuple[int, AdmissionGate | None], Line] = {}
-        self.promises = promises(self.leaf, self.size)
+        self.promises = laws.guarantees_for(self.leaf, self.size)
         self.no_preemption: NoPreemptionCode = "NONE"
         if self.required is None:
-            if not preemption:
-                self.no_preemption = "DISABLED"
-            elif not first.spec.allow_preempt_other:
-                self.no_preemption = "NOT_ALLOWED"
-            elif not self.promises:
-                self.no_preemption = "NO_GUARANTEE"
+            self.no_preemption = laws.bar(state, first, self.promises) or "NONE"
         self.may_preempt = self.required is None and self.no_preemption == "NONE"
         self.ripe_after = min(RESERVE_AFTER, self.leaf.policy.delay) if self.may_preempt else RESERVE_AFTER
         self.no_swap: WaitCode = "GANG_INCOMPLETE"
@@ -242,7 +231,7 @@ class Groups:
             shape = self._shapes[shape_key] = Shape(self._nodes, shape_key, first.size, selector)
             self._nodes.add_shape(shape)
         shape.users += 1
-        group = self.by_key[key] = Group(key, first, shape, self._state.settings.preemption)
+        group = self.by_key[key] = Group(key, first, shape, self._state)
         group.selector = selector
         if group.task_group:
             app, name = group.task_group

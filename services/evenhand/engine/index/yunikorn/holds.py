@@ -5,7 +5,8 @@ node, and under each maximum on its path. Under a limit and against a guarantee 
 """
 
 from evenhand.engine.index.yunikorn.caps import Cap
-from evenhand.engine.state.entities import Ask, Node, Queue
+from evenhand.engine.rules.claims import held_beneath
+from evenhand.engine.state.entities import Ask, Queue
 from evenhand.engine.state.packing import Lanes, Size
 
 
@@ -17,21 +18,9 @@ class Holds:
         self._stale: dict[Ask, tuple[Size, tuple[Cap, ...]]] = {}
         self._lanes, self._cluster, self._changed = lanes, cluster, changed
 
-    def on_node(self, claim: Ask, node: Node, soon: bool = False) -> int:
-        """What a claim holds on its node: now, or once its punctual victims are gone."""
-        held = claim.size.packed
-        for victim in claim.victims.values() if claim.victims else ():
-            if victim.node is node and (victim.overdue or not soon):
-                held -= victim.size.packed
-        return self._lanes.positive(held)
-
     def _beneath(self, claim: Ask, queue: Queue) -> tuple[int, int, int]:
-        now = soon = size = claim.size.packed
-        for victim in claim.victims.values() if claim.victims else ():
-            if queue in victim.app.queue.lineage:
-                now -= victim.size.packed
-                soon -= victim.size.packed * victim.overdue
-        return self._lanes.positive(now), self._lanes.positive(soon), size
+        now, soon = held_beneath(self._lanes, claim, queue), held_beneath(self._lanes, claim, queue, soon=True)
+        return now, soon, claim.size.packed
 
     def add_claim(self, ask: Ask) -> None:
         self.claims[ask] = None

@@ -6,7 +6,7 @@ notes before the next decision. So the work is in proportion to what changed, no
 
 from collections.abc import Callable, Iterator
 
-from evenhand.engine.index.counts import AdmissionGate, AppCounts
+from evenhand.engine.index.admission import AdmissionGate, AppCounts
 from evenhand.engine.index.placeholders import Placeholders
 from evenhand.engine.index.selectors import Selectors
 from evenhand.engine.index.yunikorn.caps import Cap
@@ -16,7 +16,7 @@ from evenhand.engine.index.yunikorn.nodes import NodeOrder
 from evenhand.engine.index.yunikorn.order import Order, Rank
 from evenhand.engine.index.yunikorn.reasons import Reasons
 from evenhand.engine.index.yunikorn.turns import PLACE_RESERVED, SWAP, Unadmitted
-from evenhand.engine.rules import lifecycle
+from evenhand.engine.rules import claims, lifecycle
 from evenhand.engine.rules.ages import stale_at
 from evenhand.engine.state.entities import NOT_HELD, App, Ask, Node, Queue
 from evenhand.engine.state.fold import State
@@ -426,32 +426,11 @@ class Index:
         order.refresh()
 
     def _settle_held(self, node: Node) -> None:
-        node.room -= self.moving_in(node)
+        node.room = claims.room(self.state.lanes, node)
         for holder in node.holders:
             if holder.victims is not None:
-                node.room -= self.holds.on_node(holder, node)
                 self.holds.suspects[holder] = None
-        for holder in node.holders:
             may_fit = holder.victims is not None or not holder.size.short_in(node.room)
             for solo in holder.solos:
                 if may_fit or solo.stage != PLACE_RESERVED:
                     self.order.wake(solo)
-
-    @staticmethod
-    def moving_in(node: Node) -> int:
-        """What swaps from other nodes hold."""
-        held = 0
-        for ask in node.incoming:
-            if ask.partner and ask.partner.node is not node:
-                held += ask.size.packed
-        return held
-
-    def room_soon(self, node: Node, claimant: Ask | None = None) -> int:
-        """Once the leaving allocations that are not overdue are gone."""
-        room = node.room + node.leaving - node.overdue
-        for holder in node.holders:
-            if holder.victims is not None:
-                room += self.holds.on_node(holder, node)
-                if holder is not claimant:
-                    room -= self.holds.on_node(holder, node, soon=True)
-        return room

@@ -9,7 +9,7 @@ from __future__ import annotations
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
-from evenhand.engine.index.counts import AdmissionGate
+from evenhand.engine.index.admission import AdmissionGate
 from evenhand.engine.state.entities import App, Ask
 
 if TYPE_CHECKING:

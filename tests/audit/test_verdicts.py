@@ -1,0 +1,95 @@
+"""`why` works from history and the engine from its own state. On random runs they must give the same verdicts."""
+
+import random
+import re
+from collections import Counter
+
+from evenhand.audit import questions as q
+from evenhand.audit.why.restraints import CANDIDATES, PROTECTED, SHIELDED
+from evenhand.engine import Engine, State
+from evenhand.engine.decide.yunikorn.stock import Stock
+from evenhand.engine.decide.yunikorn.trial import Trial
+from evenhand.engine.rules import claims, laws
+from evenhand.engine.rules.fit import suits, why_unsuited
+from evenhand.engine.rules.victims import protection_from_required
+from evenhand.model.commands import Delivery
+from evenhand.model.quantities import SECOND
+from evenhand.wire.json import parse_command
+from tests.audit.scripts import app, ask, configure, node, queue
+from tests.engine.cluster import on_node, release
+from tests.engine.worlds import World
+
+SEEDS = range(14)
+
+
+def crowded_run(seed, partition):
+    rng = random.Random(seed)
+    world, outcomes = World(rng), []
+    text = world.config_text().replace('"placementrules"', f'"name": "{partition}", "placementrules"')
+    engine = Engine(State(), partition, text)
+
+    def step(second, commands):
+        outcomes.append(engine.step(second * SECOND, [Delivery(parse_command(each)) for each in commands]))
+
+    step(0, world.population() + world.gang(2, hard=False))
+    for second in range(1, 30):
+        ending = [release(key) for key, live in engine.state.asks.items() if live.ending and rng.random() < 0.1]
+        change = [on_node("UpdateNode", rng.choice(world.nodes), **world.node_change())] if second % 9 == 0 else []
+        step(second, ending + change + (world.asks(rng.choice(world.apps), 2) if second < 22 else []))
+    return engine, outcomes
+
+
+def engines_verdicts(engine, waiting):
+    """By the engine's own reckoning of the room under each maximum."""
+    state, found = engine.state, Counter()
+    for host in state.nodes.values():
+        if not suits(host, waiting):
+            continue
+        need = Trial(Stock(engine.decider.index), waiting, waiting.group).need_on(host)
+        for other in host.allocations.values():
+            if waiting.spec.required_node:
+                found[PROTECTED.get(protection_from_required(waiting, other), CANDIDATES)] += 1
+            else:
+                otherwise = SHIELDED if claims.firmly_shielded(host, waiting) else CANDIDATES
+                found[PROTECTED.get(laws.protection(need, other, state.now), otherwise)] += 1
+    return found
+
+
+def told_verdicts(text):
+    patterns = {
+        why: re.sub(r"\\{\w+\\}", r"[\\w.]+", re.escape(why)) for why in (*PROTECTED.values(), CANDIDATES, SHIELDED)
+    }
+    return {why: int(found[1]) for why, pattern in patterns.items() if (found := re.search(rf"(\d+) {pattern}", text))}
+
+
+def test_why_gives_the_engines_verdicts_on_nodes_and_victims(history):
+    seen = Counter()
+    for seed in SEEDS if not history.database.postgresql else SEEDS[:2]:
+        engine, outcomes = crowded_run(seed, partition := f"verdicts{seed}")
+        run = history.record(partition, outcomes)
+        for waiting in [live for live in engine.state.asks.values() if not live.node][::3]:
+            (life,) = run.answer(q.Why(waiting.key, limit=1)).lives
+            told = next(step.waiting for step in reversed(life.steps) if step.waiting)
+            if told.nodes_ruled_out and not waiting.spec.required_node:
+                unsuited = Counter(filter(None, (why_unsuited(host, waiting) for host in engine.state.nodes.values())))
+                assert unsuited.items() <= told.nodes_ruled_out.items(), (seed, waiting)
+                assert sum(told.nodes_ruled_out.values()) == len(engine.state.nodes)
+                seen.update(unsuited)
+            if told.no_preemption == "NO_VICTIMS":
+                verdicts = engines_verdicts(engine, waiting)
+                assert told_verdicts(told.no_preemption_text) == verdicts, (seed, waiting)
+                seen.update(verdicts)
+    assert len(seen) >= (1 if history.database.postgresql else 10), seen
+
+
+def test_work_of_a_leaf_that_shares_the_asks_guarantee_is_no_candidate(history):
+    script = [
+        configure(queue("org", queue("a"), queue("b"), guaranteed=8)),
+        node("n1", 4),
+        app("first", "org.b"),
+        ask("first", "running", 4),
+        app("second", "org.a"),
+        ask("second", "k", 2),
+    ]
+    (life,) = history.play(script).answer(q.Why("k")).lives
+    assert told_verdicts(life.steps[-1].waiting.no_preemption_text) == {PROTECTED["SHARED_GUARANTEE"]: 1}

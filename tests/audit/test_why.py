@@ -438,3 +438,14 @@ def test_stretches_cover_the_whole_wait_and_agree_with_get(busy):
         for step in stretches:
             then = busy.rows(q.Asks(at=step.since_nano, app=row.application_id))
             assert {each.allocation_id: each.reason for each in then}[row.allocation_id] == step.code != "BACKLOG"
+
+
+def test_slips_in_the_ask_and_in_its_queue_are_named(history):
+    cluster = [configure(queue("a", guaranteed={"GPU": 1})), node("n1", {"vcore": 4, "gpu": 1, "memory": "8Gi"})]
+    run = history.play([*cluster, app("x", "a"), ask("x", "k", {"cpu": 2, "memory": 8})])
+    _, warning, waiting = run.answer(q.Why("k")).lives[0].steps
+    assert (warning.code, waiting.code) == ("WARNING", "NO_SUITABLE_NODE")
+    assert warning.text == (
+        "No node has the resource type 'cpu'; did you mean 'vcore'? The memory is only 8 bytes; did you mean 8Gi? "
+        "In the guarantee of root.a, no node has the resource type 'GPU'; did you mean 'gpu'?"
+    )

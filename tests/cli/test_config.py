@@ -100,6 +100,20 @@ async def test_bad_file_is_one_line_before_any_service_is_needed(run, file, comm
     assert err.startswith(f"error: {path}: {cause}")
 
 
+async def test_check_warns_of_what_is_valid_but_cannot_be_meant(run, file):
+    status, _, err = await run("config", "check", file(LIVE.replace('submitacl: "*"', "")))
+    assert status == 0 and "nobody may submit" in err and "priority.policy: fence" in err
+
+
+async def test_status_warns_when_the_guarantees_exceed_the_cluster(run, stack):
+    await run("node", "add", "n1", "gpu=4")
+    async with asyncio.timeout(60):
+        while "n1" not in (await run("get", "nodes"))[1]:
+            await asyncio.sleep(0.05)
+    status, out, _ = await run("status")
+    assert status == 0 and "the guarantees add up to 8 gpu, but the cluster has 4 gpu" in out
+
+
 async def test_missing_file(run):
     assert await run("config", "check", "missing.yaml") == (1, "", "error: missing.yaml: No such file or directory\n")
 

@@ -46,7 +46,12 @@ def check(file: FileArgument) -> None:
     The exit status is 1 if it would be refused, and the message gives the line and the cause. What loads but is
     probably a mistake gives a warning.
     """
-    for partition in _load(file).partitions:
+    from evenhand.config import advice
+
+    partitions = _load(file).partitions
+    for partition in partitions:
+        for warning in advice.about_partition(partition) + advice.about_priorities(partition):
+            output.warning(f"partition {partition.name}: {warning}" if partitions[1:] else warning)
         queues = counted(len(partition.queues), "queue")
         rules = counted(len(partition.settings.rules), "placement rule")
         output.line(f"Valid: partition {partition.name} has {queues} and {rules}.")

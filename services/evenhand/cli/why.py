@@ -50,6 +50,8 @@ def draw(story: "Story") -> None:
     if story.of_application:
         shown = f" These are {len(story.lives):,}; add --limit 0 for all." if story.lives_omitted else ""
         output.line(f"{story.allocation_key} is an application with {counted(lives, 'ask')}.{shown}")
+        if not lives:
+            output.line("`evenhand describe app` tells whether it was rejected, and why.")
     for number, life in enumerate(story.lives, story.lives_omitted + 1):
         ask, last = life.ask, life.steps[-1].code
         state = {"WAITING": f"waits: {ask.reason}", "RUNNING": "runs", "RELEASING": "was asked to end"}
@@ -70,7 +72,7 @@ def draw_steps(steps: Sequence["Step"], now: int) -> None:
             length = f" for {lasted(step.since_nano, now)} so far"
         elif step.until_nano > step.since_nano:
             length = f" for {lasted(step.since_nano, step.until_nano)}"
-        color = "yellow" if step.waiting else _COLORS.get(step.code)
+        color = "yellow" if step.waiting or step.code == "WARNING" else _COLORS.get(step.code)
         output.line(f"  {clock(step.since_nano)}  {step.code}{length}", color=color)
         _paragraph(step.text)
         if step.waiting and step.waiting.no_preemption_text:

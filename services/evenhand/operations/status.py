@@ -8,6 +8,7 @@ from evenhand import config
 from evenhand.audit import Audit, Auditor, questions
 from evenhand.bus import BusError, Denied, Log, MissingTopic, Unavailable
 from evenhand.client.connection import Connection
+from evenhand.config import advice
 from evenhand.journal import last_entry
 from evenhand.model.commands import Heartbeat, Sender
 from evenhand.model.errors import EvenhandError
@@ -112,7 +113,10 @@ async def _ping(connection: Connection) -> float | None:
 def _examine_history(auditor: Auditor, problems: list[str], warnings: list[str]) -> float | None:
     try:
         page = auditor.answer(questions.Configurations(limit=1))
-        warnings += [f"queues.yaml: {warning}" for row in page.rows for warning in config.load(row.text).warnings]
+        for row in page.rows:
+            loaded, capacity = config.load(row.text), auditor.answer(questions.Queues(limit=1)).rows[0].max
+            doubts = advice.about_partition(config.partition_of(loaded, page.freshness.partition), capacity)
+            warnings += [f"queues.yaml: {warning}" for warning in (*loaded.warnings, *doubts)]
     except EvenhandError as error:
         problems.append(f"History: {error}")
         return None

@@ -30,7 +30,7 @@ _TONES: Final = {
     code: tone
     for tone, codes in {
         "good": "RUNNING READY",
-        "waiting": f"WAITING NEW ACCEPTED RESUMING UNSCHEDULABLE PENDING {' '.join(REASONS)}",
+        "waiting": f"WARNING WAITING NEW ACCEPTED RESUMING UNSCHEDULABLE PENDING {' '.join(REASONS)}",
         "bad": "PREEMPTED BEING_PREEMPTED RELEASING OVERDUE FORCED FAILED FAILING REJECTED NODE_LOST TIMED_OUT LAPSED",
     }.items()
     for code in codes.split()

@@ -10,13 +10,15 @@ from evenhand.audit.queries import asks, preemptions
 from evenhand.audit.queries.names import not_yet
 from evenhand.audit.queries.scope import Scope
 from evenhand.audit.queries.stretches import Stretch, Wait
+from evenhand.audit.queries.tree import Tree, lineage
 from evenhand.audit.questions import Why
 from evenhand.audit.why import endings, restraints
 from evenhand.audit.why.obstacles import Scene
+from evenhand.config import advice
 from evenhand.history import rows, tables
 from evenhand.model.workers import log_path
 from evenhand.present.times import spoken_duration
-from evenhand.present.words import by_whom
+from evenhand.present.words import by_whom, sentence
 
 _ASKS: Final = tables.asks
 
@@ -54,6 +56,7 @@ def _life(scope: Scope, ask: rows.Ask, limit: int) -> Life:
     # Sorting keeps this order within an instant.
     steps = [
         *_arrival(wait),
+        *_warnings(wait),
         *_reservations(wait, shown[0].since if len(shown) < len(stretches) else ask.from_ns),
         *_waiting(wait, shown),
         *_running(scope, wait, log),
@@ -88,6 +91,19 @@ def _arrival(wait: Wait) -> Iterator[Step]:
     yield Step(ask.from_ns, ask.from_ns, "ASKED", text)
     for size in wait.sizes[1:]:
         yield Step(size.from_ns, size.from_ns, "RESIZED", f"It was resized to {size.resource}{by_whom(size.actor)}.")
+
+
+def _warnings(wait: Wait) -> Iterator[Step]:
+    """What is probably a slip in the ask, or in the bounds that were meant for it, going by the nodes of the time."""
+    ask, scope = wait.ask, wait.scope
+    ended = scope.known(ask.to_ns)
+    tree = Tree(scope if ended is None else scope.at(ask.from_ns))
+    size = next((each.resource for each in reversed(wait.sizes)), ask.resource)
+    warnings = advice.about_size(size, tree.capacity)
+    for path in filter(tree.queues.__contains__, lineage(ask.queue)):
+        warnings += advice.about_queue(path, tree.queues[path].settings, tree.capacity)
+    if warnings:
+        yield Step(ask.from_ns, ask.from_ns, "WARNING", " ".join(map(sentence, warnings)))
 
 
 def _reservations(wait: Wait, since: int) -> Iterator[Step]:

@@ -91,6 +91,13 @@ services:
       kafka: { condition: service_healthy }
       migrate: { condition: service_completed_successfully }
 
+  feed:
+    <<: *evenhand
+    command: [feed]
+    healthcheck: *ready
+    depends_on:
+      kafka: { condition: service_healthy }
+
   gateway:
     <<: *evenhand
     command: [gateway, --host, 0.0.0.0, --require-tokens]

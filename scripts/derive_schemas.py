@@ -17,7 +17,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 from msgspec.structs import FieldInfo, fields
 
-from evenhand.model import commands, facts, messages, settings
+from evenhand.model import commands, facts, messages, settings, steps
 from evenhand.model.quantities import Resource
 from evenhand.model.record import Int32
 from evenhand.model.versions import NEWEST, SCHEMAS, default_of, fields_in, has_grown
@@ -199,7 +199,7 @@ def facts_schema() -> Any:
 
 def derived() -> dict[str, Any]:
     """By path. A kind that has not grown has no file."""
-    schemas = {"journal/Facts": facts_schema()}
+    schemas = {"journal/Facts": facts_schema(), "feed/JobStep": Deriver("feed").record(steps.JobStep, whole=True)}
     for kind in get_args(commands.Command):
         if has_grown(kind, BEFORE):
             schemas[f"commands/{kind.__name__}"] = Deriver("commands").record(kind, whole=True)

@@ -1,10 +1,13 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from evenhand.bus import BusError, open_bus
 from evenhand.bus.settings import parse_url
 from evenhand.cli import main
+
+ROOT = Path(__file__).parents[2]
 
 
 def test_names_follow_the_topic_pattern_unless_set():
@@ -62,6 +65,9 @@ def test_the_plan_follows_the_settings(capsys):
     topics = {row["name"]: row for row in rows if row["kind"] == "Topic"}
     assert len(topics) == 20
     assert topics["ml.b.journal"]["settings"].items() >= {"retention.ms": "-1", "min.insync.replicas": "1"}.items()
+    subjects = {row["name"]: row["schema"] for row in rows if row["kind"] == "Subject"}
+    assert {"ml.a.feed-value", "ml.b.commands.workload-evenhand.commands.Ask"} < subjects.keys()
+    assert topics["ml.a.feed"]["partitions"] == 6 and all((ROOT / file).exists() for file in subjects.values())
     written = [row["name"] for row in rows if row.get("operation") == "Write"]
     assert written == ["ml.a.commands.workload", "ml.b.commands.workload"]
 

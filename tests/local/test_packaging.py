@@ -53,5 +53,12 @@ def test_compose_checks_the_health_of_all_that_stays_up(services):
 
 def test_compose_runs_commands_and_flags_that_exist(services):
     commands = [service["command"] for service in services.values() if "build" in service]
-    assert sorted(command[0] for command in commands) == ["gateway", "migrate", "projector", "scheduler", "scheduler"]
+    assert sorted(command[0] for command in commands) == [
+        "feed",
+        "gateway",
+        "migrate",
+        "projector",
+        "scheduler",
+        "scheduler",
+    ]
     assert [main([*command, "--help"]) for command in commands] == [0] * len(commands)

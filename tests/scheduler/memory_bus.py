@@ -176,6 +176,8 @@ class MemoryLog(Log):
     async def prepare(self, create=True):
         return await self.bus.call(list)
 
+    create = shards = shard_for = join = None  # Only the feed uses them.
+
     async def spans(self, topics):
         return await self.bus.call(
             lambda: {name: Span(self.topics[name].start, self.topics[name].end) for name in topics}

@@ -24,7 +24,7 @@ KINDS = {
     "journal/JournalRecord": JournalRecord,
 }
 RELEASED = [path for path in FILES if path.parents[1].name != f"v{NEWEST}"]
-BODIES = [path for path in FILES if path.stem != "Facts" and path.parent.name != "headers"]
+BODIES = [path for path in FILES if path.stem != "Facts" and path.parent.name not in ("headers", "feed")]
 
 
 def name_of(path):
@@ -88,7 +88,11 @@ def test_the_unreleased_schemas_are_those_of_the_records():
 
 
 def test_every_file_belongs_to_a_record():
-    assert {name_of(path).replace("headers/", "messages/") for path in FILES} == {*KINDS, "journal/Facts"}
+    assert {name_of(path).replace("headers/", "messages/") for path in FILES} == {
+        *KINDS,
+        "journal/Facts",
+        "feed/JobStep",
+    }
 
 
 def test_the_frame_of_the_journal_has_not_grown():

@@ -127,17 +127,21 @@ class Log(ABC):
         Raises `BusError` for settings that would lose records that are needed for ever. Returns warnings.
         """
 
+    @abstractmethod
     async def create(self, topics: Collection[str], create: bool = True) -> list[str]:
         """As `prepare`, for topics that not every installation has."""
-        raise NotImplementedError
 
+    @abstractmethod
     async def shards(self, topic: str) -> list[str]:
         """The feed's Kafka partitions, each of which is read and written as a topic. Raises `MissingTopic`."""
-        raise NotImplementedError
 
+    @abstractmethod
+    def shard_for(self, key: bytes, shards: Sequence[str]) -> str:
+        """Where the records with this key go."""
+
+    @abstractmethod
     async def join(self, group: str, shards: Sequence[str]) -> "Group":
         """Offers to take a share of these shards."""
-        raise NotImplementedError
 
     @abstractmethod
     async def spans(self, topics: Collection[str]) -> dict[str, Span]:

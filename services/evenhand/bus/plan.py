@@ -70,6 +70,11 @@ def acls(settings: KafkaSettings, partition: str) -> Iterator[Acl]:
         yield Acl(service, "Read", "group", settings.lag_group(partition, service))
 
 
+def feed_subject(topic_name: str) -> str:
+    """As Confluent's default strategy names it."""
+    return f"{topic_name}-value"
+
+
 def partition_count(settings: KafkaSettings, topic: str) -> int:
     return settings.feed_partitions if topic == FEED else 1
 

@@ -54,6 +54,7 @@ _PANELS: Final[dict[str, list[str]]] = {
     "Services": [
         "projector",
         "gateway",
+        "feed",
         # One module a line.
         "scheduler",
         "worker",

@@ -64,6 +64,16 @@ PartitionsOption = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+RegistryOption = Annotated[
+    str | None,
+    typer.Option(
+        "--registry",
+        envvar="EVENHAND_REGISTRY",
+        metavar="URL",
+        help="A schema registry with Confluent's API. The variable keeps a password in its URL out of `ps`.",
+        rich_help_panel=_PANEL,
+    ),
+]
 CreateTopicsOption = Annotated[
     bool,
     typer.Option(

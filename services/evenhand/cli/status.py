@@ -24,7 +24,7 @@ def status(
     token: options.TokenWay = None,
     partition: options.PartitionsOption = None,
 ) -> None:
-    """Show who leads, how far history lags, and what is misconfigured.
+    """Show who leads, how far history and the feed lag, and what is misconfigured.
 
     It sends the scheduler a command that changes nothing, to see it answer. The exit status is 1 if there is a problem.
     """
@@ -78,6 +78,8 @@ def _show(found: "Status") -> None:
         output.line(f"  Waiting  up to {led.commands_waiting:,} commands")
     if found.history_lag is not None:
         output.line(f"  History  lags the log by at most {seconds(found.history_lag)}")
+    if feed := found.feed:
+        output.line(f"  Feed     {feed.leader}, at entry {feed.entry:,}, lags the log by {seconds(feed.lag)}")
     for problem in found.problems:
         output.line(f"  Problem  {problem}", color="red")
     for warning in found.warnings:

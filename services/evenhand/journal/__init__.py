@@ -1,5 +1,6 @@
 """Journal entries, snapshots, and following them to a state."""
 
+from evenhand.journal.feed import feed_position
 from evenhand.journal.reader import JournalReader, last_entry
 from evenhand.journal.records import FORMAT, Entry, JournalError, Position, encode_entry, encode_mark
 from evenhand.journal.replica import Replica, take_snapshot
@@ -13,6 +14,7 @@ __all__ = [
     "Replica",
     "encode_entry",
     "encode_mark",
+    "feed_position",
     "last_entry",
     "take_snapshot",
 ]

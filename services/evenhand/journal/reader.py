@@ -7,7 +7,7 @@ that came before it. The digest is checked at the start, and whenever another le
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Final, Self, TypeVar
 
@@ -67,7 +67,7 @@ class JournalReader(Closing):
             await _check_position(self._log, before)
         return entries
 
-    async def read_until(self, end: int) -> AsyncIterator[list[tuple[Entry, Position]]]:
+    async def read_until(self, end: int) -> AsyncGenerator[list[tuple[Entry, Position]], None]:
         """Reads to an offset that `Log.ends` gave. Newer entries may come along."""
         while self.offset < end:
             if entries := await self.read(_CATCH_UP_SECONDS):

@@ -32,8 +32,11 @@ class Replica(Closing):
         self._log = log
 
     @classmethod
-    async def open(cls, log: Log) -> Self:
+    async def open(cls, log: Log, not_after: int | None = None) -> Self:
+        """`not_after` is the number of the last entry that a snapshot may cover."""
         for candidate in await find_snapshots(log):
+            if not_after is not None and candidate.number > not_after:
+                continue
             try:
                 state, position, offsets = await asyncio.to_thread(candidate.open)
                 replica = cls(log, await JournalReader.open(log, position), state, offsets)

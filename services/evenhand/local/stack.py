@@ -10,15 +10,15 @@ from typing import Any
 
 from sqlalchemy import URL
 
-from evenhand import projector
+from evenhand import feed, projector
 from evenhand.bus import open_bus
 from evenhand.client.connection import Connection
 from evenhand.client.direct import DirectTransport
 from evenhand.history.migrate import migrate
 from evenhand.model.commands import Configure
-from evenhand.model.topics import JOURNAL
+from evenhand.model.topics import FEED_TOPICS, JOURNAL
 from evenhand.model.versions import NEWEST
-from evenhand.operations.probes import ProjectorProbe, SchedulerProbe
+from evenhand.operations.probes import FeedProbe, ProjectorProbe, SchedulerProbe
 from evenhand.scheduler import Scheduler, Settings
 from evenhand.scheduler.snapshotter import take_in_child
 
@@ -48,6 +48,7 @@ async def prepare(stack: Stack, partitions: Sequence[str]) -> None:
     async with open_bus(stack.bus_url) as bus:
         for partition in partitions:
             await bus.log(partition).prepare()
+            await bus.log(partition).create(FEED_TOPICS)
     await asyncio.to_thread(migrate, stack.db_url)
 
 
@@ -71,8 +72,10 @@ async def services(
         scheduling, projecting = SchedulerProbe(scheduler.statuses), ProjectorProbe()
         start(scheduler.run())
         start(projector.serve(bus, stack.db_url, partitions, projecting.statuses))
+        feeding = feed.Feed(bus, partitions, feed.Settings())
+        start(feeding.run())
         for partition, status in scheduler.statuses.items():
-            while status.role != "leading":
+            while status.role != "leading" or not feeding.statuses[partition].ready:
                 await asyncio.sleep(0.01)
             if used and config_text and config_text != await status.inspect(lambda state: state.config_text):
                 await _configure(stack, partition, config_text)
@@ -82,7 +85,7 @@ async def services(
         from evenhand.gateway import serving  # Only now: the web libraries take a while to load.
         from evenhand.operations.server import Address
 
-        probes = scheduling, projecting
+        probes = scheduling, projecting, FeedProbe(feeding.statuses)
         async with serving(stack.bus_url, stack.db_url, partitions, Address(port=port), probes=probes) as url:
             yield url
 

@@ -1,6 +1,6 @@
 """A partition's topics, by the last part of their names, and which command goes on which."""
 
-from typing import Final
+from typing import Final, get_args
 
 from evenhand.model import commands
 
@@ -22,6 +22,7 @@ FEED_TOPICS: Final = (FEED, FEED_POSITION)  # only where a feed runs
 _WORKLOAD_KINDS: Final = frozenset(
     {commands.SubmitApplication, commands.RemoveApplication, commands.Ask, commands.AskGang, commands.UpdateAsk}
 )
+_SHARED_KINDS: Final = frozenset({commands.Release, commands.Query})
 
 
 def topic_of(command: commands.Command) -> str:
@@ -35,4 +36,11 @@ def topic_of(command: commands.Command) -> str:
 
 def belongs_on(command: commands.Command, topic: str) -> bool:
     """A producer may name a node in a Release or Query too, so those have two topics."""
-    return topic == topic_of(command) or (topic == WORKLOAD and isinstance(command, commands.Release | commands.Query))
+    return topic == topic_of(command) or (topic == WORKLOAD and type(command) in _SHARED_KINDS)
+
+
+def kinds_on(topic: str) -> list[str]:
+    """The names of the commands that a command topic carries."""
+    nodes = set(get_args(commands.Command)) - _WORKLOAD_KINDS - {commands.Configure}
+    kinds = {WORKLOAD: _WORKLOAD_KINDS | _SHARED_KINDS, NODES: nodes, CONFIG: {commands.Configure}}
+    return sorted(kind.__name__ for kind in kinds[topic])

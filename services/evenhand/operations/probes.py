@@ -1,4 +1,4 @@
-"""The metrics and the readiness of a scheduler and of a projector."""
+"""The metrics and the readiness of a scheduler, a projector and a feed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from evenhand.engine import Outcome, State
 from evenhand.model import facts
 from evenhand.model.quantities import SECOND, Resource
 
-if TYPE_CHECKING:  # Neither service loads the other.
+if TYPE_CHECKING:  # No service loads another.
+    from evenhand.feed import Status as FeedStatus
     from evenhand.projector.service import Status as ProjectorStatus
     from evenhand.scheduler.status import Status as SchedulerStatus
 
@@ -148,7 +149,34 @@ class ProjectorProbe:
         ]
 
 
-def _unready(service: str, statuses: Mapping[str, SchedulerStatus | ProjectorStatus]) -> list[str]:
+class FeedProbe:
+    def __init__(self, statuses: Mapping[str, FeedStatus]) -> None:
+        self._statuses = statuses
+
+    async def troubles(self) -> list[str]:
+        return _unready("feed", self._statuses)
+
+    async def metrics(self) -> list[Metric]:
+        gauge, counter = (partial(_family, kind, self._statuses) for kind in (GaugeMetricFamily, CounterMetricFamily))
+        dated = {
+            name: status for name, status in self._statuses.items() if status.as_of_ns and status.role != "standby"
+        }
+        return [
+            gauge("feed_leading", "1 if this process writes the feed.", lambda status: status.role == "leading"),
+            gauge("feed_entry", "The last journal entry in the feed.", lambda status: status.entry),
+            counter("feed_records", "Steps published.", lambda status: status.records),
+            counter("feed_takeovers", "Times that this process began to write.", lambda status: status.takeovers),
+            _family(
+                GaugeMetricFamily,
+                dated,
+                "feed_lag_seconds",
+                "How long ago the feed was last known to be whole.",
+                lambda status: max(0, time.time_ns() - status.as_of_ns) / SECOND,
+            ),
+        ]
+
+
+def _unready(service: str, statuses: Mapping[str, SchedulerStatus | ProjectorStatus | FeedStatus]) -> list[str]:
     return [f"The {service} of {name} is {status.role}." for name, status in statuses.items() if not status.ready]
 
 

@@ -1,7 +1,7 @@
 """Who leads a partition, how far the services lag, and what is wrong."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Final
 
 from evenhand import config
@@ -9,11 +9,13 @@ from evenhand.audit import Audit, Auditor, questions
 from evenhand.bus import BusError, Denied, Log, MissingTopic, Unavailable
 from evenhand.client.connection import Connection
 from evenhand.config import advice
-from evenhand.journal import last_entry
+from evenhand.journal import JournalError, JournalReader, last_entry
+from evenhand.journal.feed import last_bookmark
 from evenhand.model.commands import Heartbeat, Sender
 from evenhand.model.errors import EvenhandError
+from evenhand.model.quantities import SECOND
 from evenhand.model.record import Record
-from evenhand.model.topics import COMMAND_TOPICS
+from evenhand.model.topics import COMMAND_TOPICS, FEED_POSITION, JOURNAL
 
 ANSWER_SECONDS: Final = 5.0
 _TRANSACTION_SECONDS: Final = 3.0  # A producer in good order ends its transaction far sooner.
@@ -32,6 +34,14 @@ class Leadership(Record, frozen=True):
     commands_waiting: int
 
 
+class FeedStatus(Record, frozen=True):
+    """`leader` published the journal up to `entry`. `lag` is the seconds that the entries after it span."""
+
+    leader: str
+    entry: int
+    lag: float
+
+
 class Status(Record, frozen=True):
     """A partition works if there are no `problems`. `answerSeconds` is how long the leader took over a command."""
 
@@ -41,6 +51,7 @@ class Status(Record, frozen=True):
     history_lag: float | None
     problems: list[str]
     warnings: list[str]
+    feed: FeedStatus | None = None  # where one has run
 
 
 async def leadership(log: Log) -> Leadership:
@@ -60,7 +71,30 @@ async def examine(partition: str, log: Log, connection: Connection, auditor: Aud
     )
     if led is not None and lag is not None and isinstance(auditor, Audit):
         await _check_fit(log, auditor, problems)
-    return Status(partition, led, seconds, lag, sorted(problems), sorted(warnings))
+    feed = await _examine_feed(log, led.time_nano, problems) if led and led.time_nano else None
+    return Status(partition, led, seconds, lag, sorted(problems), sorted(warnings), feed)
+
+
+async def _examine_feed(log: Log, newest_time: int, problems: list[str]) -> FeedStatus | None:
+    try:
+        bookmark = await last_bookmark(log)
+        if bookmark is None or bookmark.position is None:
+            return None
+        end, lag = (await log.ends([JOURNAL]))[JOURNAL], 0.0
+        async with await JournalReader.open(log, bookmark.position) as reader, aclosing(reader.read_until(end)) as rest:
+            if unread := await anext(rest, None):
+                lag = max(0, newest_time - unread[0][0].time) / SECOND
+    except Denied:  # A cluster with no feed has no ACL for its topics either.
+        return None
+    except (BusError, JournalError) as error:
+        problems.append(f"Feed: {error}")
+        return None
+    if lag > _LAG_SECONDS_MAX:
+        problems.append(
+            f"The feed is {lag:,.0f} s behind: none runs, or it cannot keep up. If it is no longer wanted, delete the "
+            f"topic {log.name(FEED_POSITION)}."
+        )
+    return FeedStatus(bookmark.leader, bookmark.position.number, lag)
 
 
 async def _examine_log(

@@ -11,7 +11,7 @@ from fastavro.schema import expand_schema, fingerprint, to_parsing_canonical_for
 
 from evenhand.model.versions import SCHEMAS
 
-Family = Literal["commands", "messages", "headers", "journal"]
+Family = Literal["commands", "messages", "headers", "journal", "feed"]
 Field = dict[str, Any]
 
 DIRECTORY: Final = SCHEMAS
@@ -25,7 +25,7 @@ class Schema:
     def __init__(self, path: Path) -> None:
         self.name = path.stem
         self.version = int(path.parents[1].name.removeprefix("v"))
-        source = json.loads(path.read_bytes())
+        self.source = source = json.loads(path.read_bytes())
         self.header = MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(source), "CRC-64-AVRO"))
         self.fields: list[Field] = _self_contained(expand_schema(source), Counter())["fields"]
 

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
+from aiokafka.partitioner import murmur2
 from aiokafka.protocol.admin import DeleteRecordsRequest
 
 from evenhand.bus.interface import Bus, Group, Log, Membership, Outgoing, Reader, Service, Span, Writer
@@ -19,6 +20,8 @@ from evenhand.bus.parts import Opened
 from evenhand.bus.plan import COMMITTED_TOPICS
 from evenhand.bus.settings import KafkaSettings, check_partition
 from evenhand.model.topics import ALL_TOPICS
+
+_hash = lru_cache(10_000)(murmur2)
 
 
 class KafkaBus(Bus):
@@ -63,6 +66,10 @@ class KafkaLog(Log):
         name = self.name(topic)
         found = await self._cluster.retry(f"describe topic {name}", partial(self._cluster.partitions, name))
         return [f"{topic}#{index}" for index in range(len(found))]
+
+    def shard_for(self, key: bytes, shards: Sequence[str]) -> str:
+        """As Java's producer chooses, so that the feed can be joined with other topics that have the same keys."""
+        return shards[(int(_hash(key)) & 0x7FFFFFFF) % len(shards)]
 
     async def join(self, group: str, shards: Sequence[str]) -> Group:
         return self._bus.opened.add(KafkaGroup(self._cluster, group, {shard: self.name(shard) for shard in shards}))

@@ -6,6 +6,7 @@ in the event loop.
 
 import asyncio
 import time
+import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -100,6 +101,9 @@ class SqliteLog(Log):
 
     async def shards(self, topic: str) -> list[str]:
         return list(await self.spans(_shards(topic)))
+
+    def shard_for(self, key: bytes, shards: Sequence[str]) -> str:
+        return shards[zlib.crc32(key) % len(shards)]
 
     async def join(self, group: str, shards: Sequence[str]) -> Group:
         return self.bus.opened.add(SqliteGroup(self, group, shards))

@@ -1,0 +1,3 @@
+from tests.client.conftest import client, crew, quick_url, url
+
+__all__ = ["client", "crew", "quick_url", "url"]

@@ -68,6 +68,7 @@ def scene(dev):
         "Heartbeat": {"nodeID": name},
         "SyncNode": {"nodeID": name},
         "RemoveNode": {"nodeID": name},
+        "Query": {"applicationID": name, "nodeID": name},
         "DrainNode": {"nodeID": name},
         "AskGang": {"applicationID": name, "gangKey": "g", "members": [{"allocationKey": "m", "resource": {name: 1}}]},
         "UpdateAsk": {"applicationID": name, "allocationKey": name, "priority": -1},
@@ -78,14 +79,12 @@ def scene(dev):
     }
 
 
-KINDS = [
-    kind.__name__ for kind in get_args(Command) if kind.__name__ not in ("DrainNode", "AskGang", "UpdateAsk", "Query")
-]
+KINDS = [kind.__name__ for kind in get_args(Command) if kind.__name__ not in ("DrainNode", "AskGang", "UpdateAsk")]
 ALLOWED = {
     "reader": set(),
-    "producer": {"SubmitApplication", "RemoveApplication", "Ask", "Release"},
+    "producer": {"SubmitApplication", "RemoveApplication", "Ask", "Release", "Query"},
     "rival": {"SubmitApplication"},
-    "own node": {"RegisterNode", "UpdateNode", "Heartbeat", "SyncNode", "RemoveNode", "Release"},
+    "own node": {"RegisterNode", "UpdateNode", "Heartbeat", "SyncNode", "RemoveNode", "Release", "Query"},
     "node": set(),
     "operator": set(KINDS),
 }

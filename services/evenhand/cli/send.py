@@ -70,5 +70,5 @@ def send(
 
 def describe(command: object) -> str:
     """The kind of a command, and what it is about."""
-    names = (getattr(command, field, None) for field in ("allocation_key", "application_id", "node_id"))
+    names = (getattr(command, field, None) for field in ("allocation_key", "gang_key", "application_id", "node_id"))
     return f"{type(command).__name__} {next(filter(None, names), '')}".rstrip()

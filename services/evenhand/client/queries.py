@@ -1,5 +1,6 @@
 """Asking the scheduler how things stand, in place of reading all that it has decided."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Final
 
@@ -13,6 +14,7 @@ from evenhand.model.messages import QueryResult
 
 # How a command that is too new is turned down: by the scheduler of release 0.1, by its gateway, and by a journal.
 TOO_NEW: Final = ("unreadable", "invalid", "unsupported")
+_BUSY_SECONDS: Final = 0.05
 
 
 class TooOld(Refused):
@@ -35,7 +37,9 @@ async def query(
 
 async def _page(connection: Connection, command: Query, patient: bool) -> QueryResult:
     try:
-        [reply] = await connection.send([command], patient=patient)
+        # A busy scheduler still answers some queries in each batch, so the turn of this one comes.
+        while (reply := (await connection.send([command], patient=patient))[0]).code == "busy":
+            await asyncio.sleep(_BUSY_SECONDS)
         check(reply)
     except Refused as refusal:
         raise TooOld(str(refusal)) if refusal.code in TOO_NEW else refusal from None

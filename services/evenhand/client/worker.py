@@ -23,7 +23,7 @@ from evenhand.client.tasks import Crew, Signal, call, cancel
 from evenhand.model import commands
 from evenhand.model.errors import Refused
 from evenhand.model.limits import REASON_LENGTH_MAX
-from evenhand.model.messages import Allocation, BaseMessage, LiveAllocation, Message, NodeState, Release
+from evenhand.model.messages import Allocation, LiveAllocation, Message, NodeState, Release
 from evenhand.model.quantities import SECOND
 from evenhand.model.selection import Selection, Skipped
 from evenhand.model.topics import DECISIONS
@@ -197,7 +197,7 @@ class Worker:
         for allocation_id in self._jobs.keys() - {live.allocation_id for _, live in listed}:
             self._drop(self._jobs[allocation_id])
         for state, live in listed:
-            job = self._allocated(_as_allocation(state, live))
+            job = self._allocated(live.as_allocation(state.partition, state.sequence, state.timestamp_nano))
             if live.deadline_nano is not None:
                 job.end_by(_monotonic(live.deadline_nano))
         self._wake_all()
@@ -316,8 +316,3 @@ class Worker:
 
 def _monotonic(wall_nano: int) -> float:
     return time.monotonic() + (wall_nano - time.time_ns()) / SECOND
-
-
-def _as_allocation(state: NodeState, live: LiveAllocation) -> Allocation:
-    header = BaseMessage.__struct_fields__
-    return Allocation(*(getattr(state if field in header else live, field) for field in Allocation.__struct_fields__))

@@ -9,11 +9,12 @@ from evenhand.engine.handlers import HANDLERS
 from evenhand.engine.handlers.access import check_access
 from evenhand.engine.handlers.configuration import DEFAULT_CONFIG, configure
 from evenhand.engine.handlers.expiries import TIMERS, cancel_quota_timers
+from evenhand.engine.handlers.queries import Queries
 from evenhand.engine.index.protocol import Index
 from evenhand.engine.state.fold import Sequences, State
 from evenhand.engine.transitions import Transitions
 from evenhand.model import digests, facts, limits
-from evenhand.model.commands import Command, Configure, Delivery, Heartbeat, Unreadable
+from evenhand.model.commands import Command, Configure, Delivery, Heartbeat, Query, Unreadable
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Message
 from evenhand.model.topics import belongs_on, topic_of
@@ -80,8 +81,9 @@ class Engine:
                 transitions.renew_lease(node)
         if state.config_text is None:
             configure(transitions, Configure(self._config_text), None)
+        queries = Queries(state, transitions.builder)
         for delivery in deliveries:
-            self._take(delivery)
+            self._take(delivery, queries)
         self._fire_timers()
         self._unfinished = self._decide(-1 if decisions_max is None else decisions_max)
         if not self._unfinished:
@@ -99,7 +101,7 @@ class Engine:
         transitions.facts, transitions.builder.messages, transitions.warnings = [], [], []
         return outcome
 
-    def _take(self, delivery: Delivery) -> None:
+    def _take(self, delivery: Delivery, queries: Queries) -> None:
         command, reply = delivery.command, self.transitions.builder.reply
         name = command.command_id
         if isinstance(command, Unreadable):
@@ -107,6 +109,8 @@ class Engine:
         if delivery.topic is not None and not belongs_on(command, delivery.topic):
             reason = f"{type(command).__name__} belongs on {topic_of(command)}, not on {delivery.topic}"
             return reply(name, "wrong_topic", reason, None, delivery)
+        if type(command) is Query:
+            return self._answer(command, delivery, queries)
         if name is not None:
             digest = digests.digest(command)
             if first := self.state.answers.get(name):
@@ -134,6 +138,17 @@ class Engine:
         if code or name is not None:
             reply(name, code, reason, allocation_id, delivery, warnings)
         return None
+
+    def _answer(self, query: Query, delivery: Delivery, queries: Queries) -> None:
+        name, reply = query.command_id, self.transitions.builder.reply
+        try:
+            if name is None:
+                raise Refused("a Query needs a commandID, since its answer is the Reply")
+            if query.sender:
+                check_access(self.state, query, query.sender)
+            reply(name, "", "", None, delivery, result=queries.answer(query))
+        except Refused as refusal:
+            reply(name, refusal.code, str(refusal)[: limits.REASON_LENGTH_MAX], None, delivery)
 
     def _fire_timers(self) -> None:
         transitions, quotas = self.transitions, self.state.quota_timed

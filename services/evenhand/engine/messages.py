@@ -18,6 +18,7 @@ from evenhand.model.messages import (
     NodeState,
     Phase,
     Preemptor,
+    QueryResult,
     Release,
     Reply,
 )
@@ -113,12 +114,13 @@ class MessageBuilder:
         allocation_id: int | None,
         to: Delivery,
         warnings: tuple[str, ...] = (),
+        result: QueryResult | None = None,
     ) -> None:
         self._replies += 1
         topic, offset = (to.topic, to.offset) if code else (None, None)
         self.messages.append(
             Reply(self._partition, self._replies, self._state.now, command_id, not code, reason, code, allocation_id,
-                  topic, offset, warnings)
+                  topic, offset, warnings, result)
         )  # fmt: skip
 
     def node_state(self, node_id: str, command_id: str | None) -> None:
@@ -139,6 +141,22 @@ class MessageBuilder:
                 NodeState(self._partition, self._decisions, self._state.now, node_id, node is not None, tuple(part),
                           part is not parts[-1], command_id)
             )  # fmt: skip
+
+    def allocation_again(self, ask: Ask) -> Allocation | None:
+        """The Allocation of a live ask, for a Query."""
+        if ask.node is None:
+            return None
+        return _live(ask, ask.node.id).as_allocation(self._partition, ask.allocation_sequence, ask.allocated_at)
+
+    def request_again(self, ask: Ask) -> Release | None:
+        """Its unconfirmed request. The state keeps only the deadline, so the time is worked out from that."""
+        if ask.node is None or (ending := ask.ending) is None:
+            return None
+        live, time = _live(ask, ask.node.id), min(ending.deadline - ask.app.queue.policy.grace, self._state.now)
+        return Release(self._partition, ask.request_sequence, time, live.application_id, ask.key, live.allocation_id,
+                       live.queue, live.node_id, live.resource, ending.termination_type, "REQUESTED", ending.message,
+                       None, ending.deadline, live.preemptor, live.user, live.tags, False, live.attempt,
+                       live.job_id)  # fmt: skip
 
     def _event(
         self,
@@ -279,7 +297,8 @@ class MessageBuilder:
         if ask.told and ask.told & NOTICE_BITS["OVER_LIMIT"]:
             self._tell(ask, f"Request '{key}' fits in the available user quota")
         partition, now, events, node_id = self._partition, self._state.now, self._events, fact.node_id
-        self._decisions, self._events = self._decisions + 1, events + 2
+        self._decisions = ask.allocation_sequence = self._decisions + 1
+        self._events = events + 2
         self.messages += (
             Allocation(partition, self._decisions, now, app.id, key, spec.allocation_id, app.spec.user, app.queue.path,
                        node_id, resource, spec.placeholder, spec.task_group, spec.tags),
@@ -319,6 +338,7 @@ class MessageBuilder:
         by = ask.claimant
         preemptor = Preemptor(by.key, by.app.id, by.app.queue.path) if by else None
         self._release(ask, fact, "REQUESTED", None, fact.deadline, preemptor)
+        ask.request_sequence = self._decisions
         self._event("APP", "REMOVE", _ALLOCATION_ENDS[fact.termination_type], ask.app.id, ask.key, ask.size.resource)
         if fact.preemption or fact.too_small_for:
             self._tell(ask, fact.message, fact.too_small_for)

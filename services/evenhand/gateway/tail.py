@@ -9,12 +9,15 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Final
 
+from msgspec.structs import replace
+
 from evenhand.bus import Log, LostRecords, Reader
 from evenhand.client.errors import Gap
 from evenhand.client.tasks import cancel
 from evenhand.client.transport import OLDEST
 from evenhand.gateway.batches import Batch, Item, Run
 from evenhand.gateway.window import Window
+from evenhand.model.messages import Reply
 from evenhand.model.selection import Subject
 from evenhand.wire import avro, json
 
@@ -128,6 +131,8 @@ async def _read(reader: Reader, topic: str, timeout: float) -> Batch:
     items = []
     for record in await reader.read(timeout, _BATCH_RECORDS_MAX):
         message = avro.decode_message(record.value or b"", record.headers)
+        if isinstance(message, Reply) and message.result:  # It is only for its sender, who has got it in answer.
+            message = replace(message, result=None)
         items.append(Item(record.offset, record.offset + 1, message, json.encode(message)))
     end = reader.positions[topic]
     if items:  # Past Kafka's commit marker, whose expiry would look like a gap.

@@ -22,6 +22,8 @@ APPLICATIONS_MAX: Final = 1_000_000
 WAITING_ASKS_MAX: Final = 2_000_000
 REASON_LENGTH_MAX: Final = 2_000  # A Reply's reason is cut here.
 REPLY_WARNINGS_MAX: Final = 20  # The rest are only counted. Each is cut like a reason.
+QUERIED_ASKS_MAX: Final = 200_000  # Once the queries of a batch have looked at so many, the rest are answered `busy`.
+QUERIED_BYTES_MAX: Final = 8_000_000  # The same for the size of their results.
 COMMAND_IDS_REMEMBERED: Final = 100_000
 ENDED_APPLICATIONS_REMEMBERED: Final = 100_000
 

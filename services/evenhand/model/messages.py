@@ -107,6 +107,10 @@ class LiveAllocation(Record, frozen=True):
     gang: GangPlace | None = None  # Its place in its gang.
     job_id: int | None = None  # The allocationID in the job's Reply, if that is not this one's.
 
+    def as_allocation(self, partition: str, sequence: int, timestamp_nano: int) -> Allocation:
+        own = Allocation.__struct_fields__[len(BaseMessage.__struct_fields__) :]
+        return Allocation(partition, sequence, timestamp_nano, *(getattr(self, field) for field in own))
+
 
 class NodeState(BaseMessage, frozen=True):
     """All that is live on a node. A list too long for one record goes on in the next NodeState, and `more` says so."""
@@ -129,7 +133,7 @@ class EventRecord(BaseMessage, frozen=True):
 
 
 class AskState(Record, frozen=True):
-    """How an ask stands in its newest attempt. Its messages are made anew, with 0 as their `sequence`."""
+    """How an ask stands in its newest attempt. Its messages are made anew, and a `sequence` of 0 is not known."""
 
     application_id: str
     allocation_key: str

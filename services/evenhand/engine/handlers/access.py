@@ -10,7 +10,7 @@ from evenhand.model.quantities import Resource
 
 _OF_NODES = (
     commands.RegisterNode, commands.UpdateNode, commands.Heartbeat, commands.SyncNode, commands.RemoveNode,
-    commands.Release,
+    commands.Release, commands.Query,
 )  # fmt: skip
 
 
@@ -22,9 +22,9 @@ def check_access(state: State, command: Command, sender: Sender) -> None:
     elif sender.role == "producer" and isinstance(command, commands.SubmitApplication):
         problem = _submission_problem(command, sender)
     elif sender.role == "producer" and isinstance(
-        command, commands.Ask | commands.Release | commands.RemoveApplication
+        command, commands.Ask | commands.Release | commands.RemoveApplication | commands.Query
     ):
-        app = state.apps.get(command.application_id)
+        app = state.apps.get(command.application_id or "")
         if app and app.spec.user != sender.user:
             problem = f"act only on its own applications, and {app.id!r} is another user's"
         else:

@@ -217,6 +217,8 @@ class Ask(msgspec.Struct, eq=False):
     preemptor: tuple[str, str, str] | None = None  # its key, application and queue, which a victim may outlive
     overdue: bool = False
     told: int = 0  # of `NOTICE_BITS`
+    allocation_sequence: int = 0  # That of its Allocation, if this leader has sent it. It is not stored.
+    request_sequence: int = 0  # The same for its requested Release.
 
     group: Group | None = None
     strands: tuple[Strand, ...] = ()

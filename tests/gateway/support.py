@@ -50,9 +50,9 @@ def bearer(secret):
     return {"Authorization": f"Bearer {secret}"} if secret else {}
 
 
-def make_token(db_url, user, role, *groups, name=None):
+def make_token(db_url, user, role, *groups, name=None, scope=None):
     with Database(db_url) as database:
-        return tokens.create(database, name or f"{role} {user}", Sender(user, role, groups))
+        return tokens.create(database, name or f"{role} {user}", Sender(user, role, groups), scope)
 
 
 def events_in(text):
@@ -85,32 +85,37 @@ class Dev:
 
 
 @contextmanager
-def running_dev(home):
-    """On it alice's `train` runs `train-0` on n1 and has `train-big` waiting, and bob's `nowhere` was rejected."""
-    (home / "queues.yaml").write_text(QUEUES)
+def empty_dev(home, queues):
+    """It has no tokens yet."""
+    (home / "queues.yaml").write_text(queues)
     command = [*EVENHAND, "dev", "--data", home, "--queues", home / "queues.yaml", "--port", "0"]
     process = Process(command, home / "dev.log", {"XDG_STATE_HOME": str(home)})
     try:
         env = wait_for(lambda: read_env(home / "env") or process.poll() is not None)
         assert process.poll() is None, process.output
-        url, db = env["EVENHAND_URL"], env["EVENHAND_DB"]
-        made = {
-            "reader": make_token(db, "rita", "reader"),
-            "producer": make_token(db, "alice", "producer", "vision"),
-            "rival": make_token(db, "bob", "producer"),
-            "node": make_token(db, "n1", "node"),
-            "operator": make_token(db, "olga", "operator"),
-        }
-        with httpx.Client(base_url=url, timeout=TIMEOUT) as http:
-            dev = Dev(url, env["EVENHAND_BUS"], db, http, made)
-            dev.send(app("nowhere", "root.missing"), "rival")
-            dev.given(node("n1", vcore=4, memory="8Gi"), token="node")
-            small, big = ask("train", "train-0", {"vcore": 1.5}), ask("train", "train-big", {"vcore": 64})
-            dev.given(app("train", "root.a"), small, big, token="producer")
-            headers = bearer(made["reader"])
-            wait_for(lambda: http.get(f"{API}/why?key=train-big", headers=headers).status_code == 200)
-            yield dev
+        with httpx.Client(base_url=env["EVENHAND_URL"], timeout=TIMEOUT) as http:
+            yield Dev(env["EVENHAND_URL"], env["EVENHAND_BUS"], env["EVENHAND_DB"], http, {})
         assert process.stop() == 0 and "Traceback" not in process.output, process.output
     finally:
         process.kill()
         process.wait()
+
+
+@contextmanager
+def running_dev(home):
+    """On it alice's `train` runs `train-0` on n1 and has `train-big` waiting, and bob's `nowhere` was rejected."""
+    with empty_dev(home, QUEUES) as dev:
+        dev.tokens |= {
+            "reader": make_token(dev.db, "rita", "reader"),
+            "producer": make_token(dev.db, "alice", "producer", "vision"),
+            "rival": make_token(dev.db, "bob", "producer"),
+            "node": make_token(dev.db, "n1", "node"),
+            "operator": make_token(dev.db, "olga", "operator"),
+        }
+        dev.send(app("nowhere", "root.missing"), "rival")
+        dev.given(node("n1", vcore=4, memory="8Gi"), token="node")
+        small, big = ask("train", "train-0", {"vcore": 1.5}), ask("train", "train-big", {"vcore": 64})
+        dev.given(app("train", "root.a"), small, big, token="producer")
+        headers = bearer(dev.tokens["reader"])
+        wait_for(lambda: dev.http.get(f"{API}/why?key=train-big", headers=headers).status_code == 200)
+        yield dev

@@ -201,7 +201,7 @@ def test_tokens_on_each_database(db_url):
     with Database(db_url) as database:
         keyring, secret = tokens.Keyring(database, required=False), tokens.create(database, "laptop", alice)
         keyring.load()
-        assert keyring.required and keyring.known(secret) == alice
+        assert keyring.required and keyring.known(secret) == (alice, None)
         for name, sender, cause in [("laptop", alice, "already"), ("x", Sender("a b", "producer"), "user name")]:
             with pytest.raises(Refused, match=cause):
                 tokens.create(database, name, sender)

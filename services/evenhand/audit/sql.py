@@ -1,6 +1,7 @@
 """The auditor that reads history from its database."""
 
 import asyncio
+import copy
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Final, cast
 
@@ -11,6 +12,8 @@ from evenhand.audit.answers import Comparison, Verdict
 from evenhand.audit.auditor import Auditor
 from evenhand.audit.queries import apps, asks, changes, events, names, nodes, preemptions, queues, shortfalls, usage
 from evenhand.audit.queries.scope import Scope, open_scope
+from evenhand.audit.tenancy import asking
+from evenhand.audit.tenancy.redaction import Tenant
 from evenhand.audit.why import story
 from evenhand.bus import Log, open_bus
 from evenhand.history import Database, rows
@@ -44,6 +47,7 @@ class Audit(Auditor):
         self._database = Database(db_url)
         self._partition = partition
         self._checked = False
+        self._tenant: Tenant | None = None
 
     def answer(self, question: q.Question[q.Result]) -> q.Result:
         # Constructing a record checks nothing.
@@ -53,20 +57,25 @@ class Audit(Auditor):
                 # Look-ups for each row make a query seem costly, and compiling it would take longer than running it.
                 connection.exec_driver_sql("SET LOCAL jit = off")
             scope = open_scope(connection, self._partition, question)
-            return cast(q.Result, _ANSWERERS[type(question)](scope, names.with_known_names(scope, question)))
+            answerer = cast(Callable[[Scope, Any], q.Result], _ANSWERERS[type(question)])
+            if self._tenant is None:
+                return answerer(scope, names.with_known_names(scope, question))
+            return asking.answer(self._tenant, scope, question, answerer)
 
     def whatif(self, config_text: str | None, since: q.Moment = None, until: q.Moment = None) -> Comparison:
         """The recorded demand under this `queues.yaml`, or with None under the recorded ones, beside what happened."""
         # The replays bring in the engine and Alembic, which a question does not need.
         from evenhand.audit.replay.whatif import whatif
 
+        if self._tenant:
+            raise self._tenant.refusal("replay other queues' demand")
         return whatif(self._checked_database(), self._partition, config_text, since, until)
 
     def export(self, since: q.Moment = None, until: q.Moment = None, configurations: bool = True) -> Iterator[bytes]:
         """The demand that `whatif` replays, as the lines of a command file."""
         from evenhand.audit.replay.whatif import export
 
-        return export(self._checked_database(), self._partition, since, until, configurations)
+        return export(self._checked_database(), self._partition, since, until, configurations, self._tenant)
 
     def verify(self, bus_url: str) -> Verdict:
         """Compares the tables with the log. Like `rebuild`, it runs an event loop of its own."""
@@ -90,6 +99,12 @@ class Audit(Auditor):
                 return read_position(connection, self._partition)
 
         await (await open_journal(log, await asyncio.to_thread(position))).close()
+
+    def for_tenant(self, tenant: Tenant) -> "Audit":
+        """The gateway's view for a token with a scope. It shares the connections, so it needs no closing."""
+        view = copy.copy(self)
+        view._tenant = tenant
+        return view
 
     def close(self) -> None:
         self._database.close()

@@ -2,13 +2,16 @@
 
 import secrets
 import time
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from evenhand.cli import output
 from evenhand.cli.auditing import clock
 from evenhand.cli.options import DbOption, db_url
+
+if TYPE_CHECKING:
+    from evenhand.gateway.tokens import Token
 
 
 def register(app: typer.Typer) -> None:
@@ -25,6 +28,10 @@ def create(
     group: Annotated[
         list[str] | None, typer.Option("--group", metavar="NAME", help="A group of the user's. Repeat it for several.")
     ] = None,
+    scope: Annotated[
+        str | None,
+        typer.Option(metavar="QUEUE", help="Outside this queue's subtree, show it no users, tags or messages."),
+    ] = None,
     name: Annotated[str | None, typer.Option(help="By which to revoke it. By default one is made up.")] = None,
     db: DbOption = None,
 ) -> None:
@@ -39,7 +46,7 @@ def create(
     name = f"{user[:64]}-{secrets.token_hex(3)}" if name is None else name
     with open_database(db_url(db)) as database:
         first = not tokens.listing(database)
-        output.line(tokens.create(database, name, Sender(user, role, tuple(group or ()))))
+        output.line(tokens.create(database, name, Sender(user, role, tuple(group or ())), scope))
     output.note(f"Made the token {name}." + (" From now on the gateway needs a token." if first else ""))
     if first:
         _let_gateways_see()
@@ -57,13 +64,12 @@ def list_tokens(db: DbOption = None, as_json: output.Json = False) -> None:
     elif not rows:
         output.line("There are no tokens.")
     else:
-        output.table(
-            ["name", "user", "role", "groups", "created", "revoked"],
-            [
-                [t.name, t.user, t.role, ",".join(t.groups), clock(t.created_nano, True), clock(t.revoked_nano, True)]
-                for t in rows
-            ],
-        )
+        output.table(["name", "user", "role", "groups", "created", "revoked", "scope"], list(map(_cells, rows)))
+
+
+def _cells(token: "Token") -> list[object]:
+    times = clock(token.created_nano, True), clock(token.revoked_nano, True)
+    return [token.name, token.user, token.role, ",".join(token.groups), *times, token.scope]
 
 
 def revoke(

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from msgspec.structs import replace
 
 from evenhand.client.transport import COMMANDS_PER_SEND_MAX
-from evenhand.gateway.access import Caller
+from evenhand.gateway.access import Caller, shown_to
 from evenhand.gateway.backend import InPath
 from evenhand.gateway.description import Shapes
 from evenhand.gateway.errors import answer
@@ -48,7 +48,7 @@ async def send_commands(request: Request, partition: InPath, caller: Caller) -> 
         stamp.given_back(reply) if named else replace(reply, command_id=None)
         for (_, named), reply in zip(commands, answers, strict=True)
     ]
-    return answer(replies if listed else replies[0])
+    return answer(shown_to(request, replies if listed else replies[0], own=True))
 
 
 def _read(body: bytes, stamp: Stamp, new_id: Callable[[], str]) -> tuple[list[tuple[Command, bool]], bool]:

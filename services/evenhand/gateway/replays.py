@@ -12,9 +12,9 @@ from fastapi.responses import StreamingResponse
 from evenhand.audit.answers import Comparison, Verdict
 from evenhand.audit.replay.rebuild import rebuild
 from evenhand.audit.replay.verify import verify
-from evenhand.audit.replay.whatif import export, whatif
+from evenhand.audit.replay.whatif import whatif
 from evenhand.bus import Log, Unavailable, open_bus
-from evenhand.gateway.access import Caller
+from evenhand.gateway.access import Caller, audit_of
 from evenhand.gateway.backend import InPath, Partition, backend_of
 from evenhand.gateway.description import Shapes
 from evenhand.gateway.errors import answer
@@ -58,7 +58,7 @@ async def audit_export(
 
     def write(go_on: Callable[[int], None]) -> IO[bytes]:
         file = tempfile.TemporaryFile()  # noqa: SIM115 - A slow reader holds this, and no transaction.
-        for line in export(backend_of(request).database, partition.name, since, until, configurations):
+        for line in audit_of(request, partition).export(since, until, configurations):
             go_on(file.write(line))
         file.seek(0)
         return file

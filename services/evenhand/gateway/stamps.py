@@ -47,11 +47,13 @@ class Stamp:
 
     def given_back(self, message: M) -> M:
         """With the caller's own commandID as they wrote it. Any other message is returned as it is."""
-        if self._prefix and isinstance(message, Reply | NodeState):
-            stamped = message.command_id or ""
-            if stamped.startswith(self._prefix):
-                return replace(message, command_id=stamped.removeprefix(self._prefix))
+        if isinstance(message, Reply | NodeState) and self.answers_caller(message):
+            return replace(message, command_id=(message.command_id or "").removeprefix(self._prefix))
         return message
+
+    def answers_caller(self, message: Message) -> bool:
+        stamped = message.command_id if isinstance(message, Reply | NodeState) else None
+        return bool(self._prefix and stamped and stamped.startswith(self._prefix))
 
     def _parse(self, written: bytes) -> Command:
         """What is stamped anyway may be left out."""

@@ -11,14 +11,15 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from evenhand.client.tasks import cancel
-from evenhand.gateway.access import Caller, Unauthorized, admit, still_admitted
-from evenhand.gateway.backend import InPath, backend_of
+from evenhand.gateway.access import Caller, Unauthorized, admit, still_admitted, tenant_of
+from evenhand.gateway.backend import InPath, Partition, backend_of
 from evenhand.gateway.batches import Item, Run, joined
 from evenhand.gateway.description import Shapes
 from evenhand.gateway.errors import answer, problem_of
 from evenhand.gateway.guard import HEAD_ONLY
 from evenhand.gateway.stamps import Stamp
 from evenhand.gateway.tail import IDLE_SECONDS
+from evenhand.gateway.tenants import StreamRedactor
 from evenhand.model.commands import Sender
 from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.messages import Message
@@ -28,6 +29,7 @@ from evenhand.wire import json
 router: Final = APIRouter(tags=["Streams"])
 
 Topic = Literal["decisions", "events", "replies"]
+Batches = AsyncGenerator[list[Item | Run], None]
 _POSITION_MAX: Final = 2**63 - 1
 
 
@@ -106,7 +108,8 @@ async def stream_topic(
         raise Refused(f"the stream is filtered by {len(subjects):,} names; the limit is {SELECTION_NAMES_MAX}", "limit")
     start, end = await tail.locate(position if last_event_id is None else last_event_id)
     batches = tail.follow(start, end, None if until is None else min(until, end), subjects or None)
-    return Stream(request, caller, _events(request, stamp, start, batches), "text/event-stream")
+    events = _events(request, stamp, start, as_shown(request, partition, stamp, batches))
+    return Stream(request, caller, events, "text/event-stream")
 
 
 @router.get("/partitions/{partition}/streams/{topic}/end", dependencies=[Depends(admit)])
@@ -116,9 +119,21 @@ async def end_of_topic(partition: InPath, topic: Topic) -> Response:
     return answer(End((await partition.log.ends([topic]))[topic]))
 
 
-async def _events(
-    request: Request, stamp: Stamp, start: int, batches: AsyncGenerator[list[Item | Run], None]
-) -> AsyncGenerator[bytes, None]:
+def as_shown(request: Request, partition: Partition, stamp: Stamp, batches: Batches) -> Batches:
+    """Without what the caller may not see."""
+    if (tenant := tenant_of(request)) is None:
+        return batches
+    redactor = StreamRedactor(tenant, backend_of(request).database, partition.name)
+
+    async def redacted() -> Batches:
+        async with aclosing(batches):
+            async for parts in batches:
+                yield await redactor.redacted(parts, stamp)
+
+    return redacted()
+
+
+async def _events(request: Request, stamp: Stamp, start: int, batches: Batches) -> AsyncGenerator[bytes, None]:
     def event(item: Item | Run) -> bytes:
         if isinstance(item, Run):
             return b"event: skipped\nid: %d\ndata: %s\n\n" % (item.position, json.encode(item.skipped))

@@ -6,11 +6,12 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
-from typing import Final
+from typing import Final, NamedTuple
 
 import sqlalchemy as sa
 
-from evenhand.config.names import USER_NAME
+from evenhand.audit.tenancy.redaction import Tenant
+from evenhand.config.names import QUEUE_NAME, QUEUE_NAME_ADVICE, USER_NAME
 from evenhand.history import Database
 from evenhand.history.tables import tokens as table
 from evenhand.model.commands import Role, Sender
@@ -21,6 +22,8 @@ from evenhand.wire.checking import check_value
 logger: Final = logging.getLogger(__name__)
 
 REFRESH_SECONDS: Final = 0.5
+# Ends the digest of a token with a scope. A gateway of release 0.1 ignores scopes, and must not find such a token.
+_SCOPED: Final = "/scoped"
 
 
 class Token(Record, frozen=True):
@@ -30,27 +33,50 @@ class Token(Record, frozen=True):
     role: Role
     created_nano: int
     revoked_nano: int | None
+    scope: str | None = None
 
 
-def create(database: Database, name: str, sender: Sender) -> str:
+class Grant(NamedTuple):
+    """What a token stands for. Without a `tenant` it may read everything."""
+
+    sender: Sender
+    tenant: Tenant | None
+
+
+def create(database: Database, name: str, sender: Sender, scope: str | None = None) -> str:
     """Returns the token, which is not kept."""
     check_value("the token's name", name, Name)
     check_value("the user", sender.user, Name)
     check_value("the groups", sender.groups, Names)
     if sender.role == "producer" and not USER_NAME.fullmatch(sender.user):
         raise Refused(f"{sender.user!r} is not a valid user name: start with a letter or _, and use no blanks")
+    scope = None if scope is None else _checked_scope(scope, sender.role)
     secret = f"evh_{secrets.token_urlsafe(32)}"
+    digest = _digest(secret) + (_SCOPED if scope else "")
     row = {"user_name": sender.user, "user_groups": sender.groups, "role": sender.role, "created_ns": time.time_ns()}
     with database.write() as connection:
         if connection.execute(table.select().where(table.c.name == name)).first():
             raise Refused(f"there is a token named {name!r} already", "conflict")
-        connection.execute(table.insert().values(digest=_digest(secret), name=name, **row))
+        connection.execute(table.insert().values(digest=digest, name=name, scope=scope, **row))
     return secret
+
+
+def _checked_scope(typed: str, role: Role) -> str | None:
+    """The queue need not exist yet, since a placement rule may make it."""
+    check_value("the scope", typed, Name)
+    path = typed.strip().lower()
+    if not all(map(QUEUE_NAME.fullmatch, path.split("."))):
+        raise Refused(f"the scope {typed[:200]!r} is not a queue's path: between its dots, {QUEUE_NAME_ADVICE}")
+    if path.partition(".")[0] != "root":
+        raise Refused(f"the scope must be a queue's whole path, such as root.{path}")
+    if path != "root" and role in ("node", "operator"):
+        raise Refused(f"only a reader or a producer can have a scope: a token for the role {role} serves all queues")
+    return None if path == "root" else path
 
 
 def listing(database: Database) -> list[Token]:
     """Revoked ones too, oldest first."""
-    columns = table.c["name", "user_name", "user_groups", "role", "created_ns", "revoked_ns"]
+    columns = table.c["name", "user_name", "user_groups", "role", "created_ns", "revoked_ns", "scope"]
     with database.read() as connection:
         return [Token(*row) for row in connection.execute(sa.select(*columns).order_by(table.c.created_ns))]
 
@@ -72,15 +98,15 @@ class Keyring:
         self.reachable = True
         self.on_change: list[Callable[[], None]] = []
         self._database = database
-        self._senders: dict[str, Sender] = {}
+        self._grants: dict[str, Grant] = {}
         self._version: object = None
         self._reading = asyncio.Lock()
         self._readings_begun = 0
 
-    def known(self, secret: str) -> Sender | None:
-        return self._senders.get(_digest(secret))
+    def known(self, secret: str) -> Grant | None:
+        return self._grants.get(_digest(secret))
 
-    async def sender_of(self, secret: str) -> Sender | None:
+    async def grant_of(self, secret: str) -> Grant | None:
         """A token works as soon as it is made."""
         if not self.known(secret) and self.reachable:
             await self._refresh()
@@ -97,7 +123,12 @@ class Keyring:
             version = connection.execute(summary).one()
             if version != self._version:
                 rows = connection.execute(table.select().where(table.c.revoked_ns.is_(None)))
-                self._senders = {row.digest: Sender(row.user_name, row.role, row.user_groups) for row in rows}
+                self._grants = {
+                    row.digest.removesuffix(_SCOPED): Grant(
+                        Sender(row.user_name, row.role, row.user_groups), Tenant(row.scope) if row.scope else None
+                    )
+                    for row in rows
+                }
                 self._version = version
                 self.required = self.required or version[0] > 0
 

@@ -83,9 +83,9 @@ def search(scope: Scope, question: Names) -> Page[NameRow]:
     found: list[NameRow] = []
     for field, (_, column) in (_NAMES | {"user": ("user", tables.applications.c.user_name)}).items():
         table = column.table
-        newest = sa.select(column).where(scope.begun(table)).order_by(list(table.primary_key)[-1].desc())
-        recent = newest.limit(_SEARCHED).subquery()
-        among = sa.union_all(sa.select(recent), sa.select(column).where(scope.held(table))).subquery().c[0]
+        known = _known(scope, column)
+        recent = known.where(scope.begun(table)).order_by(list(table.primary_key)[-1].desc()).limit(_SEARCHED)
+        among = sa.union_all(sa.select(recent.subquery()), known.where(scope.held(table))).subquery().c[0]
         query = sa.select(among).where(among.icontains(question.text.strip(), autoescape=True)).group_by(among)
         names = scope.connection.scalars(query.order_by(sa.func.length(among), among).limit(_FOUND_MAX))
         found += [NameRow(cast(Any, field), name) for name in names]
@@ -129,5 +129,11 @@ def _best(name: str, candidates: set[str]) -> list[str]:
 
 
 def _first(scope: Scope, column: sa.Column[Any], where: sa.ColumnElement[bool], order: Any, count: int) -> list[str]:
-    query = sa.select(column).where(scope.own(column.table), where).order_by(order).limit(count)
+    query = _known(scope, column).where(scope.own(column.table), where).order_by(order).limit(count)
     return list(scope.connection.scalars(query))
+
+
+def _known(scope: Scope, column: sa.Column[Any]) -> sa.Select[Any]:
+    """To a tenant, the users of other queues do not exist."""
+    names = sa.select(column)
+    return names.where(scope.discloses(column.table.c.queue)) if column.name == "user_name" else names

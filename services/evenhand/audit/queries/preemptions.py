@@ -86,7 +86,8 @@ def _filters(scope: Scope, question: Preemptions | Takings) -> list[Condition]:
             named = sa.select(asks.c.allocation_id).where(scope.own(asks), column == name)
             where.append(columns.allocation_id.in_(named) | columns.preemptor_id.in_(named))
     if question.user is not None:
-        where.append((columns.user_name == question.user) | (columns.preemptor_user_name == question.user))
+        sides = ((columns.user_name, columns.queue), (columns.preemptor_user_name, columns.claimant_queue))
+        where.append(sa.or_(*((user == question.user) & scope.discloses(queue) for user, queue in sides)))
     if (queue := question.queue) is not None:
         where.append(tables.in_subtree(columns.queue, queue) | tables.in_subtree(columns.claimant_queue, queue))
     if question.from_queue is not None:

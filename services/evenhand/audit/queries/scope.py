@@ -47,6 +47,7 @@ class Scope:
     cursor: Cursor | None = None
     cut: Cut | None = None  # where history ends within its last instant
     filters: int = 0  # a digest of the question as it was typed, for cursors
+    subtree: str | None = None  # The queue outside which the asker may not learn users and tags.
 
     @property
     def start(self) -> int:
@@ -85,6 +86,10 @@ class Scope:
         """Whether a row is of this partition. Unless told that most are, SQLite prefers the primary key."""
         same = table.c.partition == self.freshness.partition
         return sa.func.likely(same) if self.connection.dialect.name == "sqlite" else same
+
+    def discloses(self, queue: sa.ColumnElement[str]) -> Condition:
+        """Whether the asker may learn the users and tags of a row in this queue."""
+        return sa.true() if self.subtree is None else tables.in_subtree(queue, self.subtree)
 
     def held(self, table: sa.FromClause) -> Condition:
         if self.cut:

@@ -49,6 +49,7 @@ class Demand:
         # What a command file cannot say, for the lines given so far.
         self.updates: set[int] = set()  # the numbers of the lines that change an earlier ask
         self.confirmations: dict[str, int] = {}  # by key: how long its owner took to confirm a requested release
+        self.queues: dict[str, str | None] = {}  # by application: where it was placed
         self._repeats = self._later_lives(tables.asks, "allocation_key") | self._later_lives(
             tables.applications, "application_id"
         )
@@ -120,6 +121,7 @@ class Demand:
                 placeholder_timeout=row.placeholder_timeout_ns / SECOND,
                 completing_timeout=max(row.completing_timeout_ns, asking.get(row.application_number, 0)) / SECOND,
             )
+            self.queues[command.application_id] = row.queue
             yield [_Step(place, row.from_ns, command)]
 
     def _time_spent_asking(self) -> dict[int, int]:

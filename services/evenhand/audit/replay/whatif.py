@@ -15,6 +15,7 @@ from evenhand.audit.answers import Comparison, Figures, QueueComparison
 from evenhand.audit.queries.scope import Scope, open_scope
 from evenhand.audit.questions import Moment, QueueHistory
 from evenhand.audit.replay.demand import Demand, command_file
+from evenhand.audit.tenancy.redaction import Tenant, redacted_lines
 from evenhand.engine import Outcome
 from evenhand.history import Database, tables
 from evenhand.history.recorder import Batch, Recorder
@@ -72,12 +73,18 @@ def whatif(
 
 
 def export(
-    database: Database, partition: str, since: Moment = None, until: Moment = None, configurations: bool = True
+    database: Database,
+    partition: str,
+    since: Moment = None,
+    until: Moment = None,
+    configurations: bool = True,
+    tenant: Tenant | None = None,
 ) -> Iterator[bytes]:
     """The demand that `whatif` replays, as the lines of a command file."""
     with database.read() as connection:
         scope, demand = _demand(connection, partition, since, until)
-        yield from command_file(demand.lines(configurations), scope.start)
+        lines = demand.lines(configurations and tenant is None)
+        yield from command_file(lines if tenant is None else redacted_lines(tenant, lines, demand.queues), scope.start)
 
 
 def _demand(connection: sa.Connection, partition: str, since: Moment, until: Moment) -> tuple[Scope, Demand]:

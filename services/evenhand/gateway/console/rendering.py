@@ -10,6 +10,7 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
 from evenhand.audit import answers, questions
+from evenhand.audit.tenancy.redaction import HIDDEN
 from evenhand.gateway.console import gauges, stories
 from evenhand.gateway.console.pages import SPANS
 from evenhand.gateway.console.view import View
@@ -82,6 +83,7 @@ def _templates() -> jinja2.Environment:
         "stories": stories,
         "spoken_hours": amounts.spoken_hours,
         "static": _static_url,
+        "HIDDEN": HIDDEN,
         "SECOND": SECOND,
         "SPANS": SPANS,
         "APP_STATES": get_args(answers.AppStatus),

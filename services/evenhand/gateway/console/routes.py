@@ -89,7 +89,7 @@ async def sign_in(request: Request) -> Response:
     form = dict(parse_qsl(await read_text(request)))
     secret, (path, _, query) = form.get("token", "").strip(), form.get("next", "").partition("?")
     target = url_of(path, dict(parse_qsl(query))) if path in PAGES else "/"  # Never to another site.
-    if not await backend_of(request).keyring.sender_of(secret):
+    if not await backend_of(request).keyring.grant_of(secret):
         return _sign_in_form(View(request), target, refused=True)
     response = RedirectResponse(target, 303, HEADERS)
     response.set_cookie(COOKIE, secret, httponly=True, samesite="strict", secure=request.url.scheme == "https")

@@ -9,6 +9,7 @@ from fastapi import Request
 from evenhand.audit import Audit
 from evenhand.audit import questions as q
 from evenhand.audit.answers import Freshness, Page, PreemptionRow
+from evenhand.gateway.access import audit_of, tenant_of
 from evenhand.gateway.backend import backend_of
 from evenhand.model.commands import Sender
 from evenhand.model.errors import Refused
@@ -22,8 +23,10 @@ class View:
     """It can be made from any request, so that the page about an error has one too. `open` fills in the time."""
 
     def __init__(self, request: Request, caller: Sender | None = None) -> None:
+        self._request = request
         self.backend = backend_of(request)
         self.caller = caller
+        self.tenant = tenant_of(request) if caller else None
         self.path: str = request.scope["path"]
         self.parameters = {name: value for name, value in request.query_params.items() if value}
         self.partition = self.parameters.get("partition") or next(iter(self.backend.partitions))
@@ -34,7 +37,7 @@ class View:
 
     @property
     def audit(self) -> Audit:
-        return self.backend.partition(self.partition).audit
+        return audit_of(self._request, self.backend.partition(self.partition))
 
     @property
     def moment(self) -> int:

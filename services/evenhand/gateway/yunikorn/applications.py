@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Final
 
+from evenhand.audit.queries.tree import is_beneath
 from evenhand.engine import State
 from evenhand.engine.state.entities import App, Queue
 from evenhand.gateway.yunikorn.cluster import Json, allocation, request, total
@@ -76,18 +77,18 @@ def _ended(row: rows.Application) -> Json:
     }
 
 
-def users(state: State) -> dict[str, Json]:
+def users(state: State, subtree: str) -> dict[str, Json]:
     return {
         user: {
             "userName": user,
             "groups": {app.id: app.group for app in apps if app.group},
             "queues": _usage(state.queues["root"], apps, "user", user),
         }
-        for user, apps in _holders((app.spec.user, app) for app in state.apps.values()).items()
+        for user, apps in _holders((app.spec.user, app) for app in _beneath(state, subtree)).items()
     }
 
 
-def groups(state: State) -> dict[str, Json]:
+def groups(state: State, subtree: str) -> dict[str, Json]:
     """An application counts for the one group that a limit charged it to."""
     return {
         group: {
@@ -95,8 +96,12 @@ def groups(state: State) -> dict[str, Json]:
             "applications": [app.id for app in apps],
             "queues": _usage(state.queues["root"], apps, "group", group),
         }
-        for group, apps in _holders((app.group, app) for app in state.apps.values() if app.group).items()
+        for group, apps in _holders((app.group, app) for app in _beneath(state, subtree) if app.group).items()
     }
+
+
+def _beneath(state: State, subtree: str) -> Iterable[App]:
+    return (app for app in state.apps.values() if is_beneath(app.queue.path, subtree))
 
 
 def _holders(owned: Iterable[tuple[str, App]]) -> dict[str, list[App]]:

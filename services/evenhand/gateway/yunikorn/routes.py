@@ -11,15 +11,16 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from evenhand.audit import questions
 from evenhand.bus import Unavailable
 from evenhand.engine import State
-from evenhand.engine.state.entities import Queue
-from evenhand.gateway.access import Caller, admit, still_admitted
+from evenhand.engine.state.entities import App, Queue
+from evenhand.gateway.access import Caller, admit, audit_of, shown_to, still_admitted, tenant_of
 from evenhand.gateway.backend import InPath, Partition, backend_of
 from evenhand.gateway.batches import Item, Run
 from evenhand.gateway.description import Shapes
 from evenhand.gateway.errors import answer
 from evenhand.gateway.guard import read_text
-from evenhand.gateway.streams import Stream
-from evenhand.gateway.yunikorn import applications, cluster, configuration, past
+from evenhand.gateway.stamps import Stamp
+from evenhand.gateway.streams import Batches, Stream, as_shown
+from evenhand.gateway.yunikorn import applications, cluster, configuration, past, privacy
 from evenhand.gateway.yunikorn.cluster import Json
 from evenhand.gateway.yunikorn.paths import unescaped
 from evenhand.journal import last_entry
@@ -54,13 +55,24 @@ async def _see(partition: Partition, look: Callable[[State], T]) -> T:
     return await partition.mirror.look(if_begun)
 
 
-async def _show(partition: Partition, look: Callable[[State], object]) -> Response:
-    return await _see(partition, lambda state: answer(look(state)))
+def _shown(request: Request, shape: object, apps: Mapping[str, App], own: bool = False) -> object:
+    tenant = tenant_of(request)
+    return shape if tenant is None else privacy.redacted(tenant, shape, apps, own)
+
+
+async def _show(request: Request, partition: Partition, look: Callable[[State], object]) -> Response:
+    return await _see(partition, lambda state: answer(_shown(request, look(state), state.apps)))
+
+
+async def _show_usage(request: Request, partition: Partition, look: Callable[[State, str], object]) -> Response:
+    """`look` also gets the queue to count in. Usage goes by user, so a tenant is shown only that in its own queues."""
+    top = tenant.scope if (tenant := tenant_of(request)) else "root"
+    return await _see(partition, lambda state: answer(_shown(request, look(state, top), state.apps, own=True)))
 
 
 async def _show_each(request: Request, look: Callable[[State, str], Json]) -> Response:
-    async def one(partition: Partition) -> Json:
-        return await _see(partition, lambda state: look(state, partition.name))
+    async def one(partition: Partition) -> object:
+        return await _see(partition, lambda state: _shown(request, look(state, partition.name), state.apps))
 
     return answer([await one(partition) for partition in backend_of(request).partitions.values()])
 
@@ -91,29 +103,35 @@ async def get_partitions(request: Request) -> Response:
 
 
 @_reads.get("/partition/{partition}/placementrules")
-async def get_placement_rules(partition: InPath) -> Response:
-    return await _show(partition, cluster.placement_rules)
+async def get_placement_rules(request: Request, partition: InPath) -> Response:
+    return await _show(request, partition, cluster.placement_rules)
 
 
 @_reads.get("/partition/{partition}/queues")
-async def get_queues(partition: InPath) -> Response:
-    return await get_queue(partition, "root", subtree="")
+async def get_queues(request: Request, partition: InPath) -> Response:
+    return await get_queue(request, partition, "root", subtree="")
 
 
 @_reads.get("/partition/{partition}/queue/{queue}")
-async def get_queue(partition: InPath, queue: str, subtree: str | None = None) -> Response:
+async def get_queue(request: Request, partition: InPath, queue: str, subtree: str | None = None) -> Response:
     whole = subtree is not None
-    return await _show(partition, lambda state: cluster.queue(state, partition.name, _queue(state, queue), whole))
+    return await _show(
+        request, partition, lambda state: cluster.queue(state, partition.name, _queue(state, queue), whole)
+    )
 
 
 @_reads.get("/partition/{partition}/nodes")
-async def get_nodes(partition: InPath) -> Response:
-    return await _show(partition, lambda state: [cluster.node(state, partition.name, n) for n in state.nodes.values()])
+async def get_nodes(request: Request, partition: InPath) -> Response:
+    return await _show(
+        request, partition, lambda state: [cluster.node(state, partition.name, n) for n in state.nodes.values()]
+    )
 
 
 @_reads.get("/partition/{partition}/node/{node:path}")
-async def get_node(partition: InPath, node: str) -> Response:
-    return await _show(partition, lambda state: cluster.node(state, partition.name, _find(state.nodes, node, "node")))
+async def get_node(request: Request, partition: InPath, node: str) -> Response:
+    return await _show(
+        request, partition, lambda state: cluster.node(state, partition.name, _find(state.nodes, node, "node"))
+    )
 
 
 @_reads.get("/scheduler/node-utilizations")
@@ -125,63 +143,74 @@ async def get_node_utilizations(request: Request) -> Response:
 async def get_applications(request: Request, partition: InPath, state: _State, status: str | None = None) -> Response:
     """`state` is `active`, `completed` or `rejected`."""
     if state.lower() == "active":
-        return await _show(partition, lambda now: applications.active(partition.name, now.apps.values(), status))
+        return await _show(
+            request, partition, lambda now: applications.active(partition.name, now.apps.values(), status)
+        )
     if not (states := applications.ENDED.get(state.lower())):
         raise Refused(f"the state must be active, completed or rejected, not {state[:80]!r}")
-    return answer(await asyncio.to_thread(applications.ended, backend_of(request).database, partition.name, states))
+    ended = await asyncio.to_thread(applications.ended, backend_of(request).database, partition.name, states)
+    return answer(await asyncio.to_thread(_shown, request, ended, {}))
 
 
 @_reads.get("/partition/{partition}/queue/{queue}/applications")
-async def get_queue_applications(partition: InPath, queue: str) -> Response:
-    return await get_queue_applications_by_state(partition, queue, "active")
+async def get_queue_applications(request: Request, partition: InPath, queue: str) -> Response:
+    return await get_queue_applications_by_state(request, partition, queue, "active")
 
 
 @_reads.get("/partition/{partition}/queue/{queue}/applications/{state}")
 async def get_queue_applications_by_state(
-    partition: InPath, queue: str, state: _State, status: str | None = None
+    request: Request, partition: InPath, queue: str, state: _State, status: str | None = None
 ) -> Response:
     """`state` is `active`."""
     if state.lower() != "active":
         raise Refused(f"the state must be active, not {state[:80]!r}")
     return await _show(
-        partition, lambda now: applications.active(partition.name, _queue(now, queue).apps.values(), status)
+        request, partition, lambda now: applications.active(partition.name, _queue(now, queue).apps.values(), status)
     )
 
 
 @_reads.get("/partition/{partition}/application/{application:path}")
-async def get_application(partition: InPath, application: str) -> Response:
+async def get_application(request: Request, partition: InPath, application: str) -> Response:
     return await _show(
-        partition, lambda state: applications.application(partition.name, _find(state.apps, application, "application"))
+        request,
+        partition,
+        lambda state: applications.application(partition.name, _find(state.apps, application, "application")),
     )
 
 
 @_reads.get("/partition/{partition}/queue/{queue}/application/{application:path}")
-async def get_queue_application(partition: InPath, queue: str, application: str) -> Response:
+async def get_queue_application(request: Request, partition: InPath, queue: str, application: str) -> Response:
     def look(state: State) -> Json:
         return applications.application(partition.name, _find(_queue(state, queue).apps, application, "application"))
 
-    return await _show(partition, look)
+    return await _show(request, partition, look)
 
 
 @_reads.get("/partition/{partition}/usage/users")
-async def get_usage_of_users(partition: InPath) -> Response:
-    return await _show(partition, lambda state: list(applications.users(state).values()))
+async def get_usage_of_users(request: Request, partition: InPath) -> Response:
+    return await _show_usage(request, partition, lambda state, top: list(applications.users(state, top).values()))
 
 
 @_reads.get("/partition/{partition}/usage/user/{user:path}")
-async def get_usage_of_user(partition: InPath, user: str) -> Response:
-    return await _show(partition, lambda state: _find(applications.users(state), unescaped(user), "usage by the user"))
+async def get_usage_of_user(request: Request, partition: InPath, user: str) -> Response:
+    return await _show_usage(
+        request,
+        partition,
+        lambda state, top: _find(applications.users(state, top), unescaped(user), "usage by the user"),
+    )
 
 
 @_reads.get("/partition/{partition}/usage/groups")
-async def get_usage_of_groups(partition: InPath) -> Response:
-    return await _show(partition, lambda state: list(applications.groups(state).values()))
+async def get_usage_of_groups(request: Request, partition: InPath) -> Response:
+    return await _show_usage(request, partition, lambda state, top: list(applications.groups(state, top).values()))
 
 
 @_reads.get("/partition/{partition}/usage/group/{group:path}")
-async def get_usage_of_group(partition: InPath, group: str) -> Response:
-    return await _show(
-        partition, lambda state: _find(applications.groups(state), unescaped(group), "usage by the group")
+async def get_usage_of_group(request: Request, partition: InPath, group: str) -> Response:
+    return await _show_usage(
+        request,
+        partition,
+        lambda state, top: _find(applications.groups(state, top), unescaped(group), "usage by the group"),
     )
 
 
@@ -217,6 +246,7 @@ def get_history_of_containers(request: Request, partition: InQuery) -> Response:
 async def get_healthcheck(request: Request) -> Response:
     """The findings of `evenhand status`, for each partition."""
     partitions = backend_of(request).partitions.values()
+    statuses = await asyncio.gather(*(examine(p.name, p.log, p.connection, p.audit) for p in partitions))
     checks = [
         {
             "Name": f"Partition {status.partition}",
@@ -224,14 +254,14 @@ async def get_healthcheck(request: Request) -> Response:
             "Description": "A scheduler answers, the topics keep their records, and history keeps up",
             "DiagnosisMessage": " ".join(status.problems + status.warnings) or "Nothing is wrong.",
         }
-        for status in await asyncio.gather(*(examine(p.name, p.log, p.connection, p.audit) for p in partitions))
+        for status in shown_to(request, statuses)
     ]
     return answer({"Healthy": all(check["Succeeded"] for check in checks), "HealthChecks": checks})
 
 
 @_reads.get("/events/batch")
 def get_events(request: Request, partition: InQuery, start: _Count = 0, count: _Count = 10_000) -> Response:
-    return answer(past.batch(backend_of(request).database, partition.audit, partition.name, start, count))
+    return answer(past.batch(backend_of(request).database, audit_of(request, partition), partition.name, start, count))
 
 
 @router.get("/events/stream")
@@ -245,11 +275,16 @@ async def stream_events(
     if entry is None:
         raise Unavailable(f"No scheduler has led partition {partition.name} yet.")
 
+    async def recent_and_new() -> Batches:
+        yield list(await tail.last(count, end))
+        async with aclosing(tail.follow(start, end)) as batches:
+            async for items in batches:
+                yield items
+
     async def lines() -> AsyncGenerator[bytes, None]:
         yield json.encode_lines([{"InstanceUUID": past.instance(entry.log_id)}])
         with suppress(EvenhandError):  # The format has no way to tell of a failure but to end.
-            yield _lines(await tail.last(count, end))
-            async with aclosing(tail.follow(start, end)) as batches:
+            async with aclosing(as_shown(request, partition, Stamp(caller), recent_and_new())) as batches:
                 async for items in batches:
                     if not still_admitted(request):
                         return

@@ -445,6 +445,7 @@ def test_slips_in_the_ask_and_in_its_queue_are_named(history):
     run = history.play([*cluster, app("x", "a"), ask("x", "k", {"cpu": 2, "memory": 8})])
     _, warning, waiting = run.answer(q.Why("k")).lives[0].steps
     assert (warning.code, waiting.code) == ("WARNING", "NO_SUITABLE_NODE")
+    assert waiting.text.startswith("No node has the resource type 'cpu'") and "too small" not in waiting.text
     assert warning.text == (
         "No node has the resource type 'cpu'; did you mean 'vcore'? The memory is only 8 bytes; did you mean 8Gi? "
         "In the guarantee of root.a, no node has the resource type 'GPU'; did you mean 'gpu'?"

@@ -2,12 +2,12 @@
 
 import subprocess
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import typer
 
+from evenhand import __version__
 from evenhand.cli import app, main
 from evenhand.model.errors import EvenhandError
 from tests.support.processes import EVENHAND, evenhand
@@ -69,7 +69,7 @@ def test_without_arguments_it_lists_the_commands_under_headings(capsys):
 
 def test_version(capsys):
     assert main(["--version"]) == 0
-    assert capsys.readouterr().out == f"evenhand {version('evenhand')}\n"
+    assert capsys.readouterr().out == f"evenhand {__version__}\n"
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_closed_pipe_is_quiet():
         [*EVENHAND, "config", "check", "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     ) as process:
         process.stdout.close()
-        process.stdin.write(EXAMPLE.read_bytes())
+        process.stdin.write(b"partitions: [{queues: [{name: a, submitacl: ines}]}]")
         process.stdin.close()
         assert (process.stderr.read(), process.wait()) == (b"", 1)
 

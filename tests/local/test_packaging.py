@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from evenhand import __version__
 from evenhand.cli import main
 from tests.support.processes import evenhand
 
@@ -23,6 +24,7 @@ def output_of(*command, **options):
 def test_a_wheel_works_outside_the_checkout(tmp_path):
     output_of(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
     [wheel], site = tmp_path.glob("*.whl"), tmp_path / "site"
+    assert wheel.name.startswith(f"evenhand-{__version__}-")
     output_of(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--target", site, wheel)
     outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site)}}
     assert output_of(sys.executable, "-c", "import evenhand; print(evenhand.__file__)", **outside).startswith(str(site))

@@ -9,11 +9,12 @@ from typing import Annotated, Final
 
 import typer
 
+from evenhand import __version__
 from evenhand.cli import output
 from evenhand.model.errors import EvenhandError
 
 # The modules of this package that have a `register(app)`, under their heading in `--help`.
-_PANELS: Final[dict[str, list[str]]] = {
+PANELS: Final[dict[str, list[str]]] = {
     "Try it": [
         "demo",
         "dev",
@@ -64,9 +65,7 @@ _PANELS: Final[dict[str, list[str]]] = {
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        output.line(f"evenhand {version('evenhand')}")
+        output.line(f"evenhand {__version__}")
         raise typer.Exit
 
 
@@ -91,7 +90,7 @@ def build(command: str | None = None) -> typer.Typer:
         rich_markup_mode="markdown",
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    panels = {module: panel for panel, modules in _PANELS.items() for module in modules}
+    panels = {module: panel for panel, modules in PANELS.items() for module in modules}
     for module in [command] if command in panels else panels:
         commands, groups = len(app.registered_commands), len(app.registered_groups)
         import_module(f"evenhand.cli.{module}").register(app)

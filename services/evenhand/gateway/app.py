@@ -1,13 +1,13 @@
 """Puts the routes together."""
 
 from functools import cache, partial
-from importlib.metadata import version
 from typing import Final
 
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
 
+from evenhand import __version__
 from evenhand.gateway import commands, console, queries, replays, streams, yunikorn
 from evenhand.gateway.access import admit
 from evenhand.gateway.backend import Backend
@@ -28,7 +28,7 @@ a zone), a date or `2h ago`. Under `/ws/v1` the shapes and units are Apache Yuni
 def build(backend: Backend, monitor: Monitor) -> FastAPI:
     app = FastAPIOffline(
         title="Evenhand",
-        version=version("evenhand"),
+        version=__version__,
         description=_DESCRIPTION,
         redoc_url=None,
         static_url="/docs/files",

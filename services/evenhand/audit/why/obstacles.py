@@ -15,6 +15,7 @@ from evenhand.audit.queries.spans import holding
 from evenhand.audit.queries.stretches import Obstacle, Wait
 from evenhand.audit.queries.tree import Tree
 from evenhand.audit.why.reenactment import Reenactment
+from evenhand.config.advice import missing_type
 from evenhand.engine.rules.fit import Unsuited, why_unsuited
 from evenhand.engine.rules.headroom import Ceiling, ceilings
 from evenhand.engine.state.entities import Node
@@ -22,7 +23,7 @@ from evenhand.history import rows, tables
 from evenhand.model.quantities import Resource
 from evenhand.model.settings import Limit
 from evenhand.present.amounts import spoken
-from evenhand.present.words import counted, listed, some
+from evenhand.present.words import counted, listed, sentence, some
 
 _ASKS: Final = tables.asks
 _HOLDERS_SHOWN: Final = 5
@@ -74,12 +75,18 @@ class Scene:
                     return (
                         f"{_CEILINGS[ceiling.code]} {ceiling.queue.path} is only {spoken(ceiling.most.resource, over)}"
                     )
+        if self._missing_types:
+            return f"no node has any {listed(self._missing_types)}"
         verdicts = set(self._unsuited.values())
         if verdicts <= {"OTHER_NODE_REQUIRED", "SELECTOR"}:
             return "there is no node that it may run on"
         if verdicts <= {"OTHER_NODE_REQUIRED", "SELECTOR", "TOO_SMALL"}:
             return "no node that it may run on is large enough"
         return None
+
+    @cached_property
+    def _missing_types(self) -> list[str]:
+        return [name for name in self.size if name not in self.tree.capacity] if self.nodes else []
 
     @cached_property
     def _ceilings(self) -> list[Ceiling]:
@@ -157,6 +164,8 @@ class Scene:
         if not self.nodes:
             return "No node is registered."
         short = self._census(self.nodes.values())
+        if self._missing_types:
+            return sentence(missing_type(self._missing_types[0], self.tree.capacity))
         ruled_out = [f"{count:,} {_said(code)}" for code, count in self.ruled_out.most_common()]
         lead = "No node has room for" if short else "No node can take"
         return f"{lead} {self.size}. Of {counted(len(self.nodes), 'node')}: {', '.join(ruled_out)}."

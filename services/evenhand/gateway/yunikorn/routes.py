@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
-from importlib.metadata import version
 from typing import Annotated, Final, TypeVar, cast
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
+from evenhand import __version__
 from evenhand.audit import questions
 from evenhand.bus import Unavailable
 from evenhand.engine import State
@@ -89,7 +89,7 @@ def _queue(state: State, path: str) -> Queue:
 
 @_reads.get("/clusters")
 def get_clusters(request: Request) -> Response:
-    build = [{"rmId": cluster.CLUSTER, "buildVersion": version("evenhand")}]
+    build = [{"rmId": cluster.CLUSTER, "buildVersion": __version__}]
     return answer([
         {"partition": name, "clusterName": cluster.CLUSTER, "rmBuildInformation": build}
         | {"startTime": partition.audit.answer(questions.Lag()).first_nano}

@@ -67,7 +67,7 @@ def test_commands_need_only_the_gateway(dev, run, tmp_path):
     assert json.loads(run("producer", "play", tmp_path / "work.jsonl", "--json"))["allocated"] == 1
     assert "by-hand" in run("reader", "tail", "decisions", "--from-start", "--no-follow")
     assert "64 cores" in run("reader", "get", "queues") and "train-big" in run("reader", "why", "train-big")
-    assert "Nothing is wrong" in run("reader", "status")
+    assert "Warning  queues.yaml: in the guarantee of root.a, no node has" in run("reader", "status")
     assert "root.a" in run("reader", "whatif") and '"train-big"' in run("reader", "export")
     (tmp_path / "queues.yaml").write_text(QUEUES + "          - name: c\n")
     assert "may not send Configure" in run("producer", "config", "apply", tmp_path / "queues.yaml", status=1)

@@ -188,3 +188,13 @@ async def test_a_pause_in_the_middle_of_a_takeover_is_not_taken_for_a_loss(world
     await asyncio.sleep(30)
     assert paused.status.ready and not paused.task.done()
     assert world.allocated() == ["x", "y", "z"]
+
+
+@virtually
+async def test_a_node_that_was_lapsed_at_the_takeover_has_one_lease_from_its_next_heartbeat(world, take_over):
+    world.start()
+    await world.settle(node(lease=60), seconds=61)
+    await take_over()
+    await world.settle(command("Heartbeat", nodeID="n"), seconds=100)
+    _, heard, lapsed = world.lapses()
+    assert (lapsed - heard) / SECOND == pytest.approx(60, abs=0.1)

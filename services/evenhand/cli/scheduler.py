@@ -33,7 +33,7 @@ def scheduler(
         int | None,
         typer.Option(
             envvar="EVENHAND_WRITE_VERSION",
-            help="Raise the journal to this version, once every scheduler and projector is upgraded. It cannot be "
+            help="Raise the journal to this version, once every service is upgraded. It cannot be "
             "lowered again. Without it, an old journal keeps its version and a new one gets the newest.",
         ),
     ] = None,
@@ -45,6 +45,14 @@ def scheduler(
             rich_help_panel=_RECOVERY,
         ),
     ] = False,
+    skip_command: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TOPIC:OFFSET",
+            help="Pass over a command that stops the scheduler. It gets no Reply. Repeat the flag for several.",
+            rich_help_panel=_RECOVERY,
+        ),
+    ] = None,
     allow_trimmed_journal: Annotated[
         bool,
         typer.Option(
@@ -77,6 +85,7 @@ def scheduler(
         write_version=write_version,
         skip_lost_commands=skip_lost_commands,
         allow_trimmed_journal=allow_trimmed_journal,
+        skip_commands=frozenset(map(_place, skip_command or ())),
         take_snapshot=partial(take_in_child, url),
     )
 
@@ -89,3 +98,11 @@ def scheduler(
     gc.set_threshold(50_000, 5, 5)  # Nearly all that a batch leaves behind is live state.
     sys.setswitchinterval(0.001)  # A commit needs the interpreter many times while the next batch is decided.
     run_service(serve(), log_format, log_level)
+
+
+def _place(written: str) -> tuple[str, int]:
+    topic, _, offset = written.rpartition(":")
+    if not (topic and offset.isdecimal()):
+        example = "evenhand.default.commands.workload:17"
+        raise typer.BadParameter(f"write a topic and an offset, as in {example}", param_hint="--skip-command")
+    return topic, int(offset)

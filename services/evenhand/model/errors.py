@@ -9,7 +9,7 @@ class Refused(EvenhandError):
     """A command or file is not accepted, and nothing has changed. `code` is stable; the text is for people.
 
     Codes: `unreadable`, `invalid`, `wrong_topic`, `unknown`, `conflict`, `forbidden`, `placement`, `limit`,
-    `unsupported`, `busy`.
+    `unsupported`, `busy`, `internal`.
     """
 
     def __init__(self, reason: str, code: str = "invalid") -> None:

@@ -7,22 +7,24 @@ safe because nobody hears of a batch before its commit, and any doubt about a co
 import asyncio
 import logging
 import uuid
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Final, NoReturn
 
-from evenhand.bus import Log, Outgoing, Reader, Stored, Writer
-from evenhand.engine import Engine, Outcome
+from evenhand.bus import Fenced, Log, Outgoing, Reader, Stored, Writer
+from evenhand.engine import Engine, Outcome, State
+from evenhand.engine.state import snapshot
 from evenhand.journal import Entry, Replica
 from evenhand.journal.replica import weight
 from evenhand.model import topics
-from evenhand.model.commands import Delivery
 from evenhand.model.quantities import SECOND
 from evenhand.scheduler.clock import Clock
+from evenhand.scheduler.culprits import Pending, deliveries_of, without_culprits
 from evenhand.scheduler.outputs import encode_batch
 from evenhand.scheduler.settings import Settings
 from evenhand.scheduler.snapshotter import Snapshotter
 from evenhand.scheduler.status import Status
-from evenhand.wire import avro
 
 logger = logging.getLogger(__name__)
 
@@ -71,9 +73,12 @@ class Leader:
         self._settings = settings
         self._status = status
         self._loop = asyncio.get_running_loop()
-        self._engine = Engine(replica.state, partition, settings.config_text, write_version=write_version)
+        self._new_engine = partial(
+            Engine, partition=partition, config_text=settings.config_text, write_version=write_version
+        )
+        self._engine = self._new_engine(replica.state)
         # No node could have sent a heartbeat in the time that a leap skips.
-        self._clock = Clock(settings.wall_clock, replica.state.now, on_leap=self._engine.restart_leases)
+        self._clock = Clock(settings.wall_clock, replica.state.now, on_leap=lambda: self._engine.restart_leases())
         self._due: int | None = None
         self._unfinished = True  # So the first step is taken at once, and its entry names the leader.
         self._barrier: _Barrier | None = None
@@ -83,26 +88,30 @@ class Leader:
         self._journalled_offsets = replica.offsets
         self._journalled_at = self._loop.time()
         self._uncounted_commands = 0
+        self._committing: asyncio.Task[None] | None = None
 
     async def run(self) -> NoReturn:
         """Raises what ends the term."""
-        commit: asyncio.Task[None] | None = None
         try:
             while True:
-                records = await self._read(waiting=commit is None)
+                records = await self._read(waiting=self._committing is None)
                 started = self._loop.time()
                 batch = await self._decide(records)
-                if commit is not None:
-                    await asyncio.shield(commit)
-                    commit = None
-                if batch is not None:
-                    commit = asyncio.create_task(self._commit(batch, started))
-                    if len(records) < self._settings.overlap_from and not self._unfinished:
-                        await asyncio.shield(commit)  # What arrives meanwhile makes one batch, with one wait.
-                        commit = None
+                await self._end_commit()
+                if batch is None:
+                    self._log.report("scheduler", self._status.offsets)  # Heartbeats are done without a commit.
+                    continue
+                self._committing = asyncio.create_task(self._commit(batch, started))
+                if len(records) < self._settings.overlap_from and not self._unfinished:
+                    await self._end_commit()  # What arrives meanwhile makes one batch, with one wait.
         finally:
-            if commit is not None:
-                await _settle(commit)
+            if self._committing is not None:
+                await _settle(self._committing)
+
+    async def _end_commit(self) -> None:
+        if self._committing is not None:
+            await asyncio.shield(self._committing)
+            self._committing = None
 
     async def _read(self, waiting: bool) -> list[Stored]:
         """Also moves `_caught_up`: a timer fires only after the commands that were in the log when it fell due."""
@@ -115,7 +124,13 @@ class Leader:
             self._engine.restart_leases()
         if self._barrier is not None and self._barrier_reached():
             self._caught_up, self._barrier = self._barrier.time, None
-        return records
+        return [stored for stored in records if not self._skips(stored)] if self._settings.skip_commands else records
+
+    def _skips(self, stored: Stored) -> bool:
+        name = self._log.name(stored.topic)
+        if skips := (name, stored.offset) in self._settings.skip_commands:
+            logger.warning("Skipping the command at offset %d of %s, as told.", stored.offset, name)
+        return skips
 
     def _barrier_reached(self) -> bool:
         positions = self._commands.positions
@@ -136,36 +151,68 @@ class Leader:
         offsets = self._status.offsets = dict(self._commands.positions)
         entry_due = self._unfinished or self._loop.time() >= self._pulse_at()
         self._uncounted_commands += len(records)
+        step = partial(self._step, now=now, offsets=offsets, entry_due=entry_due)
         async with self._replica.lock:
-            # In a thread, so that group heartbeats and the last commit go on however long the step takes.
-            batch = await asyncio.to_thread(self._step, now, records, offsets, entry_due)
+            try:
+                # In a thread, so that group heartbeats and the last commit go on however long the step takes.
+                batch = await asyncio.to_thread(step, self._engine, records)
+            except Exception:
+                logger.exception(
+                    "Partition %s: a batch failed. Looking for the command that caused it.", self._partition
+                )
+                batch = await self._decide_again(step, records)
         if batch is not None:
-            self._journalled_offsets, self._journalled_at = offsets, self._loop.time()
+            self._number, self._journalled_offsets, self._journalled_at = batch.entry.number, offsets, self._loop.time()
         return batch
 
-    def _step(self, now: int, records: list[Stored], offsets: dict[str, int], entry_due: bool) -> _Batch | None:
-        deliveries = [Delivery(avro.read_command(stored.value), stored.topic, stored.offset) for stored in records]
-        outcome = self._engine.step(now, deliveries, self._caught_up, self._settings.decisions_max)
-        self._due, self._unfinished = self._engine.next_due(), outcome.unfinished
+    async def _decide_again(
+        self, step: Callable[[Engine, Sequence[Pending]], _Batch | None], records: list[Stored]
+    ) -> _Batch | None:
+        """The engine stopped half way through a batch, so each try has a new one, on what the journal holds."""
+        await self._end_commit()
+        image = await asyncio.to_thread(snapshot.dump, await self._committed_state())
+
+        def attempt(commands: Sequence[Pending]) -> tuple[Engine, _Batch | None]:
+            engine = self._new_engine(snapshot.load(image))
+            return engine, step(engine, commands)
+
+        self._engine, batch = await without_culprits(records, attempt, self._log)
+        self._engine.restart_leases()  # The search may have taken longer than a lease.
+        self._replica.state = self._engine.state
+        return batch
+
+    async def _committed_state(self) -> State:
+        async with await Replica.open(self._log) as replica:
+            while replica.position.number < self._number:
+                await replica.follow(_CATCH_UP_SECONDS)
+        if replica.position.number > self._number:
+            raise Fenced(f"Another scheduler has taken over partition {self._partition}.")
+        return replica.state
+
+    def _step(
+        self, engine: Engine, commands: Sequence[Pending], *, now: int, offsets: dict[str, int], entry_due: bool
+    ) -> _Batch | None:
+        outcome = engine.step(now, deliveries_of(commands), self._caught_up, self._settings.decisions_max)
+        self._due, self._unfinished = engine.next_due(), outcome.unfinished
         if not (outcome.facts or outcome.messages or entry_due):
             return None
-        self._number += 1
         entry = Entry(
             log_id=self._log_id,
-            number=self._number,
+            number=self._number + 1,
             leader=self._name,
             time=outcome.time,
             offsets=offsets,
             sequences=outcome.sequences,
             unfinished=outcome.unfinished,
             facts=outcome.facts,
-            version=self._engine.write_version,
+            version=engine.write_version,
         )
         return _Batch(entry, outcome, encode_batch(entry, outcome))
 
     async def _commit(self, batch: _Batch, started: float) -> None:
         commands, self._uncounted_commands = self._uncounted_commands, 0
         await self._writer.commit(batch.records)
+        self._log.report("scheduler", batch.entry.offsets)
         status = self._status
         status.batches += 1
         status.commands += commands

@@ -11,13 +11,13 @@ import secrets
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from evenhand import config
 from evenhand.bus import Bus, CommitFailed, LostRecords, Membership, Term, Unavailable
 from evenhand.journal import FORMAT, Replica, encode_mark, take_snapshot
 from evenhand.model.errors import EvenhandError
-from evenhand.model.topics import JOURNAL
+from evenhand.model.topics import COMMAND_TOPICS, JOURNAL
 from evenhand.scheduler import checks
 from evenhand.scheduler.leader import Leader
 from evenhand.scheduler.settings import Settings
@@ -46,6 +46,9 @@ class Scheduler:
             parsed = config.load(settings.config_text)
             for partition in partitions:
                 config.partition_of(parsed, partition)
+        names = [bus.log(partition).name(topic) for partition in partitions for topic in COMMAND_TOPICS]
+        if strange := [name for name, _ in settings.skip_commands if name not in names]:
+            raise EvenhandError(f"Cannot skip a command on {strange[0]}. The command topics are {', '.join(names)}.")
         self._bus = bus
         self._partitions = [_Partition(bus, partition, settings) for partition in partitions]
         self.statuses = {partition.name: partition.status for partition in self._partitions}
@@ -54,6 +57,7 @@ class Scheduler:
         """Runs until it is cancelled, or raises an `EvenhandError` that waiting cannot cure.
 
         A bus that cannot be reached at the start is one of those, since a wrong address looks the same.
+        Once it has started, such an error stops only its own partition, and is raised when none is left.
         """
         try:
             for partition in self._partitions:
@@ -61,10 +65,23 @@ class Scheduler:
             for partition in self._partitions:  # Before joining, or it would be given work that it is not ready for.
                 await partition.persist(partition.recover)
             async with await self._bus.join(self.statuses) as membership:
-                await _first_of(*(partition.serve(membership) for partition in self._partitions))
+                await _first_of(*(self._serve(partition, membership) for partition in self._partitions))
         finally:
             for partition in self._partitions:
                 await partition.drop_state()
+
+    async def _serve(self, partition: "_Partition", membership: Membership) -> None:
+        try:
+            await partition.serve(membership)
+        except Exception as error:
+            if all(other is partition or other.status.role == "stopped" for other in self._partitions):
+                raise
+            defect = not isinstance(error, EvenhandError)
+            logger.error("Partition %s: stopped here, and the others go on. %s", partition.name, error, exc_info=defect)
+            membership.withdraw(partition.name)
+            await partition.drop_state("stopped")
+            partition.status.waiting_for = str(error)
+            await asyncio.Future()
 
 
 class _Partition:
@@ -110,8 +127,8 @@ class _Partition:
         logger.info("Partition %s: standing by at entry %d.", self.name, replica.position.number)
         return replica
 
-    async def drop_state(self) -> None:
-        replica, self.status.replica, self.status.role = self.status.replica, None, "recovering"
+    async def drop_state(self, role: Literal["recovering", "stopped"] = "recovering") -> None:
+        replica, self.status.replica, self.status.role = self.status.replica, None, role
         if replica is not None:
             await replica.close()
 

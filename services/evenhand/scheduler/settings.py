@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
 
@@ -12,11 +12,10 @@ class Settings:
     config_text: str | None = None  # For a partition that has no configuration yet.
     name: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     create_topics: bool = True
-    write_version: int | None = (
-        None  # To raise the journal's. By default an old one stays, and a new one is the newest.
-    )
+    write_version: int | None = None  # By default an old journal keeps its own, and a new one gets the newest.
     skip_lost_commands: bool = False
     allow_trimmed_journal: bool = False
+    skip_commands: Collection[tuple[str, int]] = ()  # Each is a topic's full name and an offset.
 
     # A batch is bounded, so that timers, replies and commits go on under any backlog.
     commands_max: int = 5_000

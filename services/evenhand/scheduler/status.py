@@ -17,8 +17,8 @@ class Status:
     """The counters are of this process, and count only what is committed."""
 
     log: Log
-    role: Literal["recovering", "standby", "leading", "waiting"] = "recovering"
-    waiting_for: str = ""  # With the role `waiting`: what went wrong.
+    role: Literal["recovering", "standby", "leading", "waiting", "stopped"] = "recovering"
+    waiting_for: str = ""  # With the role `waiting` or `stopped`: what went wrong.
     replica: Replica | None = None
     offsets: dict[str, int] = field(default_factory=dict)  # How far the leader has read its commands.
     takeovers: int = 0

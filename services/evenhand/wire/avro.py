@@ -18,7 +18,7 @@ from evenhand.model.quantities import Resource
 from evenhand.model.record import Headers, Record
 from evenhand.model.versions import NEWEST, beyond, version_needed
 from evenhand.wire import json
-from evenhand.wire.checking import check_command, check_size, unreadable
+from evenhand.wire.checking import check_command, check_size, unreadable, valid_command_id
 from evenhand.wire.reading import Reader
 from evenhand.wire.schemas import HEADER_BYTES, MARKER, Family, released, written
 from evenhand.wire.writing import Writer, record_writer, value_writer
@@ -76,6 +76,12 @@ def read_command(data: bytes | None) -> Command | Unreadable:
     except Refused as refusal:
         return unreadable(refusal, reader.read_first(data) if reader else None)
     return command
+
+
+def find_command_id(data: bytes) -> str | None:
+    """The `commandID` in a record of Avro or JSON, found without decoding the rest."""
+    found = _readers("commands", None).get(data[:HEADER_BYTES])
+    return valid_command_id(found[0].read_first(data) if found else json.find_command_id(data))
 
 
 def decode_message(data: bytes, headers: Headers = ()) -> Message:

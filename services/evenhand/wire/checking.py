@@ -101,11 +101,15 @@ def check_size(data: bytes) -> None:
 
 def unreadable(refusal: Refused, command_id: object = None, prefix: str = "") -> Unreadable:
     """The stand-in for a refused record. It keeps a valid `commandID`, so that the sender finds its Reply."""
+    return Unreadable(f"{prefix}{refusal}", refusal.code, valid_command_id(command_id))
+
+
+def valid_command_id(written: object) -> str | None:
     try:
-        valid_id = check_value("commandID", command_id, Name)
+        command_id: str = check_value("commandID", written, Name)
     except Refused:
-        valid_id = None
-    return Unreadable(f"{prefix}{refusal}", refusal.code, valid_id)
+        return None
+    return command_id
 
 
 @cache

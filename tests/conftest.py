@@ -6,6 +6,7 @@ import secrets
 import pytest
 import sqlalchemy
 
+from tests.support import releases
 from tests.support.processes import EVENHAND, Process
 from tests.support.servers import KAFKA, POSTGRES, Servers
 
@@ -39,6 +40,11 @@ def kafka_server(pytestconfig):
 @pytest.fixture(scope="session")
 def postgres_server(pytestconfig):
     return pytestconfig.stash[_SERVERS].url(POSTGRES)
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    return releases.install("0.1.0", tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture

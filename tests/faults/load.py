@@ -90,7 +90,7 @@ class Load:
         async with await self._log.reader({DECISIONS: 0}) as reader:
             while True:
                 for record in await reader.read(1):
-                    self._hear(avro.decode_message(record.value))
+                    self._hear(avro.decode_message(record.value, record.headers))
 
     def _hear(self, decision):
         self.heard.append(decision)

@@ -18,27 +18,32 @@ from tests.faults.judge import judge
 from tests.faults.load import SET_UP, Load
 from tests.faults.services import PATIENCE, Services
 from tests.support.invariants import only
+from tests.support.processes import evenhand
 
 QUICK_FAILOVER = "session_timeout=2&timeout=5"
 
 
 @asynccontextmanager
-async def running_services(directory, bus_url, db_url, schedulers):
-    migrate(db_url)
+async def running_services(directory, bus_url, db_url, schedulers, release=None):
+    """They start as this release, or as an earlier one."""
+    if release:
+        assert evenhand("migrate", "--db", db_url, env=release.env).returncode == 0
+    else:
+        migrate(db_url)
     async with AsyncExitStack() as stack:
         bus = await stack.enter_async_context(open_bus(bus_url))
         services = Services(directory, bus_url, db_url, bus.log("default"), stack.enter_context(Database(db_url)))
         stack.push(lambda error, *_: services.close(failed=error is not None))
         await services.log.prepare()
-        await asyncio.gather(*map(services.start, ["scheduler"] * schedulers + ["projector"]))
+        await asyncio.gather(*map(partial(services.start, release=release), ["scheduler"] * schedulers + ["projector"]))
         yield services
         assert [process.log.name for process in services.started if "Traceback" in process.output] == []
 
 
 @asynccontextmanager
-async def under_load(directory, bus_url, db_url, seed=0, kafka=None, postgres=None):
+async def under_load(directory, bus_url, db_url, seed=0, kafka=None, postgres=None, release=None):
     """A `Rig`. On the way out its load is drained, and the whole run is judged."""
-    async with running_services(directory, bus_url, db_url, schedulers=2) as services:
+    async with running_services(directory, bus_url, db_url, schedulers=2, release=release) as services:
         connection = Connection(DirectTransport(open_bus(bus_url), "default"), PATIENCE)
         await connection.require(*SET_UP)
         await connection.transport.close()

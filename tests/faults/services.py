@@ -6,7 +6,7 @@ import sys
 import sqlalchemy as sa
 
 from evenhand.bus import Unavailable
-from evenhand.history import DatabaseUnavailable, tables
+from evenhand.history import tables
 from evenhand.journal import last_entry
 from tests.support.processes import EVENHAND, Process
 from tests.support.waiting import eventually
@@ -25,8 +25,10 @@ class Services:
         self.env = {"EVENHAND_BUS": bus_url, "EVENHAND_DB": db_url}
         self._directory = directory
 
-    async def start(self, kind):
-        process = Process([*EVENHAND, kind], self._directory / f"{kind}-{len(self.started)}.log", env=self.env)
+    async def start(self, kind, *flags, release=None):
+        """By default it runs this release."""
+        log = self._directory / f"{kind}-{len(self.started)}.log"
+        process = Process([*EVENHAND, kind, *flags], log, env=self.env | (release.env if release else {}))
         self.running[kind].append(process)
         self.started.append(process)
         await self.until(lambda: "Partition default: " in process.output)
@@ -36,6 +38,10 @@ class Services:
         self.running[kind].remove(process)
         process.kill()
         process.wait()
+
+    async def stop(self, kind, process):
+        self.running[kind].remove(process)
+        assert await asyncio.to_thread(process.stop) == 0, process.output[-1000:]
 
     def close(self, failed):
         for process in self.started:
@@ -54,7 +60,7 @@ class Services:
             try:
                 value = condition()
                 return await value if asyncio.iscoroutine(value) else value
-            except (Unavailable, DatabaseUnavailable):
+            except (Unavailable, sa.exc.OperationalError):
                 return None
 
         attempt.__qualname__ = getattr(condition, "__qualname__", "")
@@ -75,7 +81,7 @@ class Services:
         entry = await self.until(lambda: last_entry(self.log))
 
         def projected():
-            with self.database.read() as connection:
+            with self.database.engine.connect() as connection:  # The tables may still be an earlier release's.
                 return (connection.scalar(sa.select(tables.positions.c.entry)) or 0) >= entry.number
 
         await self.until(projected)

@@ -14,7 +14,6 @@ from evenhand.local.process import require
 from evenhand.model.messages import Allocation
 from evenhand.model.topics import DECISIONS, REPLIES
 from evenhand.wire.json import encode_lines
-from evenhand.wire.schemas import DIRECTORY
 from tests.faults.load import SET_UP
 from tests.support.invariants import only
 from tests.support.processes import Process
@@ -79,7 +78,11 @@ async def test_keys_headers_compression_and_null_values_from_kcat_do_no_harm(clu
     ]
 
 
-async def test_java_asks_and_reads_its_allocation_and_a_preemption(cluster, tmp_path):
+async def test_java_asks_and_reads_its_allocation_and_a_preemption(cluster, first_release, tmp_path):
+    """The program and its schemas are those of release 0.1, and the scheduler is this one, on a new log."""
+    program = Path(__file__).with_name("Producer.java")
+    assert program.read_bytes() == (first_release.source / "tests/foreign/Producer.java").read_bytes()
+
     def send(topic, **command):
         cluster.kcat(topic, encode_lines([command | {"commandID": command["kind"]}]))
 
@@ -92,9 +95,10 @@ async def test_java_asks_and_reads_its_allocation_and_a_preemption(cluster, tmp_
         "-XX:TieredStopAtLevel=1",
         "-cp",
         f"{jars}/*",
-        Path(__file__).with_name("Producer.java"),
+        program,
     ]
-    with Process([*java, cluster.brokers, cluster.prefix, DIRECTORY / "v1"], tmp_path / "java.log") as producer:
+    schemas = first_release.source / "schemas/v1"
+    with Process([*java, cluster.brokers, cluster.prefix, schemas], tmp_path / "java.log") as producer:
         try:
             await eventually(lambda: "train-0" in producer.output or producer.poll() is not None)
             send("commands.workload", kind="SubmitApplication", applicationID="owner", user="bo", queue="root.owner")

@@ -10,16 +10,21 @@ import pytest
 
 from evenhand.audit.replay.verify import verify
 from evenhand.bus import open_bus
+from evenhand.cli import main
 from evenhand.engine.state.snapshot import dump
 from evenhand.history import open_database
 from evenhand.history.migrate import migrate
+from evenhand.journal import last_entry
+from evenhand.local.stack import embedded
 from evenhand.model.facts import Fact
-from evenhand.model.topics import DECISIONS, SNAPSHOTS, WORKLOAD
+from evenhand.model.topics import DECISIONS, REPLIES, SNAPSHOTS, WORKLOAD
 from evenhand.model.versions import NEWEST, fields_in
 from evenhand.scheduler import serve
 from evenhand.wire import avro
+from tests.scheduler.test_service import leading
 from tests.scheduler.world import read_entries, recovered, release
 from tests.support.logs import read_values
+from tests.support.streams import published, stored
 from tests.upgrades.make_run import described
 
 RUNS = sorted(Path(__file__).with_name("runs").iterdir(), key=lambda run: [int(part) for part in run.name.split(".")])
@@ -47,10 +52,10 @@ def as_known_to(stored, now):
 
 
 async def test_it_folds_to_the_same_state_with_and_without_its_snapshot(run, bus):
-    log, stored = bus.log("default"), json.loads((run / "state.json").read_text())
+    log, then = bus.log("default"), json.loads((run / "state.json").read_text())
     for _ in range(2):
         state = (await recovered(log)).state
-        assert as_known_to(stored, described(dump(state))) == stored
+        assert as_known_to(then, described(dump(state))) == then
         await log.trim(SNAPSHOTS, (await log.ends([SNAPSHOTS]))[SNAPSHOTS])
 
 
@@ -79,3 +84,27 @@ async def test_the_newest_has_every_released_kind_of_fact_and_a_snapshot_that_op
     kinds = {type(fact) for entry in await read_entries(log) for fact in entry.facts}
     assert {kind for kind in get_args(Fact) if fields_in(kind, NEWEST - 1)} - kinds == set()
     assert (await recovered(log)).snapshot_offset is not None
+
+
+@pytest.mark.parametrize("run", RUNS[:1], ids=["oldest"], indirect=True)
+async def test_dev_raises_the_write_version_and_a_command_of_before_is_still_a_repeat(run, bus):
+    log = bus.log("default")
+    sent = [record.value for record in await stored(log, WORKLOAD)]
+    answers = {reply.command_id: reply for reply in await published(log, REPLIES)}
+    async with embedded(run), await log.reader(await log.ends([REPLIES])) as reader:
+        await log.append(WORKLOAD, sent)
+        again = list(map(avro.decode_message, await read_values(reader, len(sent))))
+    assert [(one.code, one.reason, one.allocation_id) for one in again] == [
+        (first.code, first.reason, first.allocation_id) for first in (answers[one.command_id] for one in again)
+    ]
+    assert (await last_entry(log)).version == NEWEST
+
+
+@pytest.mark.parametrize("run", RUNS[:1], ids=["oldest"], indirect=True)
+async def test_status_says_how_to_raise_an_old_write_version(run, bus, capsys):
+    migrate(db := f"sqlite:///{run}/history.db")
+    async with leading(bus):
+        await asyncio.to_thread(main, ["status", "--bus", f"sqlite:///{run}/log.db", "--db", db, "--json"])
+    status = json.loads(capsys.readouterr().out)
+    assert status["leadership"]["writeVersion"] == 1
+    assert any(f"--write-version {NEWEST}" in warning for warning in status["warnings"])

@@ -44,7 +44,7 @@ def check_version(record: msgspec.Struct, write_version: int, what: str = "") ->
         needed = version_needed(record)
         raise Refused(
             f"{what or part} needs write version {needed}, and this partition's journal is at {write_version}; once "
-            f"all schedulers and projectors are upgraded, start the schedulers with --write-version {needed}",
+            f"all services are upgraded, start the schedulers with --write-version {needed}",
             "unsupported",
         )
 

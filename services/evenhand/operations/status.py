@@ -16,6 +16,7 @@ from evenhand.model.errors import EvenhandError
 from evenhand.model.quantities import SECOND
 from evenhand.model.record import Record
 from evenhand.model.topics import COMMAND_TOPICS, FEED_POSITION, JOURNAL
+from evenhand.model.versions import NEWEST
 
 ANSWER_SECONDS: Final = 5.0
 _TRANSACTION_SECONDS: Final = 3.0  # A producer in good order ends its transaction far sooner.
@@ -32,6 +33,7 @@ class Leadership(Record, frozen=True):
     entry: int
     time_nano: int | None
     commands_waiting: int
+    write_version: int = 1
 
 
 class FeedStatus(Record, frozen=True):
@@ -58,7 +60,9 @@ async def leadership(log: Log) -> Leadership:
     entry, spans = await last_entry(log), await log.spans(COMMAND_TOPICS)
     offsets = entry.offsets if entry else {}
     waiting = sum(max(0, span.end - offsets.get(topic, span.start)) for topic, span in spans.items())
-    return Leadership(entry.leader, entry.number, entry.time, waiting) if entry else Leadership(None, 0, None, waiting)
+    if entry is None:
+        return Leadership(None, 0, None, waiting, NEWEST)
+    return Leadership(entry.leader, entry.number, entry.time, waiting, entry.version)
 
 
 async def examine(partition: str, log: Log, connection: Connection, auditor: Auditor) -> Status:
@@ -72,6 +76,11 @@ async def examine(partition: str, log: Log, connection: Connection, auditor: Aud
     if led is not None and lag is not None and isinstance(auditor, Audit):
         await _check_fit(log, auditor, problems)
     feed = await _examine_feed(log, led.time_nano, problems) if led and led.time_nano else None
+    if led and led.write_version < NEWEST:
+        warnings.append(
+            f"The journal is at write version {led.write_version}, so what this release adds is rejected. Once all "
+            f"services are upgraded, start the schedulers with --write-version {NEWEST}."
+        )
     return Status(partition, led, seconds, lag, sorted(problems), sorted(warnings), feed)
 
 

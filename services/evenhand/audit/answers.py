@@ -8,7 +8,7 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 from msgspec import field
 
 from evenhand.model.commands import TerminationType
-from evenhand.model.facts import AppState, Standing, WaitCode
+from evenhand.model.facts import AppState, PreemptionRule, Standing, WaitCode
 from evenhand.model.messages import EventRecord, Preemptor
 from evenhand.model.quantities import NOTHING, Resource
 from evenhand.model.record import Record
@@ -18,7 +18,7 @@ Row = TypeVar("Row")
 
 AskState: TypeAlias = Literal["WAITING", "RUNNING", "RELEASING", "ENDED"]
 AppStatus: TypeAlias = Literal[AppState, "REJECTED", "REMOVED"]
-Rule: TypeAlias = Literal["GUARANTEE", "REQUIRED_NODE", "QUOTA"]
+Rule: TypeAlias = PreemptionRule
 Outcome: TypeAlias = Literal["PENDING", "OVERDUE", "CONFIRMED", "FORCED", "GONE"]  # GONE: with its node or application
 LiveNodeStatus: TypeAlias = Literal["READY", "UNSCHEDULABLE", "LAPSED"]
 NodeStatus: TypeAlias = Literal[LiveNodeStatus, "REMOVED"]

@@ -53,4 +53,6 @@ def _settings(reader: Reader, fields: dict[str, Node], tree: Tree, suffix: str) 
             reader.resource_type(key): reader.weight(value, f"the weight of {key.text}")
             for key, value in reader.entries(order.get("resourceweights"), "resourceweights")
         },
+        own_rules=tree.own_rules,
+        packing=tree.own_rules and not order,
     )

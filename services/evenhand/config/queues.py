@@ -7,7 +7,7 @@ from typing import Final
 from evenhand.config.ceilings import Ceiling, check_within, lowered
 from evenhand.config.document import Mapping, Node, Scalar
 from evenhand.config.names import QUEUE_NAME, QUEUE_NAME_ADVICE
-from evenhand.config.properties import read_properties
+from evenhand.config.properties import RULES, read_properties, warn_of_idle_properties
 from evenhand.config.reader import Reader
 from evenhand.config.remarks import quoted
 from evenhand.config.subject_limits import UpperLimits, WrittenLimit, check_limits, read_limits
@@ -46,6 +46,10 @@ class Tree:
             raise reader.mistake(name, f"the top queue must be spelt 'root', not {name.text!r}")
         self._read(reader, entries[0], "root", _Above())
 
+    @property
+    def own_rules(self) -> bool:
+        return self.queues["root"].properties.extra.get(RULES) == "evenhand"
+
     def _read(self, reader: Reader, node: Node, path: str, above: _Above) -> dict[str, int]:
         """Reads a queue and all beneath it. Returns what it stands for in the sum of its siblings' guarantees."""
         reader = reader.at(f"queue {path}{self._suffix}")
@@ -59,6 +63,10 @@ class Tree:
             _check_root(reader, fields)
             limits = self._root_limits(reader, limits)
         own = self.queues[path] = _settings(reader, fields, limits, leaf=not children and path not in self.marked)
+        if own.properties.extra:
+            warn_of_idle_properties(reader, fields["properties"], own.properties, path == "root", self.own_rules)
+        if own.template:
+            warn_of_idle_properties(reader, fields["childtemplate"], own.template.properties, False, self.own_rules)
         below = _check_against(reader, node, path, own, limits, above)
         promised: dict[str, int] = {}
         for child in children:

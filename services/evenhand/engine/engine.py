@@ -7,18 +7,18 @@ from evenhand.engine.decide.choice import build_decider
 from evenhand.engine.decide.protocol import Decider
 from evenhand.engine.handlers import HANDLERS
 from evenhand.engine.handlers.access import check_access
-from evenhand.engine.handlers.configuration import DEFAULT_CONFIG, configure
+from evenhand.engine.handlers.configuration import configure, default_config
 from evenhand.engine.handlers.expiries import TIMERS, cancel_quota_timers
 from evenhand.engine.handlers.queries import Queries
 from evenhand.engine.index.protocol import Index
 from evenhand.engine.state.fold import Sequences, State
 from evenhand.engine.transitions import Transitions
 from evenhand.model import digests, facts, limits
-from evenhand.model.commands import Command, Configure, Delivery, Heartbeat, Query, Unreadable
+from evenhand.model.commands import AskGang, Command, Configure, Delivery, Heartbeat, Query, Unreadable
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Message
 from evenhand.model.topics import belongs_on, topic_of
-from evenhand.model.versions import NEWEST, beyond, check_version
+from evenhand.model.versions import NEWEST, check_version
 
 
 class Outcome(NamedTuple):
@@ -43,7 +43,7 @@ class Engine:
         self.state = state
         self.write_version = write_version
         self.transitions = Transitions(state, partition, write_version, TIMERS, self._build_index)
-        self._config_text = DEFAULT_CONFIG.format(partition=partition) if config_text is None else config_text
+        self._config_text = config_text
         self._decider: Decider | None = None
         self._leases_restart = self._unfinished = True
 
@@ -80,7 +80,8 @@ class Engine:
             for node in state.nodes.values():
                 transitions.renew_lease(node)
         if state.config_text is None:
-            configure(transitions, Configure(self._config_text), None)
+            default = default_config(transitions.partition, self.write_version)
+            configure(transitions, Configure(default if self._config_text is None else self._config_text), None)
         queries = Queries(state, transitions.builder)
         for delivery in deliveries:
             self._take(delivery, queries)
@@ -174,8 +175,8 @@ class Engine:
 
 
 def _check_served(command: Command) -> None:
-    if type(command) is not Configure and (part := beyond(command, 1)):
-        raise Refused(f"this scheduler does not serve {part} yet", "unsupported")
+    if type(command) is AskGang:
+        raise Refused("this scheduler does not serve AskGang yet", "unsupported")
 
 
 def _bounded(warnings: list[str]) -> tuple[str, ...]:

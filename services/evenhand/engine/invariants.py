@@ -13,6 +13,7 @@ def check_invariants(engine: Engine) -> None:
     state = engine.state
     _check_totals(state)
     _check_links(state)
+    _check_jobs(state)
     engine.transitions.timers.check()
     engine.decider.check()
 
@@ -39,6 +40,8 @@ def _check_totals(state: State) -> None:
             check_same(name, "pending", place.pending, _total(ask for ask in asks if not ask.node))
         else:
             check_same(name, "allocations", set(place.allocations.values()), set(asks))
+            on_devices = sum(place.layout.on_devices(ask.size, ask.devices) for ask in asks if ask.devices)
+            check_same(name, "what is taken of its devices", place.on_devices, on_devices)
     check_same("root", "capacity", state.capacity, sum(node.capacity.packed for node in state.nodes.values()))
     timed = {queue for queue in state.queues.values() if queue.quota_due is not None}
     check_same("root", "quota timers", set(state.quota_timed), timed)
@@ -64,7 +67,29 @@ def _check_links(state: State) -> None:
     check_same("nodes", "swaps", swaps, {(ask, ask.target) for ask in asks if ask.target})
     victims = {(ask, victim) for ask in asks for victim in (ask.victims or {}).values()}
     check_same("claims", "victims", victims, {(ask.claimant, ask) for ask in asks if ask.claimant})
-    for node in nodes:
+    for node in () if state.settings.own_rules else nodes:
         others = [ask for ask in node.holders if ask.spec.required_node is None]
         if len(others) > 1 or (others and others[0].victims is None and len(node.holders) > 1):
             raise BrokenInvariant(f"{node} is reserved by {node.holders}, which cannot share it")
+
+
+def _check_jobs(state: State) -> None:
+    asks = state.asks.values()
+    dependencies = {(key, ask) for key, waiting in state.dependents.items() for ask in waiting}
+    check_same("jobs", "dependencies", dependencies, {(key, ask) for ask in asks for key in ask.waits_for})
+    if gone := state.dependents.keys() - state.asks.keys() - state.gangs.keys():
+        raise BrokenInvariant(f"jobs wait after {sorted(gone)}, which have ended")
+    if wrong := [ask for ask in state.plans if ask.node or ask.reserved or not state.is_live(ask)]:
+        raise BrokenInvariant(f"{wrong} have plans, but do not wait")
+    gangs = state.gangs.values()
+    members = {(gang, ask) for gang in gangs for ask in gang.members.values()}
+    check_same("gangs", "members", members, {(ask.gang, ask) for ask in asks if ask.gang})
+    check_same("gangs", "keys", state.gang_of, {key: gang for gang in gangs for key in (*gang.members, *gang.finished)})
+    for gang in gangs:
+        running = [ask for ask in gang.members.values() if ask.node]
+        check_same(gang, "running members", gang.running, len(running))
+        check_same(gang, "its size", gang.spec.size, len(gang.members) + len(gang.finished))
+        if len(running) < len(gang.members) and not all(ask.ending for ask in running):
+            raise BrokenInvariant(f"{gang} runs in part")
+        if not running and gang.finished:
+            raise BrokenInvariant(f"{gang} waits without {sorted(gang.finished)}")

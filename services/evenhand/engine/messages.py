@@ -2,8 +2,11 @@
 
 from typing import Final
 
-from evenhand.engine.state.entities import NOTICE_BITS, App, Ask
-from evenhand.engine.state.fold import Sequences, State
+from msgspec.structs import replace
+
+from evenhand.engine.rules import jobs
+from evenhand.engine.state.entities import NOTICE_BITS, App, Ask, Node
+from evenhand.engine.state.fold import Sequences, State, first_place
 from evenhand.engine.state.tables import Listener, complete
 from evenhand.model import facts, limits
 from evenhand.model.commands import Delivery, TerminationType
@@ -13,6 +16,7 @@ from evenhand.model.messages import (
     ChangeType,
     EventRecord,
     EventType,
+    GangPlace,
     LiveAllocation,
     Message,
     NodeState,
@@ -36,6 +40,8 @@ _ASK_ENDS: Final[dict[facts.Cause, ChangeDetail]] = {
     "RELEASED": "APP_REQUEST",
     "APPLICATION_REMOVED": "REQUEST_CANCEL",
     "GANG_TIMEOUT": "REQUEST_TIMEOUT",
+    "GANG_FAILED": "REQUEST_CANCEL",
+    "DEPENDENCY_FAILED": "REQUEST_CANCEL",
 }
 _STATES: Final[dict[facts.AppState, ChangeDetail]] = {
     "ACCEPTED": "APP_ACCEPTED",
@@ -101,6 +107,15 @@ class MessageBuilder:
             facts.AskNoticed: self._ask_noticed,
             facts.GroupWaits: None,
             facts.Answered: None,
+            facts.NodeDrained: self._node_drained,
+            facts.NodeHealthChanged: self._node_health_changed,
+            facts.GangAdded: None,
+            facts.GangEnded: None,
+            facts.AskUpdated: self._ask_updated,
+            facts.DependencyMet: None,
+            facts.Planned: None,
+            facts.PlanEnded: None,
+            facts.PastUsage: None,
         }
 
     def sequences(self) -> Sequences:
@@ -153,9 +168,10 @@ class MessageBuilder:
         if ask.node is None or (ending := ask.ending) is None:
             return None
         live, time = _live(ask, ask.node.id), min(ending.deadline - ask.app.queue.policy.grace, self._state.now)
+        waits_again = jobs.waits_again(ask, ending.cause)
         return Release(self._partition, ask.request_sequence, time, live.application_id, ask.key, live.allocation_id,
                        live.queue, live.node_id, live.resource, ending.termination_type, "REQUESTED", ending.message,
-                       None, ending.deadline, live.preemptor, live.user, live.tags, False, live.attempt,
+                       None, ending.deadline, live.preemptor, live.user, live.tags, waits_again, live.attempt,
                        live.job_id)  # fmt: skip
 
     def _event(
@@ -220,14 +236,25 @@ class MessageBuilder:
         self._root_max_changed(self._state.lanes.size(fact.capacity).packed)
 
     def _node_changed(self, fact: facts.NodeChanged) -> None:
-        node, is_open = self._state.nodes[fact.node_id], fact.schedulable and not fact.lapsed
-        if is_open != node.open:
-            self._event("NODE", "SET", "NODE_SCHEDULABLE", node.id, message=f"schedulable: {str(is_open).lower()}")
+        node = self._state.nodes[fact.node_id]
+        self._openness_changed(node, fact.schedulable and not (fact.lapsed or node.drained or node.quarantined))
         if fact.occupied != node.occupied.resource:
             self._event("NODE", "SET", "NODE_OCCUPIED", node.id, "", fact.occupied)
         if fact.capacity != node.capacity.resource:
             self._event("NODE", "SET", "NODE_CAPACITY", node.id, "", fact.capacity)
             self._root_max_changed(self._state.lanes.size(fact.capacity).packed - node.capacity.packed)
+
+    def _node_drained(self, fact: facts.NodeDrained) -> None:
+        if (node := self._state.nodes.get(fact.node_id)) and node.schedulable and not (node.lapsed or node.quarantined):
+            self._openness_changed(node, not fact.drained or fact.evict_at is not None)
+
+    def _node_health_changed(self, fact: facts.NodeHealthChanged) -> None:
+        if (node := self._state.nodes.get(fact.node_id)) and node.schedulable and not (node.lapsed or node.drained):
+            self._openness_changed(node, fact.quarantined_until is None)
+
+    def _openness_changed(self, node: Node, is_open: bool) -> None:
+        if is_open != node.open:
+            self._event("NODE", "SET", "NODE_SCHEDULABLE", node.id, message=f"schedulable: {str(is_open).lower()}")
 
     def _node_removed(self, fact: facts.NodeRemoved) -> None:
         capacity = self._state.nodes[fact.node_id].capacity
@@ -282,6 +309,17 @@ class MessageBuilder:
     def _ask_added(self, fact: facts.AskAdded) -> None:
         self._event("APP", "ADD", "APP_REQUEST", fact.application_id, fact.allocation_key, fact.resource)
 
+    def _ask_updated(self, fact: facts.AskUpdated) -> None:
+        ask = self._state.asks[fact.allocation_key]
+        terms = {
+            "priority": (ask.spec.priority, fact.priority),
+            "held": (ask.spec.held, fact.held),
+            "timeLimit": (ask.spec.time_limit, fact.time_limit),
+            "requeue": (ask.spec.requeue, fact.requeue),
+        }
+        changes = ", ".join(f"{name} {str(new).lower()}" for name, (old, new) in terms.items() if new != old)
+        self._tell(ask, f"Request '{ask.key}' was updated: {changes}")
+
     def _ask_resized(self, fact: facts.AskResized) -> None:
         ask, lanes = self._state.asks[fact.allocation_key], self._state.lanes
         if ask.node:
@@ -301,7 +339,9 @@ class MessageBuilder:
         self._events = events + 2
         self.messages += (
             Allocation(partition, self._decisions, now, app.id, key, spec.allocation_id, app.spec.user, app.queue.path,
-                       node_id, resource, spec.placeholder, spec.task_group, spec.tags),
+                       node_id, resource, spec.placeholder, spec.task_group, spec.tags, spec.attempt,
+                       now + ask.limit if ask.limit else None, fact.devices,
+                       _gang_place(ask, self._state.nodes[node_id]) if ask.gang else None, spec.job_id),
             EventRecord(partition, events + 1, now, "APP", app.id, key, "ADD", "APP_ALLOC", "", resource),
             EventRecord(partition, events + 2, now, "NODE", node_id, key, "ADD", "NODE_ALLOC", "", resource),
         )  # fmt: skip
@@ -325,19 +365,21 @@ class MessageBuilder:
         exit_code: int | None,
         deadline: int | None,
         preemptor: Preemptor | None,
+        requeued: bool,
     ) -> None:
         self._decisions = sequence = self._decisions + 1
         self.messages.append(
             Release(self._partition, sequence, self._state.now, ask.app.id, ask.key, ask.spec.allocation_id,
                     ask.app.queue.path, ask.node.id if ask.node else None, ask.size.resource, fact.termination_type,
-                    phase, fact.message, exit_code, deadline, preemptor, ask.app.spec.user, ask.spec.tags)
+                    phase, fact.message, exit_code, deadline, preemptor, ask.app.spec.user, ask.spec.tags, requeued,
+                    ask.spec.attempt, ask.spec.job_id)
         )  # fmt: skip
 
     def _release_requested(self, fact: facts.ReleaseRequested) -> None:
         ask = self._state.asks[fact.allocation_key]
         by = ask.claimant
         preemptor = Preemptor(by.key, by.app.id, by.app.queue.path) if by else None
-        self._release(ask, fact, "REQUESTED", None, fact.deadline, preemptor)
+        self._release(ask, fact, "REQUESTED", None, fact.deadline, preemptor, fact.requeue)
         ask.request_sequence = self._decisions
         self._event("APP", "REMOVE", _ALLOCATION_ENDS[fact.termination_type], ask.app.id, ask.key, ask.size.resource)
         if fact.preemption or fact.too_small_for:
@@ -349,7 +391,8 @@ class MessageBuilder:
     def _ask_ended(self, fact: facts.AskEnded) -> None:
         ask = self._state.asks[fact.allocation_key]
         app, resource = ask.app, ask.size.resource
-        self._release(ask, fact, "DONE", fact.exit_code, None, Preemptor(*ask.preemptor) if ask.preemptor else None)
+        preemptor = Preemptor(*ask.preemptor) if ask.preemptor else None
+        self._release(ask, fact, "DONE", fact.exit_code, None, preemptor, fact.requeued)
         if not ask.ending:
             detail = _ALLOCATION_ENDS[fact.termination_type] if ask.node else _ASK_ENDS[fact.cause]
             self._event("APP", "REMOVE", detail, app.id, ask.key, resource)
@@ -364,10 +407,19 @@ class MessageBuilder:
         self._tell(ask, text.format(key=ask.key, app=ask.app.id, queue=ask.app.queue.path, node=ask.spec.required_node))
 
 
+def _gang_place(ask: Ask, node: Node) -> GangPlace | None:
+    """The member of rank 0 is allocated first."""
+    if ask.gang is None:
+        return None
+    first = ask.gang.first_place if ask.spec.rank else first_place(ask.gang, ask, node)
+    return first and replace(first, rank=ask.spec.rank)
+
+
 def _live(ask: Ask, node_id: str) -> LiveAllocation:
-    app, spec, ending = ask.app, ask.spec, ask.ending
+    app, spec, ending, first = ask.app, ask.spec, ask.ending, ask.gang.first_place if ask.gang else None
     return LiveAllocation(
         app.id, ask.key, spec.allocation_id, app.spec.user, app.queue.path, node_id, ask.size.resource,
         spec.placeholder, spec.task_group, spec.tags, ending.termination_type if ending else None,
-        ending.deadline if ending else None, Preemptor(*ask.preemptor) if ask.preemptor else None,
+        ending.deadline if ending else None, Preemptor(*ask.preemptor) if ask.preemptor else None, spec.attempt,
+        ask.ends_by, ask.devices or {}, first and replace(first, rank=spec.rank), spec.job_id,
     )  # fmt: skip

@@ -6,12 +6,16 @@ Whoever calls one has decided already: nothing here refuses or chooses.
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
+from evenhand.engine.index.labels import Labels
 from evenhand.engine.index.protocol import Index
 from evenhand.engine.messages import MessageBuilder
-from evenhand.engine.rules import lifecycle, quota
+from evenhand.engine.rules import jobs, lifecycle, quota
 from evenhand.engine.rules.fit import suits
-from evenhand.engine.state.entities import NOT_HELD, App, Ask, Node, Queue
+from evenhand.engine.state.entities import NOT_HELD, App, Ask, Gang, Node, Queue
 from evenhand.engine.state.fold import State
+from evenhand.engine.state.layout import NO_DEVICES, Devices
 from evenhand.engine.state.packing import Size
 from evenhand.engine.state.tables import Listener, complete
 from evenhand.engine.timers import Timer, Timers
@@ -38,6 +42,7 @@ class Transitions:
         self.reply_warnings: list[str] = []
         self.builder = MessageBuilder(state, partition)
         self.timers = Timers(state, timers)
+        self.gang_labels = Labels(state)
         self._build_index = build_index
         self._index: Index | None = None
         self._steps = self._steps_with(None)
@@ -99,7 +104,7 @@ class Transitions:
 
     # Nodes
 
-    def change_node(self, node: Node, fact: facts.NodeChanged) -> None:
+    def change_node(self, node: Node, fact: facts.NodeChanged | facts.NodeDrained | facts.NodeHealthChanged) -> None:
         self.record(fact)
         for ask in node.incoming:
             if not suits(node, ask):
@@ -110,15 +115,6 @@ class Transitions:
         node.heard = self.state.now
         if node.lease:
             self.timers.review(node)
-
-    def remove_node(self, node: Node, expired: bool, message: str, actor: str | None) -> None:
-        for ask in sorted(node.holders, key=_arrival):
-            self.unreserve(ask)
-        for ask in node.incoming:
-            self.unpair(ask)
-        for ask in sorted(node.allocations.values(), key=_arrival):
-            self.end(ask, "NODE_REMOVED", "LEASE_EXPIRED" if expired else "NODE_REMOVED", message, None, actor)
-        self.record(facts.NodeRemoved(node.id, expired, message, actor))
 
     # Applications
 
@@ -159,20 +155,40 @@ class Transitions:
     def resize(self, ask: Ask, size: Size, actor: str | None) -> None:
         if ask.partner:
             self.unpair(ask)
-        group_id = ask.group_id if ask.node else self.group_id(ask.app, size, ask.spec)
-        self.record(facts.AskResized(ask.key, size.resource, group_id, actor))
+        self.record(facts.AskResized(ask.key, size.resource, self._new_label(ask, size, ask.spec), actor))
         if ask.node:
             self.start_quota_timers(ask.app.queue.lineage)
 
-    def allocate(self, ask: Ask, node: Node, adopted: bool = False) -> None:
+    def update(self, ask: Ask, terms: facts.AskAdded, actor: str | None) -> None:
+        """Gives the ask the priority, hold, time limit and requeues of `terms`."""
+        if terms.held:
+            self.unreserve(ask)
+            self.unpair(ask)
+        label = self._new_label(ask, ask.size, terms)
+        self.record(
+            facts.AskUpdated(ask.key, terms.priority, terms.held, terms.time_limit, terms.requeue, label, actor)
+        )
+        self.timers.review(ask)
+
+    def _new_label(self, ask: Ask, size: Size, spec: AskSpec) -> int:
+        if ask.node or (ask.gang and size is ask.size):
+            return ask.group_id
+        return self.state.last_number + 1 if ask.gang else self.group_id(ask.app, size, spec)
+
+    def allocate(self, ask: Ask, node: Node, adopted: bool = False, devices: Devices | None = None) -> None:
+        """Without `devices`, it takes the usual ones of those that are free."""
         app = ask.app
+        if devices is None:
+            devices = node.layout.choose(ask.size, node.free) if node.devices else NO_DEVICES
         if ask.reserved:
             self.unreserve(ask)
         if ask.partner:
             self.unpair(ask)
         if app.held != NOT_HELD:
             self.record(facts.AppHeld(app.id, *NOT_HELD))
-        self.record(facts.Allocated(ask.key, node.id, adopted))
+        self.record(facts.Allocated(ask.key, node.id, adopted, devices))
+        if ask.limit:
+            self.timers.review(ask)
         if ask.spec.placeholder:
             self._placeholder_allocated(app)
         if app.state != "RUNNING" and lifecycle.starts_application(ask):
@@ -219,7 +235,14 @@ class Transitions:
         used, leaving = lanes.resource(queue.used), lanes.resource(queue.leaving)
         return facts.Standing(queue.path, used, leaving, settings.guaranteed, settings.max)
 
-    def preempt(self, victim: Ask, rule: facts.PreemptionRule, by: Ask | None, claimant: facts.Standing) -> None:
+    def preempt(
+        self,
+        victim: Ask,
+        rule: facts.PreemptionRule,
+        by: Ask | None,
+        claimant: facts.Standing,
+        moves_to: Node | None = None,
+    ) -> None:
         """`claimant` is the queue that gains, as it stood before the first victim. A quota's victim has no `by`."""
         leaf = victim.app.queue
         if by is None:
@@ -227,7 +250,9 @@ class Transitions:
         else:
             message = f"Preempted by {by.key} from application {by.app.id} in {by.app.queue.path}"
         preemption = facts.Preemption(rule, by.key if by else None, claimant, self.standing(leaf))
-        self.request_end(victim, "PREEMPTED_BY_SCHEDULER", "PREEMPTED", message, preemption=preemption)
+        self.request_end(
+            victim, "PREEMPTED_BY_SCHEDULER", "PREEMPTED", message, preemption=preemption, moves_to=moves_to
+        )
 
     def request_end(
         self,
@@ -238,24 +263,67 @@ class Transitions:
         actor: str | None = None,
         preemption: facts.Preemption | None = None,
         too_small_for: Size | None = None,
+        moves_to: Node | None = None,
     ) -> None:
         """Asks an allocation's owner to end it. It keeps its resources until `end`."""
-        deadline = self.state.now + ask.app.queue.policy.grace
-        wanted = too_small_for.resource if too_small_for else None
-        self.record(facts.ReleaseRequested(ask.key, how, cause, deadline, message, preemption, wanted, actor))
+        request = facts.ReleaseRequested(
+            allocation_key=ask.key,
+            termination_type=how,
+            cause=cause,
+            deadline=self.state.now + ask.app.queue.policy.grace,
+            message=message,
+            preemption=preemption,
+            too_small_for=too_small_for.resource if too_small_for else None,
+            actor=actor,
+            requeue=cause in ("PREEMPTED", "EVICTED", "GANG_LOST") and jobs.has_requeue_left(ask),
+            moves_to=moves_to.id if moves_to else None,
+        )
+        self.record(request)
         self.timers.review(ask)
 
     def finish(
         self, ask: Ask, how: TerminationType, cause: facts.Cause, message: str, code: int | None, actor: str | None
     ) -> None:
-        """Records the `DONE` of an ask or allocation, without what follows from it for its application."""
+        """Records the `DONE` of an ask or allocation, and requeues it if it has a right to that.
+
+        It leaves out what follows for its application, and for other jobs (see `handlers/endings.py`).
+        """
         if ask.reserved:
             self.unreserve(ask)
         if ask.partner:
             self.unpair(ask.partner if ask.node else ask)
         if ask.ending:
             how, message = ask.ending.termination_type, message or ask.ending.message
-        self.record(facts.AskEnded(ask.key, how, cause, message, code, actor))
+        requeued = ask.spec.requeue > 0 and jobs.waits_again(ask, cause)
+        self.record(facts.AskEnded(ask.key, how, cause, message, code, actor, requeued))
+        if requeued:
+            self._requeue(ask)
+        if ask.gang and not ask.gang.running:
+            self._end_attempt(ask.gang, ran=ask.node is not None)
+
+    def _requeue(self, ask: Ask) -> None:
+        again = self._add_attempt(replace(ask.spec, resource=ask.size.resource))
+        destination = self.state.nodes.get(ask.ending.moves_to or "") if ask.ending else None
+        if destination and self.state.settings.own_rules and not again.passed_over:
+            self.claim(again, destination, ())
+
+    def _end_attempt(self, gang: Gang, ran: bool) -> None:
+        """A gang that is requeued runs all of its members again, also those that had finished."""
+        if not gang.members:
+            self.record(facts.GangEnded(gang.key))
+        elif ran:
+            terms = next(iter(gang.members.values())).spec
+            for spec in list(gang.finished.values()):
+                self._add_attempt(replace(spec, priority=terms.priority, held=terms.held, time_limit=terms.time_limit))
+
+    def _add_attempt(self, last: facts.AskAdded) -> Ask:
+        state, job_id = self.state, last.job_id or last.allocation_id
+        spec = replace(last, allocation_id=state.last_number + 1, job_id=job_id, attempt=last.attempt + 1, waits_for=())
+        if spec.gang_key is None:
+            label = self.group_id(state.apps[spec.application_id], state.lanes.size(spec.resource), spec)
+        else:
+            label = self.gang_labels.label(job_id, spec.allocation_key)
+        return self.add_ask(replace(spec, group_id=label))
 
     def end(
         self, ask: Ask, how: TerminationType, cause: facts.Cause, message: str, code: int | None, actor: str | None
@@ -275,11 +343,7 @@ class Transitions:
             if not app.asks:
                 self.remove_app(app, None)
             return
-        if app.gang_due is not None and not app.placeholders_allocated:
+        if app.gang_due is not None and not app.placeholders_allocated and (ask.node or not app.asks):
             self.set_gang_timer(app, None)
         if event := lifecycle.event_after_end(ask):
             self.advance(app, event)
-
-
-def _arrival(ask: Ask) -> int:
-    return ask.spec.allocation_id

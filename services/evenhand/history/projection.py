@@ -370,4 +370,13 @@ HANDLERS: Final[dict[type, Callable[[Projection, Any], None]]] = {
     facts.AppClosing: Projection._pass_over,
     facts.AskNoticed: Projection._pass_over,
     facts.Answered: Projection._pass_over,
+    facts.NodeDrained: Projection._pass_over,
+    facts.NodeHealthChanged: Projection._pass_over,
+    facts.GangAdded: Projection._pass_over,
+    facts.GangEnded: Projection._pass_over,
+    facts.AskUpdated: Projection._pass_over,
+    facts.DependencyMet: Projection._pass_over,
+    facts.Planned: Projection._pass_over,
+    facts.PlanEnded: Projection._pass_over,
+    facts.PastUsage: Projection._pass_over,
 }

@@ -25,21 +25,30 @@ Cause: TypeAlias = Literal[
     "PLACEHOLDER_TOO_SMALL",
     "GANG_TIMEOUT",
     "COMPLETING_TIMEOUT",
+    "TIME_LIMIT",
+    "GANG_FAILED",  # Another member of its gang failed, or was withdrawn.
+    "GANG_LOST",  # Another member of its gang lost its node.
+    "DEPENDENCY_FAILED",  # A job in its `after` ended for good without success.
+    "EVICTED",  # By a drain of its node, or of the node of another member.
 ]
 
-PreemptionRule: TypeAlias = Literal["GUARANTEE", "REQUIRED_NODE", "QUOTA"]
+PreemptionRule: TypeAlias = Literal[
+    "GUARANTEE", "REQUIRED_NODE", "QUOTA", "FAIR_SHARE", "WITHIN_QUEUE", "RELOCATION", "DRAIN"
+]
 
 WaitCode: TypeAlias = Literal[
     "USER_LIMIT",  # subject: the queue that sets the limit
     "GROUP_LIMIT",  # subject: the same
     "QUEUE_MAX",  # subject: the queue
     "NO_SUITABLE_NODE",  # none matches the selector, has the total capacity and takes work
-    "NO_ROOM",  # each suitable node is too full or reserved, or the cluster as a whole is full
+    "NO_ROOM",  # each suitable node is too full or reserved, the cluster as a whole is full, or a plan keeps the room
     "REQUIRED_NODE_UNSUITABLE",  # subject: the node, which is missing, lapsed, too small or not matched
     "REQUIRED_NODE_FULL",  # subject: the node
     "GANG_INCOMPLETE",  # kept for a placeholder until the whole gang is placed
     "NO_PLACEHOLDER_READY",  # its task group's placeholders are all waiting or ending
     "NO_NODE_FOR_SWAP",  # no placeholder's node suits it, and no other node has room
+    "NEVER_FITS",  # Nodes suit each member of the gang, but all of them would not hold it even if they were empty.
+    "PLACEHOLDERS_MISSING",  # The application's placeholders do not yet add up to its `placeholderAsk`.
 ]
 
 NoPreemptionCode: TypeAlias = Literal[
@@ -103,6 +112,8 @@ class NodeRegistered(BaseFact, frozen=True):
     schedulable: bool
     lease: int | None
     actor: str | None
+    devices: dict[str, int] = {}
+    taints: tuple[str, ...] = ()
 
 
 class NodeChanged(BaseFact, frozen=True):
@@ -115,6 +126,28 @@ class NodeChanged(BaseFact, frozen=True):
     occupied: Resource
     lapsed: bool
     actor: str | None
+    devices: dict[str, int] = {}
+    taints: tuple[str, ...] = ()
+
+
+class NodeDrained(BaseFact, frozen=True):
+    """The drain of a node ID, which need not be registered. It is said again without `evict_at` when that has come."""
+
+    node_id: str
+    drained: bool
+    evict_at: int | None
+    reason: str
+    actor: str | None
+
+
+class NodeHealthChanged(BaseFact, frozen=True):
+    """What `node.quarantine` remembers of a node ID, which need not be registered."""
+
+    node_id: str
+    failures: int = 0  # The jobs in a row that failed soon after their start.
+    lease_lost_at: int | None = None  # When its lease last cost it work.
+    quarantined_until: int | None = None
+    reason: str = ""  # Why it is in quarantine.
 
 
 class NodeRemoved(BaseFact, frozen=True):
@@ -209,13 +242,82 @@ class GangCompleted(BaseFact, frozen=True):
     application_id: str
 
 
+class GangAdded(BaseFact, frozen=True):
+    """An AskGang. An `AskAdded` for each member comes next, by rank. The members carry the job's terms."""
+
+    gang_key: str
+    application_id: str
+    job_id: int  # The `allocation_id` of rank 0 in the first attempt.
+    size: int
+    same_attribute: str | None
+    one_per_node: bool
+    actor: str | None
+
+
+class GangEnded(BaseFact, frozen=True):
+    """Its last member has ended for good just before this."""
+
+    gang_key: str
+
+
 class AskAdded(AskSpec, frozen=True, kw_only=True, tag_field="fact", tag=True):
-    """`group_id` is shared by the waiting asks that fit or do not fit together: see `GroupWaits`."""
+    """`group_id` is shared by the waiting asks that fit or do not fit together: see `GroupWaits`.
+
+    Each attempt of a job that is requeued is added anew. `time_limit` is the one that holds, which may be the queue's.
+    """
 
     allocation_id: int
     group_id: int
     created: int  # its arrival, or its `creationTime` tag
     actor: str | None
+    gang_key: str | None = None
+    rank: int = 0
+    attempt: int = 1
+    job_id: int | None = None  # The first `allocation_id` of its job, if that is not its own.
+    waits_for: tuple[str, ...] = ()  # The keys in `after` that have yet to succeed.
+
+
+class AskUpdated(BaseFact, frozen=True):
+    """The ask's new terms, changed or not. `requeue` becomes 0 when a job that was to wait again is cancelled."""
+
+    allocation_key: str
+    priority: int
+    held: bool
+    time_limit: float | None  # Seconds, as in `AskAdded`.
+    requeue: int
+    group_id: int  # Its new group, if it is waiting.
+    actor: str | None
+
+
+class DependencyMet(BaseFact, frozen=True):
+    allocation_key: str
+    after_key: str
+
+
+class Planned(BaseFact, frozen=True):
+    """A job's plan is made or worked out anew. It ends with `PlanEnded`, or when the ask starts, claims or ends."""
+
+    allocation_key: str  # The job's first ask.
+    seniority: float  # A plan does not bind the job of one with a lower number.
+    since: int  # When the job got its plan.
+    moved: int  # When the nodes were last chosen afresh.
+    starts: int | None  # By the time limits. It is None if work without a limit is in the way.
+    nodes: tuple[str, ...]  # It is empty if the plan keeps only quota.
+
+
+class PlanEnded(BaseFact, frozen=True):
+    allocation_key: str
+
+
+class PastUsage(BaseFact, frozen=True):
+    """Under `fairshare.halflife`, the account of a queue, or of one user in a leaf. A `half_life` of 0 closes it."""
+
+    path: str
+    user: str | None
+    average: float  # The mean share of the cluster until `time`, with older moments weighted less.
+    share: float  # The share that is held from `time` on.
+    time: int
+    half_life: int
 
 
 class AskResized(BaseFact, frozen=True):
@@ -231,6 +333,7 @@ class Allocated(BaseFact, frozen=True):
     allocation_key: str
     node_id: str
     adopted: bool
+    devices: dict[str, tuple[int, ...]] = {}
 
 
 class Reserved(BaseFact, frozen=True):
@@ -274,7 +377,10 @@ class Standing(Record, frozen=True):
 
 
 class Preemption(Record, frozen=True):
-    """Why a victim was taken. Under `QUOTA` there is no preemptor, and `claimant` is the queue over its maximum."""
+    """Why a victim was taken. For a gang, the preemptor is its first member.
+
+    Under `QUOTA` and `DRAIN` there is none, and `claimant` is the queue over its maximum, or the victim's own.
+    """
 
     rule: PreemptionRule
     preemptor_key: str | None
@@ -291,6 +397,8 @@ class ReleaseRequested(BaseFact, frozen=True):
     preemption: Preemption | None
     too_small_for: Resource | None  # the real ask's size, with the cause PLACEHOLDER_TOO_SMALL
     actor: str | None
+    requeue: bool = False  # Whether the job is to wait again afterwards.
+    moves_to: str | None = None  # Under `RELOCATION`, the node on which room is held for its next attempt.
 
 
 class ReleaseOverdue(BaseFact, frozen=True):
@@ -306,6 +414,7 @@ class AskEnded(BaseFact, frozen=True):
     message: str
     exit_code: int | None
     actor: str | None
+    requeued: bool = False  # If so, the `AskAdded` of its next attempt comes next.
 
 
 class AskNoticed(BaseFact, frozen=True):
@@ -347,4 +456,6 @@ Fact: TypeAlias = (
     | AppRemoved | AppExpired | GangTimerSet | GangCompleted
     | AskAdded | AskResized | Allocated | Reserved | Unreserved | Claimed | SwapBegun | SwapEnded
     | ReleaseRequested | ReleaseOverdue | AskEnded | AskNoticed | GroupWaits | Answered
+    | NodeDrained | NodeHealthChanged | GangAdded | GangEnded | AskUpdated | DependencyMet | Planned | PlanEnded
+    | PastUsage
 )  # fmt: skip

@@ -10,6 +10,7 @@ TAGS_MAX: Final = 256  # Also attributes, groups, and the attributes of a select
 TAGS_LENGTH_MAX: Final = 65_536  # All of an ask's tags together, since each Allocation repeats them in one record.
 SELECTOR_VALUES_MAX: Final = 10_000
 GANG_MEMBERS_MAX: Final = 10_000
+GANG_LENGTH_MAX: Final = 16_000_000  # Characters of tags, selectors and names, with each member repeating the gang's.
 DEVICE_TYPES_MAX: Final = 16  # On one node. An Allocation lists the devices that it takes, in one record.
 DEVICES_MAX: Final = 1_024  # Of one type on one node.
 RESOURCE_TYPES_MAX: Final = 256  # In use in one partition at one time.
@@ -26,6 +27,9 @@ QUERIED_ASKS_MAX: Final = 200_000  # Once the queries of a batch have looked at 
 QUERIED_BYTES_MAX: Final = 8_000_000  # The same for the size of their results.
 COMMAND_IDS_REMEMBERED: Final = 100_000
 ENDED_APPLICATIONS_REMEMBERED: Final = 100_000
+ENDED_JOBS_REMEMBERED: Final = 100_000  # For `after` and for Query. Each member of a gang counts.
+ENDED_MESSAGE_LENGTH_MAX: Final = 200  # So much is remembered of the message with which a job ended.
+USAGE_ACCOUNTS_REMEMBERED: Final = 100_000  # Under `fairshare.halflife`: one for each queue, and each user in a leaf.
 
 # One slip by the holder of a producer's or node's token must not use up the partition's sums or types for everybody.
 TOKEN_AMOUNT_MAX: Final = 2**50

@@ -86,6 +86,8 @@ class PartitionSettings(Record, frozen=True):
     quota_preemption: bool = False
     binpacking: bool = False
     weights: dict[str, float] = {}  # empty: vcore 1, memory 1
+    own_rules: bool = False  # Root has `scheduling.rules: evenhand`.
+    packing: bool = False  # It has that, and there is no `nodesortpolicy`.
 
 
 class PartitionConfig(Record, frozen=True):

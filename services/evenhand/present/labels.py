@@ -16,6 +16,8 @@ REASONS: Final[dict[str, str]] = {
     "GANG_INCOMPLETE": "Gang is not complete",
     "NO_PLACEHOLDER_READY": "No placeholder is ready",
     "NO_NODE_FOR_SWAP": "No node to replace a placeholder on",
+    "NEVER_FITS": "Gang can never fit",
+    "PLACEHOLDERS_MISSING": "Placeholders do not add up",
     "PLACEHOLDER_LEAVING": "Placeholder is leaving",
     "VICTIMS_LEAVING": "Victims are leaving",
     "BACKLOG": "Not yet considered",
@@ -24,6 +26,8 @@ _OTHERS: Final = {
     "ALLOCATED": "Running or releasing",
     "PENDING": "Stopping", "CONFIRMED": "Stopped", "FORCED": "Forced out", "GONE": "Gone",
     "GUARANTEE": "for a guarantee", "REQUIRED_NODE": "for a required node", "QUOTA": "to enforce a quota",
+    "FAIR_SHARE": "for a fair share", "WITHIN_QUEUE": "for a higher priority", "RELOCATION": "to move it",
+    "DRAIN": "for a drain",
 }  # fmt: skip
 _LABELS: Final[dict[str, str]] = REASONS | _OTHERS
 _TONES: Final = {

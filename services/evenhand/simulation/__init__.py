@@ -7,7 +7,7 @@ from evenhand.engine import Engine, Outcome, State
 from evenhand.engine.state.entities import Ask
 from evenhand.model import commands
 from evenhand.model.commands import Delivery
-from evenhand.model.facts import Allocated, AskEnded, ReleaseRequested
+from evenhand.model.facts import Allocated, AskEnded, GangEnded, ReleaseRequested
 from evenhand.model.quantities import SECOND
 from evenhand.wire.script import ScriptLine
 
@@ -17,7 +17,7 @@ __all__ = ["Simulation", "simulate"]
 class Simulation:
     """Iterating runs it, one outcome for each instant. Times are nanoseconds from 0; `confirm_after=None` is never.
 
-    The owner releases an ask `run_for` after it is allocated, and confirms each requested release.
+    The owner releases an ask `run_for` after it is allocated, in each attempt, and confirms each requested release.
     """
 
     def __init__(
@@ -32,7 +32,7 @@ class Simulation:
         self._lines = iter(lines)
         self._next_line: ScriptLine | None = None
         self._until, self._confirm_after = until, confirm_after
-        self._run_for: dict[str, int] = {}
+        self._run_for: dict[str, int] = {}  # By the key of the ask, or of its gang.
         self._releases: list[tuple[int, int, Ask]] = []
         self._planned = 0
 
@@ -63,31 +63,37 @@ class Simulation:
         while line and line.at <= now:
             command = line.command
             if self.wants(line):
-                if (self._run_for or line.run_for is not None) and type(command) is commands.Ask:
-                    self._note_run_time(command.allocation_key, line.run_for)
+                if self._run_for or line.run_for is not None:
+                    if type(command) is commands.Ask:
+                        self._note_run_time(command.allocation_key, line.run_for)
+                    elif type(command) is commands.AskGang:
+                        self._note_run_time(command.gang_key, line.run_for)
                 yield Delivery(command)
             line = next(self._lines, None)
         self._next_line = line
 
     def _note_run_time(self, key: str, run_for: int | None) -> None:
-        if key not in self.engine.state.asks:  # An update changes the size and nothing else.
+        state = self.engine.state
+        if key not in state.asks and key not in state.gangs:  # An update changes the size and nothing else.
             if run_for is None:
                 self._run_for.pop(key, None)
             else:
                 self._run_for[key] = run_for
 
     def _plan_releases(self, outcome: Outcome) -> None:
-        asks = self.engine.state.asks
-        kinds = (Allocated, ReleaseRequested, AskEnded) if self._run_for else (ReleaseRequested,)
+        asks, gangs = self.engine.state.asks, self.engine.state.gangs
+        kinds = (Allocated, ReleaseRequested, AskEnded, GangEnded) if self._run_for else (ReleaseRequested,)
         for fact in [fact for fact in outcome.facts if type(fact) in kinds]:
             if type(fact) is Allocated:
                 if self._run_for and (ask := asks.get(fact.allocation_key)) and ask.node:
-                    self._plan(ask, self._run_for.pop(ask.key, None), outcome.time)
+                    self._plan(ask, self._run_for.get(ask.gang.key if ask.gang else ask.key), outcome.time)
             elif type(fact) is ReleaseRequested:
                 if (ask := asks.get(fact.allocation_key)) and ask.ending is fact:
                     self._plan(ask, self.confirmation_delay(ask.key), outcome.time)
-            elif type(fact) is AskEnded and fact.allocation_key not in asks:
-                self._run_for.pop(fact.allocation_key, None)
+            elif isinstance(fact, AskEnded | GangEnded):
+                key = fact.allocation_key if isinstance(fact, AskEnded) else fact.gang_key
+                if key not in asks and key not in gangs:
+                    self._run_for.pop(key, None)
 
     def _plan(self, ask: Ask, after: int | None, now: int) -> None:
         if after is not None:

@@ -2,6 +2,7 @@
 
 from evenhand.engine.handlers.asks import CREATION_TAG
 from evenhand.engine.handlers.placement import FORCE_TAG, QUOTA_TAGS
+from evenhand.engine.state.entities import App
 from evenhand.engine.state.fold import State
 from evenhand.model import commands, limits
 from evenhand.model.commands import Command, Sender
@@ -12,6 +13,9 @@ _OF_NODES = (
     commands.RegisterNode, commands.UpdateNode, commands.Heartbeat, commands.SyncNode, commands.RemoveNode,
     commands.Release, commands.Query,
 )  # fmt: skip
+_OF_JOBS = (
+    commands.Ask, commands.AskGang, commands.UpdateAsk, commands.Release, commands.RemoveApplication, commands.Query,
+)  # fmt: skip
 
 
 def check_access(state: State, command: Command, sender: Sender) -> None:
@@ -21,20 +25,22 @@ def check_access(state: State, command: Command, sender: Sender) -> None:
         problem = "" if command.node_id == sender.user else f"act only on its own machine, with nodeID {sender.user!r}"
     elif sender.role == "producer" and isinstance(command, commands.SubmitApplication):
         problem = _submission_problem(command, sender)
-    elif sender.role == "producer" and isinstance(
-        command, commands.Ask | commands.Release | commands.RemoveApplication | commands.Query
-    ):
+    elif sender.role == "producer" and isinstance(command, _OF_JOBS):
         app = state.apps.get(command.application_id or "")
         if app and app.spec.user != sender.user:
             problem = f"act only on its own applications, and {app.id!r} is another user's"
         else:
             problem = _ask_problem(state, command) if isinstance(command, commands.Ask) else ""
+            if app and isinstance(command, commands.Ask | commands.AskGang | commands.UpdateAsk):
+                problem = problem or _terms_problem(state, app, command)
     else:
         problem = f"not send {type(command).__name__}"
     if problem:
         raise Refused(f"a {sender.role} may {problem}", "forbidden")
     if isinstance(command, commands.Ask):
         _check_modest(state, [command.resource])
+    elif isinstance(command, commands.AskGang):
+        _check_modest(state, [member.resource for member in command.members])
     elif isinstance(command, commands.RegisterNode):
         _check_modest(state, [command.capacity])
     elif isinstance(command, commands.UpdateNode):
@@ -61,6 +67,21 @@ def _submission_problem(command: commands.SubmitApplication, sender: Sender) -> 
     if not set(command.groups) <= set(sender.groups or (sender.user,)):
         return "name only its own groups"
     return next((f"not set the tag {tag}" for tag in command.tags if tag.lower() in (FORCE_TAG, *QUOTA_TAGS)), "")
+
+
+def _terms_problem(state: State, app: App, command: commands.Ask | commands.AskGang | commands.UpdateAsk) -> str:
+    most = app.queue.policy.max_priority
+    if command.priority is not None and command.priority > most:
+        return f"not set a priority above {most}, the priority.max of {app.queue.path}"
+    if isinstance(command, commands.AskGang):
+        if CREATION_TAG in command.tags or any(CREATION_TAG in member.tags for member in command.members):
+            return f"not set the tag {CREATION_TAG}"
+    elif isinstance(command, commands.UpdateAsk) and command.time_limit is not None:
+        gang, key = state.gangs.get(command.allocation_key), command.allocation_key
+        for ask in gang.members.values() if gang else filter(None, [state.asks.get(key)]):
+            if ask.app is app and ask.node and command.time_limit > (ask.spec.time_limit or command.time_limit):
+                return "not lengthen the time limit of a running job"
+    return ""
 
 
 def _ask_problem(state: State, command: commands.Ask) -> str:

@@ -1,6 +1,7 @@
 """Commands about applications."""
 
 from evenhand.config.names import USER_NAME
+from evenhand.engine.handlers import endings
 from evenhand.engine.handlers.checks import admit_types, check_count, known
 from evenhand.engine.handlers.placement import Placement
 from evenhand.engine.state.entities import Queue
@@ -69,8 +70,9 @@ def _prepare_queue(transitions: Transitions, path: str, deepest: Queue, settings
 
 def remove(transitions: Transitions, command: commands.RemoveApplication, actor: str | None) -> None:
     app, message = known(transitions.state.apps, command.application_id, "application"), command.message or ""
-    # Placeholders go last, so that nothing is rearranged for asks that are about to end.
-    for ask in sorted(app.asks.values(), key=lambda ask: ask.spec.placeholder):
+    # Placeholders and running members of gangs go last, so that nothing is rearranged for asks that are about to end.
+    asks = sorted(app.asks.values(), key=lambda ask: (ask.spec.placeholder, bool(ask.gang and ask.node)))
+    for ask in asks:
         if not (ask.node and command.graceful):
             transitions.finish(ask, "STOPPED_BY_RM", "APPLICATION_REMOVED", message, None, actor)
         elif not ask.ending:
@@ -79,3 +81,4 @@ def remove(transitions: Transitions, command: commands.RemoveApplication, actor:
         transitions.remove_app(app, actor)
     elif not app.removed:
         transitions.record(facts.AppRemovalRequested(app.id, actor))
+    endings.tell_dependents(transitions, asks)

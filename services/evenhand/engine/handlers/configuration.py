@@ -3,6 +3,7 @@
 from typing import Final
 
 from evenhand import config
+from evenhand.engine.handlers import maintenance
 from evenhand.engine.handlers.checks import admit_types, check_count
 from evenhand.engine.state.entities import Queue
 from evenhand.engine.transitions import Transitions
@@ -11,7 +12,7 @@ from evenhand.model.errors import Refused
 from evenhand.model.settings import QueueSettings
 from evenhand.model.versions import check_version
 
-DEFAULT_CONFIG: Final = """\
+_RELEASED_DEFAULT: Final = """\
 partitions:
   - name: "{partition}"
     queues:
@@ -20,6 +21,17 @@ partitions:
         queues:
           - name: default
 """
+_OWN_RULES: Final = """\
+        properties:
+          scheduling.rules: evenhand
+    nodesortpolicy:
+      type: fair
+"""
+
+
+def default_config(partition: str, write_version: int) -> str:
+    """For a partition that has been given none. Version 1 of the journal cannot hold Evenhand's own rules."""
+    return _RELEASED_DEFAULT.format(partition=partition) + (_OWN_RULES if write_version > 1 else "")
 
 
 def configure(transitions: Transitions, command: commands.Configure, actor: str | None) -> None:
@@ -30,13 +42,20 @@ def configure(transitions: Transitions, command: commands.Configure, actor: str 
     mine = config.partition_of(loaded, transitions.partition)
     if loaded.text == state.config_text:
         return
-    check_version(mine.settings, transitions.write_version)
+    if state.gangs and not mine.settings.own_rules:
+        raise Refused(
+            f"scheduling.rules must stay evenhand while a gang is alive, such as {next(iter(state.gangs))!r}",
+            "conflict",
+        )
+    check_version(mine.settings, transitions.write_version, "the property scheduling.rules of root")
     _check(transitions, mine.queues)
     delays = {queue: queue.policy.quota_delay for queue in state.queues.values() if queue.quota_due is not None}
     transitions.warnings += loaded.warnings
     for warning in loaded.warnings:
         transitions.warn(warning)
     transitions.drop_index()
+    if mine.settings.own_rules != state.settings.own_rules:
+        _leave_rules(transitions)
     transitions.record(facts.Configured(loaded.text, mine.settings, actor, command.message or ""))
     for path, settings in mine.queues.items():
         if queue := state.queues.get(path):
@@ -54,6 +73,22 @@ def configure(transitions: Transitions, command: commands.Configure, actor: str 
         if queue.quota_due is not None:
             transitions.set_quota_timer(queue, queue.quota_due + (queue.policy.quota_delay or delay) - delay)
     transitions.start_quota_timers(state.queues.values())
+    maintenance.review_quarantines(transitions)
+
+
+def _leave_rules(transitions: Transitions) -> None:
+    """Ends what only the present set of rules understands. Evenhand's can carry on a claim that YuniKorn's made."""
+    state = transitions.state
+    for ask in [ask for node in state.nodes.values() for ask in node.holders]:
+        if state.settings.own_rules or ask.victims is None:
+            transitions.unreserve(ask)
+    for ask in list(state.plans):
+        transitions.record(facts.PlanEnded(ask.key))
+    for path, user in list(state.past_usage):
+        transitions.record(facts.PastUsage(path, user, 0.0, 0.0, state.now, 0))
+    for app in state.apps.values():
+        if not app.placeholders_allocated:
+            transitions.set_gang_timer(app, None)
 
 
 def _check(transitions: Transitions, queues: dict[str, QueueSettings]) -> None:

@@ -5,8 +5,12 @@ To add one, write those two functions and list them in `TIMERS`. Whatever starts
 
 from typing import Any, Final
 
+from msgspec.structs import replace
+
+from evenhand.engine.handlers import endings, maintenance, nodes
 from evenhand.engine.rules import quota
 from evenhand.engine.rules.ages import of_age_at
+from evenhand.engine.rules.jobs import whole_job
 from evenhand.engine.state.entities import App, Ask, Node, Queue
 from evenhand.engine.state.fold import State
 from evenhand.engine.timers import Timer
@@ -25,11 +29,14 @@ def _lease_due(node: Node) -> int | None:
 
 def _lease_passed(transitions: Transitions, node: Node) -> None:
     if node.lapsed:
-        transitions.remove_node(node, True, f"The lease of node {node.id} expired", None)
-        return
-    capacity, occupied = node.capacity.resource, node.occupied.resource
-    lapse = facts.NodeChanged(node.id, capacity, node.attributes, node.schedulable, occupied, True, None)
-    transitions.change_node(node, lapse)
+        nodes.lose(transitions, node, True, f"The lease of node {node.id} expired", None)
+    else:
+        transitions.change_node(node, replace(nodes.unchanged(node), lapsed=True))
+
+
+def _limit_reached(transitions: Transitions, ask: Ask) -> None:
+    message = f"It reached its time limit of {ask.spec.time_limit:,.10g} s"
+    transitions.request_end(ask, "TIMEOUT", "TIME_LIMIT", message)
 
 
 def _release_due(ask: Ask) -> int | None:
@@ -39,7 +46,7 @@ def _release_due(ask: Ask) -> int | None:
 def _release_unconfirmed(transitions: Transitions, ask: Ask) -> None:
     if ask.ending and ask.app.queue.policy.release_overdue:
         message = "The release was not confirmed in time"
-        transitions.end(ask, ask.ending.termination_type, "DEADLINE", message, None, None)
+        endings.end(transitions, [ask], endings.End(ask.ending.termination_type, "DEADLINE", message))
     else:
         transitions.record(facts.ReleaseOverdue(ask.key))
 
@@ -51,8 +58,9 @@ def _gang_timed_out(transitions: Transitions, app: App) -> None:
     for ask in list(app.asks.values()):
         if ask.node and ask.spec.placeholder and not ask.ending:
             transitions.request_end(ask, "TIMEOUT", "GANG_TIMEOUT", message)
-        elif not ask.node and (ask.spec.placeholder or app.state == "FAILING"):
-            transitions.end(ask, "TIMEOUT", "GANG_TIMEOUT", message, None, None)
+        elif not ask.node and (ask.spec.placeholder or app.state == "FAILING") and transitions.state.is_live(ask):
+            asks = ask.gang.by_rank() if ask.gang else [ask]
+            endings.end(transitions, asks, endings.End("TIMEOUT", "GANG_TIMEOUT", message))
 
 
 def _completion_due(app: App) -> int | None:
@@ -81,13 +89,18 @@ def _expire_oldest(transitions: Transitions, state: State) -> None:
     transitions.record(facts.AppExpired(application_id, number))
 
 
+def _quarantine_due(state: State) -> int | None:
+    return min(state.maintenance.quarantined.values(), default=None)
+
+
 def _enforce_quota(transitions: Transitions, queue: Queue) -> None:
     """The timer is set again for the first allocation that was spared only for its youth."""
     state, settled = transitions.state, transitions.timers.settled
     excess, claimant = quota.excess(state, queue), transitions.standing(queue)
     victims = quota.victims(state, queue, excess, settled)
     for victim in victims:
-        transitions.preempt(victim, "QUOTA", None, claimant)
+        for member in whole_job(victim):
+            transitions.preempt(member, "QUOTA", None, claimant)
     if victims:
         transitions.record(facts.QuotaEnforced(queue.path))
     later = (time for time in map(of_age_at, quota.takeable(queue, excess)) if time > settled)
@@ -108,10 +121,13 @@ def _idleness_due(queue: Queue) -> int | None:
 # The timers of one subject that are due together fire in this order.
 TIMERS: Final[tuple[Timer[Any], ...]] = (
     Timer(Node, _lease_due, _lease_passed),
+    Timer(Node, lambda node: node.closes_at, maintenance.evict),
+    Timer(Ask, lambda ask: None if ask.ending else ask.ends_by, _limit_reached),
     Timer(Ask, _release_due, _release_unconfirmed),
     Timer(App, lambda app: app.gang_due, _gang_timed_out),
     Timer(App, _completion_due, _complete),
     Timer(State, _oldest_expiry_due, _expire_oldest),
+    Timer(State, _quarantine_due, lambda transitions, _: maintenance.review_quarantines(transitions)),
     Timer(Queue, lambda queue: queue.quota_due, _enforce_quota),
     Timer(Queue, _idleness_due, Transitions.remove_queue),
 )

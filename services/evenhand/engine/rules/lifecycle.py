@@ -50,7 +50,7 @@ def event_after_end(ask: Ask) -> AppEvent | None:
     if not app.placeholders_allocated:
         if app.closing:
             return "CLOSED"
-        if app.state in ("RESUMING", "FAILING"):
+        if app.state == "RESUMING" or (app.state == "FAILING" and not app.asks):
             return "PLACEHOLDERS_GONE"
     was_real_allocation = ask.node is not None and not ask.spec.placeholder
     if not app.asks or (was_real_allocation and len(app.asks) == app.placeholders_allocated):

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Final, TypeAlias, TypeVar
 
 import msgspec
 
+from evenhand.engine.state.layout import Devices, Layout
 from evenhand.engine.state.packing import Lanes, Size
-from evenhand.model.facts import AppState, AppSubmitted, AskAdded, ReleaseRequested
+from evenhand.model.facts import AppState, AppSubmitted, AskAdded, GangAdded, ReleaseRequested
+from evenhand.model.messages import GangPlace
 from evenhand.model.quantities import SECOND
 from evenhand.model.settings import Limit, QueueSettings
 
@@ -54,6 +56,18 @@ class Policy(msgspec.Struct, frozen=True):
     grace: int = DEFAULT_GRACE
     release_overdue: bool = False
     quota_delay: int = 0
+    default_limit: int = 0  # For this and the other durations, 0 means none.
+    max_limit: int = 0
+    max_priority: int = 2**31 - 1
+    within_queue: bool = False
+    fair_share: bool = False
+    relocate: bool = False
+    half_life: int = 0
+    quarantine: int = 0
+
+    @property
+    def optional_preemption(self) -> bool:
+        return self.within_queue or self.fair_share or self.relocate
 
 
 class Queue:
@@ -102,6 +116,14 @@ class Queue:
             grace=_either(own.grace, above.grace),
             release_overdue=_either(own.release_overdue, above.release_overdue),
             quota_delay=_either(own.quota_delay, configured.quota_delay),
+            default_limit=int(own.extra.get("timelimit.default", above.default_limit)),
+            max_limit=int(own.extra.get("timelimit.max", above.max_limit)),
+            max_priority=int(own.extra.get("priority.max", above.max_priority)),
+            within_queue=bool(own.extra.get("preemption.withinqueue", above.within_queue)),
+            fair_share=bool(own.extra.get("preemption.fairshare", above.fair_share)),
+            relocate=bool(own.extra.get("preemption.relocate", above.relocate)),
+            half_life=int(own.extra.get("fairshare.halflife", above.half_life)),
+            quarantine=int(own.extra.get("node.quarantine", 0)),
         )
         for child in self.children.values():
             child._inherit()
@@ -130,8 +152,15 @@ class Node(msgspec.Struct, eq=False):
     attributes: dict[str, str]
     schedulable: bool
     lease: int | None
+    layout: Layout
+    devices: dict[str, int]  # By resource type, their number.
+    taints: tuple[str, ...]
     lapsed: bool = False
+    drained: bool = False  # A drain keeps all new work off it.
+    closes_at: int | None = None  # When a drain will evict its work. Until then it takes jobs that end in time.
+    quarantined: bool = False
     used: int = 0
+    on_devices: int = 0  # What its allocations take in the devices' lanes of `layout`.
     leaving: int = 0
     overdue: int = 0  # the part of `leaving` that is past its deadline
     allocations: dict[str, Ask] = {}
@@ -144,7 +173,12 @@ class Node(msgspec.Struct, eq=False):
 
     @property
     def open(self) -> bool:
-        return self.schedulable and not self.lapsed
+        return self.schedulable and not (self.lapsed or self.drained or self.quarantined)
+
+    @property
+    def free(self) -> int:
+        """The room beside its allocations and what is occupied, in the form of `layout`."""
+        return self.layout.full - (self.occupied.packed + self.used & self.layout.amounts) - self.on_devices
 
     def __lt__(self, other: Node) -> bool:
         """A heap may hold an outdated entry of a removed node beside that of a new one with the same ID."""
@@ -165,6 +199,7 @@ class App(msgspec.Struct, eq=False):
     started: bool = False  # has had an allocation since it last had nothing at all
     gang_complete: bool = False
     gang_due: int | None = None
+    planned: bool = False  # Its placeholders have had a plan since they were last placed.
     closing: bool = False
     removed: bool = False
     held: Held = NOT_HELD
@@ -195,6 +230,25 @@ class App(msgspec.Struct, eq=False):
         return f"App({self.id!r})"
 
 
+class Gang(msgspec.Struct, eq=False):
+    """The job of an AskGang. It lives through all attempts, and keeps the keys of its members all that time."""
+
+    key: str
+    spec: GangAdded
+    app: App
+    members: dict[str, Ask] = {}  # The live ones. While it is being requeued, some wait and the others are leaving.
+    finished: dict[str, AskAdded] = {}  # The others, as they last were. A further attempt runs them again.
+    running: int = 0
+    failed: bool = False  # A member of this attempt has ended without success.
+    first_place: GangPlace | None = None  # That of rank 0 in this attempt.
+
+    def by_rank(self) -> list[Ask]:
+        return sorted(self.members.values(), key=lambda member: member.spec.rank)
+
+    def __repr__(self) -> str:
+        return f"Gang({self.key!r})"
+
+
 class Ask(msgspec.Struct, eq=False):
     """An ask and, once it has a node, an allocation. `size` is current; `spec.resource` is what was first asked."""
 
@@ -204,8 +258,12 @@ class Ask(msgspec.Struct, eq=False):
     size: Size
     age: int
     group_id: int
+    limit: int | None = None  # Its time limit.
+    gang: Gang | None = None
+    waits_for: tuple[str, ...] = ()  # The keys in `after` that have yet to succeed.
     node: Node | None = None
     allocated_at: int = 0
+    devices: Devices | None = None
     reserved: Node | None = None
     reserved_at: int = 0
     victims: dict[str, Ask] | None = None  # those still there, while its reservation is a claim
@@ -224,6 +282,21 @@ class Ask(msgspec.Struct, eq=False):
     strands: tuple[Strand, ...] = ()
     solos: tuple[Solo, ...] = ()
     ripens_at: int | None = None
+
+    @property
+    def job_id(self) -> int:
+        """It is the same for all members of a gang, and in all attempts."""
+        return self.spec.job_id or self.spec.allocation_id
+
+    @property
+    def passed_over(self) -> bool:
+        """It is held, or waits for other jobs."""
+        return self.spec.held or bool(self.waits_for)
+
+    @property
+    def ends_by(self) -> int | None:
+        """When an allocation reaches its time limit."""
+        return self.allocated_at + self.limit if self.limit and self.node else None
 
     def __repr__(self) -> str:
         return f"Ask({self.key!r})"

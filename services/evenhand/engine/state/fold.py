@@ -4,13 +4,20 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from evenhand.engine.state.entities import NOTICE_BITS, App, Ask, Node, Queue, age
+from msgspec.structs import replace
+
+from evenhand.engine.state.ended import EndedJobs
+from evenhand.engine.state.entities import NOTICE_BITS, App, Ask, Gang, Node, Queue, age
+from evenhand.engine.state.layout import layout_of
+from evenhand.engine.state.maintenance import Maintenance
 from evenhand.engine.state.packing import Lanes
 from evenhand.engine.state.tables import Listener, complete
 from evenhand.model import facts, limits
 from evenhand.model.facts import Fact
-from evenhand.model.quantities import NOTHING
+from evenhand.model.messages import GangPlace
+from evenhand.model.quantities import NOTHING, nanos
 from evenhand.model.settings import PartitionSettings
+from evenhand.model.workers import ADDRESS_ATTRIBUTE
 
 
 class Sequences(NamedTuple):
@@ -37,6 +44,13 @@ class State:
         self.nodes: dict[str, Node] = {}
         self.apps: dict[str, App] = {}
         self.asks: dict[str, Ask] = {}
+        self.gangs: dict[str, Gang] = {}
+        self.gang_of: dict[str, Gang] = {}  # By the key of each member, live or finished.
+        self.dependents: dict[str, dict[Ask, None]] = {}  # By key, the asks that wait for it to succeed.
+        self.plans: dict[Ask, facts.Planned] = {}
+        self.past_usage: OrderedDict[tuple[str, str | None], facts.PastUsage] = OrderedDict()  # By queue and user.
+        self.maintenance = Maintenance(self.nodes)
+        self.ended_jobs = EndedJobs()
         self.ended: OrderedDict[int, tuple[str, int]] = OrderedDict()  # by number: the ID, and when it ended
         self.answers: OrderedDict[str, facts.Answered] = OrderedDict()
         self.quota_timed: dict[Queue, None] = {}  # The queues whose quota timer runs.
@@ -54,6 +68,8 @@ class State:
             facts.NodeRegistered: self._node_registered,
             facts.NodeChanged: self._node_changed,
             facts.NodeRemoved: self._node_removed,
+            facts.NodeDrained: self.maintenance.node_drained,
+            facts.NodeHealthChanged: self.maintenance.health_changed,
             facts.AppSubmitted: self._app_submitted,
             facts.AppRejected: self._app_rejected,
             facts.AppCharged: self._app_charged,
@@ -66,6 +82,7 @@ class State:
             facts.GangTimerSet: self._gang_timer_set,
             facts.GangCompleted: self._gang_completed,
             facts.AskAdded: self._ask_added,
+            facts.AskUpdated: self._ask_updated,
             facts.AskResized: self._ask_resized,
             facts.Allocated: self._allocated,
             facts.Reserved: self._reserved,
@@ -79,6 +96,12 @@ class State:
             facts.AskNoticed: self._ask_noticed,
             facts.GroupWaits: self._group_waits,
             facts.Answered: self._answered,
+            facts.GangAdded: self._gang_added,
+            facts.GangEnded: self._gang_ended,
+            facts.DependencyMet: self._dependency_met,
+            facts.Planned: self._planned,
+            facts.PlanEnded: self._plan_ended,
+            facts.PastUsage: self._past_usage,
         }
 
     def fold(self, time: int, batch: Iterable[Fact], sequences: Sequences) -> None:
@@ -154,15 +177,30 @@ class State:
         self._nodes_registered += 1
         capacity, occupied = self.lanes.size(fact.capacity), self.lanes.size(NOTHING)
         self.nodes[fact.node_id] = Node(
-            fact.node_id, self._nodes_registered, capacity, occupied, fact.attributes, fact.schedulable, fact.lease
+            id=fact.node_id,
+            number=self._nodes_registered,
+            capacity=capacity,
+            occupied=occupied,
+            attributes=fact.attributes,
+            schedulable=fact.schedulable,
+            lease=fact.lease,
+            layout=layout_of(capacity, tuple(fact.devices.items())),
+            devices=fact.devices,
+            taints=fact.taints,
         )
         self.capacity += capacity.packed
+        self.maintenance.mark(fact.node_id)
 
     def _node_changed(self, fact: facts.NodeChanged) -> None:
         node, capacity = self.nodes[fact.node_id], self.lanes.size(fact.capacity)
         self.capacity += capacity.packed - node.capacity.packed
         node.capacity, node.occupied = capacity, self.lanes.size(fact.occupied)
         node.attributes, node.schedulable, node.lapsed = fact.attributes, fact.schedulable, fact.lapsed
+        node.devices, node.taints = fact.devices, fact.taints
+        node.layout = layout = layout_of(capacity, tuple(fact.devices.items()))
+        node.on_devices = sum(
+            layout.on_devices(ask.size, ask.devices) for ask in node.allocations.values() if ask.devices
+        )
 
     def _node_removed(self, fact: facts.NodeRemoved) -> None:
         node = self.nodes.pop(fact.node_id)
@@ -230,14 +268,30 @@ class State:
 
     def _ask_added(self, fact: facts.AskAdded) -> None:
         key, app, size = fact.allocation_key, self.apps[fact.application_id], self.lanes.size(fact.resource)
-        arrival = age(fact.created, fact.allocation_id)
-        self.asks[key] = app.asks[key] = Ask(key, fact, app, size, arrival, fact.group_id)
+        arrival = age(fact.created, fact.job_id + fact.rank if fact.job_id else fact.allocation_id)
+        ask = self.asks[key] = app.asks[key] = Ask(key, fact, app, size, arrival, fact.group_id)
+        if fact.time_limit:
+            ask.limit = nanos(fact.time_limit)
+        if fact.gang_key is not None:
+            gang = ask.gang = self.gang_of[key] = self.gangs[fact.gang_key]
+            gang.members[key] = ask
+            gang.finished.pop(key, None)
+        if fact.waits_for:
+            self.set_dependencies(ask, fact.waits_for)
         if arrival < app.age:
             app.age = arrival
         self.last_number = fact.allocation_id
         self.waiting_count += 1
         for queue in app.queue.lineage:
             queue.pending += size.packed
+
+    def _ask_updated(self, fact: facts.AskUpdated) -> None:
+        ask = self.asks[fact.allocation_key]
+        ask.spec = replace(
+            ask.spec, priority=fact.priority, held=fact.held, time_limit=fact.time_limit, requeue=fact.requeue
+        )
+        ask.limit, ask.group_id = nanos(fact.time_limit) if fact.time_limit else None, fact.group_id
+        self.last_number = max(self.last_number, fact.group_id)
 
     def _ask_resized(self, fact: facts.AskResized) -> None:
         ask, size = self.asks[fact.allocation_key], self.lanes.size(fact.resource)
@@ -264,11 +318,21 @@ class State:
         ask.node, ask.allocated_at = node, self.now
         node.allocations[ask.key] = ask
         node.used += packed
+        if fact.devices:
+            ask.devices = fact.devices
+            node.on_devices += node.layout.on_devices(ask.size, fact.devices)
+        if self.plans:
+            self.plans.pop(ask, None)
+        if gang := ask.gang:
+            gang.running += 1
+            if not ask.spec.rank:
+                gang.failed, gang.first_place = False, first_place(gang, ask, node)
         app.started = True
         app.allocated += 1
         if ask.spec.placeholder:
             app.placeholders_allocated += 1
             app.placeholders_ready += packed
+            app.planned = False
         else:
             app.real_used += packed
         self.waiting_count -= 1
@@ -280,6 +344,7 @@ class State:
         ask, node = self.asks[fact.allocation_key], self.nodes[fact.node_id]
         ask.reserved, ask.reserved_at = node, self.now
         node.holders += (ask,)
+        self.plans.pop(ask, None)
 
     def _unreserved(self, fact: facts.Unreserved) -> None:
         ask = self.asks[fact.allocation_key]
@@ -345,10 +410,21 @@ class State:
         app = ask.app
         del app.asks[ask.key]
         self._count(ask, -ask.size.packed)
+        ended = None if fact.requeued else self.ended_jobs.add_ask(ask, fact, self.now)
+        if gang := ask.gang:
+            del gang.members[ask.key]
+            gang.running -= ask.node is not None
+            if ended:
+                gang.finished[ask.key] = replace(ask.spec, resource=ask.size.resource)
+                gang.failed |= not ended.succeeded
         if ask.node is None:
             self.waiting_count -= 1
+            self.plans.pop(ask, None)
+            self.set_dependencies(ask, ())
         else:
             del ask.node.allocations[ask.key]
+            if ask.devices:
+                ask.node.on_devices -= ask.node.layout.on_devices(ask.size, ask.devices)
             app.allocated -= 1
             app.placeholders_allocated -= ask.spec.placeholder
             if ask.ending:
@@ -364,7 +440,54 @@ class State:
     def _group_waits(self, fact: facts.GroupWaits) -> None:
         """Only history keeps it. A new leader says it again for every group."""
 
+    # Gangs, dependencies and plans
+
+    def _gang_added(self, fact: facts.GangAdded) -> None:
+        self.gangs[fact.gang_key] = Gang(fact.gang_key, fact, self.apps[fact.application_id])
+
+    def _gang_ended(self, fact: facts.GangEnded) -> None:
+        gang = self.gangs.pop(fact.gang_key)
+        self.ended_jobs.add_gang(gang, self.now)
+        for key in gang.finished:
+            del self.gang_of[key]
+
+    def _dependency_met(self, fact: facts.DependencyMet) -> None:
+        ask = self.asks[fact.allocation_key]
+        self.set_dependencies(ask, tuple([key for key in ask.waits_for if key != fact.after_key]))
+
+    def set_dependencies(self, ask: Ask, keys: tuple[str, ...]) -> None:
+        for key in set(ask.waits_for).difference(keys):
+            del self.dependents[key][ask]
+            if not self.dependents[key]:
+                del self.dependents[key]
+        for key in keys:
+            self.dependents.setdefault(key, {})[ask] = None
+        ask.waits_for = keys
+
+    def _planned(self, fact: facts.Planned) -> None:
+        ask = self.asks[fact.allocation_key]
+        self.plans[ask] = fact
+        ask.app.planned |= ask.spec.placeholder
+
+    def _plan_ended(self, fact: facts.PlanEnded) -> None:
+        del self.plans[self.asks[fact.allocation_key]]
+
+    def _past_usage(self, fact: facts.PastUsage) -> None:
+        self.past_usage.pop((fact.path, fact.user), None)
+        if fact.half_life:
+            self.past_usage[fact.path, fact.user] = fact
+        if len(self.past_usage) > limits.USAGE_ACCOUNTS_REMEMBERED:
+            self.past_usage.popitem(last=False)
+
+    # Replies
+
     def _answered(self, fact: facts.Answered) -> None:
         self.answers[fact.command_id] = fact
         if len(self.answers) > limits.COMMAND_IDS_REMEMBERED:
             self.answers.popitem(last=False)
+
+
+def first_place(gang: Gang, first: Ask, node: Node) -> GangPlace:
+    """That of the member of rank 0, on this node."""
+    address = node.attributes.get(ADDRESS_ATTRIBUTE)
+    return GangPlace(gang.key, 0, gang.spec.size, node.id, address, first.spec.allocation_id)

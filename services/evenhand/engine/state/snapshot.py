@@ -4,9 +4,11 @@ from collections import OrderedDict
 
 import msgspec
 
-from evenhand.engine.state.entities import App, Ask, age
+from evenhand.engine.state.ended import EndedJob
+from evenhand.engine.state.entities import App, Ask, Node, age
 from evenhand.engine.state.fold import Sequences, State
 from evenhand.model import facts
+from evenhand.model.messages import GangPlace
 from evenhand.model.quantities import Resource
 from evenhand.model.settings import PartitionSettings, QueueSettings
 
@@ -32,6 +34,8 @@ class NodeRow(_Row, frozen=True):
     schedulable: bool
     lease: int | None
     lapsed: bool
+    devices: dict[str, int] = {}
+    taints: tuple[str, ...] = ()
 
 
 class AppRow(_Row, frozen=True):
@@ -46,6 +50,14 @@ class AppRow(_Row, frozen=True):
     closing: bool
     removed: bool
     held: tuple[str | None, str | None, str | None]
+    planned: bool = False
+
+
+class GangRow(_Row, frozen=True):
+    spec: facts.GangAdded
+    finished: list[facts.AskAdded]
+    failed: bool
+    first_place: GangPlace | None
 
 
 class AskRow(_Row, frozen=True):
@@ -63,6 +75,8 @@ class AskRow(_Row, frozen=True):
     preemptor: tuple[str, str, str] | None
     overdue: bool
     told: int
+    waits_for: tuple[str, ...] = ()
+    devices: dict[str, tuple[int, ...]] | None = None
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -77,6 +91,12 @@ class Snapshot(msgspec.Struct, frozen=True):
     asks: list[AskRow]
     ended: list[tuple[int, tuple[str, int]]]
     answers: list[facts.Answered]
+    gangs: list[GangRow] = []
+    plans: list[facts.Planned] = []
+    past_usage: list[facts.PastUsage] = []
+    drains: list[facts.NodeDrained] = []
+    health: list[facts.NodeHealthChanged] = []
+    ended_jobs: list[EndedJob] = []
 
 
 def dump(state: State) -> Snapshot:
@@ -87,21 +107,31 @@ def dump(state: State) -> Snapshot:
         state.config_text,
         state.settings,
         [QueueRow(q.path, q.settings, q.dynamic, q.left_out, q.idle_since, q.quota_due) for q in state.queues.values()],
-        [
-            NodeRow(n.id, n.capacity.resource, n.occupied.resource, n.attributes, n.schedulable, n.lease, n.lapsed)
-            for n in state.nodes.values()
-        ],
+        [_node_row(node) for node in state.nodes.values()],
         [_app_row(app) for app in state.apps.values()],
         [_ask_row(ask) for ask in state.asks.values()],
         list(state.ended.items()),
         list(state.answers.values()),
+        [GangRow(g.spec, list(g.finished.values()), g.failed, g.first_place) for g in state.gangs.values()],
+        list(state.plans.values()),
+        list(state.past_usage.values()),
+        list(state.maintenance.drains.values()),
+        list(state.maintenance.health.values()),
+        list(state.ended_jobs.values()),
     )
+
+
+def _node_row(node: Node) -> NodeRow:
+    return NodeRow(
+        node.id, node.capacity.resource, node.occupied.resource, node.attributes, node.schedulable, node.lease,
+        node.lapsed, node.devices, node.taints,
+    )  # fmt: skip
 
 
 def _app_row(app: App) -> AppRow:
     return AppRow(
         app.spec, divmod(app.age, 2**64), app.since, app.state, app.group, app.started, app.gang_complete,
-        app.gang_due, app.closing, app.removed, app.held,
+        app.gang_due, app.closing, app.removed, app.held, app.planned,
     )  # fmt: skip
 
 
@@ -122,6 +152,8 @@ def _ask_row(ask: Ask) -> AskRow:
         ask.preemptor,
         ask.overdue,
         ask.told,
+        ask.waits_for,
+        ask.devices,
     )
 
 
@@ -131,40 +163,53 @@ def load(snapshot: Snapshot) -> State:
     state.config_text, state.settings = snapshot.config_text, snapshot.settings
     for queue in snapshot.queues:
         state.apply(facts.QueueAdded(queue.path, queue.settings, queue.dynamic))
-    for n in snapshot.nodes:
-        state.apply(facts.NodeRegistered(n.node_id, n.capacity, n.attributes, n.schedulable, n.lease, None))
-        if n.occupied or n.lapsed:
-            state.apply(
-                facts.NodeChanged(n.node_id, n.capacity, n.attributes, n.schedulable, n.occupied, n.lapsed, None)
-            )
+    for node in snapshot.nodes:
+        _load_node(state, node)
     for app in snapshot.apps:
         state.apply(app.spec)
+    for gang in snapshot.gangs:
+        state.apply(gang.spec)
     for ask in snapshot.asks:
         _load_ask(state, ask)
     for ask in snapshot.asks:
         if ask.victims is not None or ask.swap or ask.rounds:
             _link_ask(state, ask)
+    for gang in snapshot.gangs:
+        _finish_gang(state, gang)
+    kept: list[facts.Fact] = [*snapshot.plans, *snapshot.past_usage, *snapshot.drains, *snapshot.health]
+    for fact in kept:
+        state.apply(fact)
     for app in snapshot.apps:
         _finish_app(state.apps[app.spec.application_id], app)
     for row in snapshot.queues:
         loaded = state.queues[row.path]
         loaded.left_out, loaded.idle_since = row.left_out, row.idle_since
         state.apply(facts.QuotaTimerSet(row.path, row.quota_due))
+    state.ended_jobs.update((ended.key, ended) for ended in snapshot.ended_jobs)
     state.ended = OrderedDict(snapshot.ended)
     state.answers = OrderedDict([(answer.command_id, answer) for answer in snapshot.answers])
     state.now, state.sequences, state.last_number = snapshot.now, snapshot.sequences, snapshot.last_number
     return state
 
 
+def _load_node(state: State, row: NodeRow) -> None:
+    common = row.node_id, row.capacity, row.attributes, row.schedulable
+    state.apply(facts.NodeRegistered(*common, row.lease, None, row.devices, row.taints))
+    if row.occupied or row.lapsed:
+        state.apply(facts.NodeChanged(*common, row.occupied, row.lapsed, None, row.devices, row.taints))
+
+
 def _load_ask(state: State, row: AskRow) -> None:
     key = row.spec.allocation_key
     state.apply(row.spec)
     ask = state.asks[key]
+    if ask.waits_for:
+        state.set_dependencies(ask, row.waits_for)
     if row.resized is not None:
         state.apply(facts.AskResized(key, row.resized, row.group_id, None))
     if row.node_id is not None:
         state.now = row.allocated_at
-        state.apply(facts.Allocated(key, row.node_id, False))
+        state.apply(facts.Allocated(key, row.node_id, False, row.devices or {}))
     if row.reserved is not None:
         state.now = row.reserved_at
         state.apply(facts.Reserved(key, row.reserved))
@@ -183,7 +228,14 @@ def _link_ask(state: State, row: AskRow) -> None:
     state.asks[key].rounds = row.rounds
 
 
+def _finish_gang(state: State, row: GangRow) -> None:
+    gang = state.gangs[row.spec.gang_key]
+    gang.finished = {spec.allocation_key: spec for spec in row.finished}
+    gang.failed, gang.first_place = row.failed, row.first_place
+    state.gang_of.update(dict.fromkeys(gang.finished, gang))
+
+
 def _finish_app(app: App, row: AppRow) -> None:
     app.age, app.since, app.state, app.group, app.started = age(*row.age), row.since, row.state, row.group, row.started
     app.gang_complete, app.gang_due, app.closing = row.gang_complete, row.gang_due, row.closing
-    app.removed, app.held = row.removed, row.held
+    app.removed, app.held, app.planned = row.removed, row.held, row.planned

@@ -99,6 +99,15 @@ class Index:
             facts.AskNoticed: None,
             facts.GroupWaits: None,
             facts.Answered: None,
+            facts.NodeDrained: lambda fact: drop(),
+            facts.NodeHealthChanged: lambda fact: drop(),
+            facts.GangAdded: None,
+            facts.GangEnded: None,
+            facts.AskUpdated: lambda fact: drop(),
+            facts.DependencyMet: lambda fact: drop(),
+            facts.Planned: None,
+            facts.PlanEnded: None,
+            facts.PastUsage: None,
         }
         self._build()
 

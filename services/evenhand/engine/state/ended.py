@@ -1,0 +1,71 @@
+"""What is remembered of jobs that have ended for good, for `after` and for Query."""
+
+from collections import OrderedDict
+
+import msgspec
+
+from evenhand.engine.state.entities import Ask, Gang
+from evenhand.model import facts, limits
+from evenhand.model.commands import TerminationType
+from evenhand.model.quantities import Resource
+
+
+class EndedJob(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The last attempt of an ask. Under a gang's own key it is that of the member that ended last, or failed first."""
+
+    key: str
+    application_id: str
+    user: str
+    queue: str
+    job_id: int
+    gang_key: str | None
+    attempt: int
+    allocation_id: int
+    node_id: str | None
+    resource: Resource
+    started: int | None
+    time: int
+    termination_type: TerminationType
+    cause: facts.Cause  # That of the request, if it was asked to end.
+    exit_code: int | None
+    message: str
+    succeeded: bool  # It ran, and ended unasked by its own Release, with no exit code or 0.
+
+
+class EndedJobs(OrderedDict[str, EndedJob]):
+    """By key, the oldest first. A key may since have gone to a live ask, which then counts instead."""
+
+    def add_ask(self, ask: Ask, fact: facts.AskEnded, now: int) -> EndedJob:
+        app, spec, node, ending = ask.app, ask.spec, ask.node, ask.ending
+        ended = EndedJob(
+            key=ask.key,
+            application_id=app.id,
+            user=app.spec.user,
+            queue=app.queue.path,
+            job_id=spec.job_id or spec.allocation_id,
+            gang_key=spec.gang_key,
+            attempt=spec.attempt,
+            allocation_id=spec.allocation_id,
+            node_id=node.id if node else None,
+            resource=ask.size.resource,
+            started=ask.allocated_at if node else None,
+            time=now,
+            termination_type=fact.termination_type,
+            cause=ending.cause if ending else fact.cause,
+            exit_code=fact.exit_code,
+            message=fact.message[: limits.ENDED_MESSAGE_LENGTH_MAX],
+            succeeded=fact.cause == "RELEASED" and node is not None and ending is None and not fact.exit_code,
+        )
+        self._add(ended)
+        return ended
+
+    def add_gang(self, gang: Gang, now: int) -> None:
+        members = [ended for key in gang.finished if (ended := self.get(key))]
+        telling = next((ended for ended in members if not ended.succeeded), members[-1])
+        self._add(msgspec.structs.replace(telling, key=gang.key, time=now, succeeded=not gang.failed))
+
+    def _add(self, ended: EndedJob) -> None:
+        self[ended.key] = ended
+        self.move_to_end(ended.key)
+        if len(self) > limits.ENDED_JOBS_REMEMBERED:
+            self.popitem(last=False)

@@ -22,7 +22,6 @@ from evenhand.wire.feed import decode_step
 from evenhand.wire.registry import Registry
 from tests.client.cluster import claim, decided, node, running
 from tests.feed.support import feeding, records, steps
-from tests.support.logs import stored_values
 from tests.support.processes import evenhand
 from tests.support.registry import FakeRegistry
 from tests.support.waiting import TIMEOUT, eventually
@@ -143,7 +142,8 @@ async def test_old_positions_are_removed(client, quick_url, monkeypatch):
         for key in "abcde":
             await ask_many(client, key)
             await steps(quick_url)
-        assert len(await stored_values(log, FEED_POSITION)) <= 3 and await feed_position(log)
+        span = (await log.spans([FEED_POSITION]))[FEED_POSITION]
+        assert span.end - span.start <= 3 < span.end and await feed_position(log)
 
 
 async def test_avro_waits_for_the_registry_and_is_read_with_the_schema_there(client, quick_url, caplog):

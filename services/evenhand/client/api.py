@@ -15,7 +15,7 @@ from evenhand.client.asks import AskHandle
 from evenhand.client.connecting import open_transport
 from evenhand.client.connection import Connection, command_of
 from evenhand.client.gangs import Gang
-from evenhand.client.preemptions import Consumer, Handler
+from evenhand.client.preemptions import Consumer, Handler, Requests
 from evenhand.client.producer import Producer
 from evenhand.client.runner import Runner
 from evenhand.client.tasks import Crew, seconds_of
@@ -217,17 +217,28 @@ class Client:
         application_id: str | None = None,
         termination_types: Sequence[TerminationType] = ("PREEMPTED_BY_SCHEDULER",),
         checkpoint: str | os.PathLike[str] | None = None,
+        group: str | None = None,
     ) -> None:
         """Calls `handler` with each requested Release, and confirms it when that returns. Runs until cancelled.
 
         Handlers run at the same time, plain functions in threads. If one raises, so does this call, and that
         release stays unconfirmed. It starts with the requests that are still unconfirmed. With a `checkpoint` file
         it goes on where it stopped instead, and so also hears of those that a deadline has ended since.
+
+        Instances with the same `group` share the requests, and take over those of one that dies. A group keeps its
+        place as a checkpoint does. It needs the bus itself, and `evenhand feed`.
         """
         if isinstance(termination_types, str) or not set(termination_types) <= set(get_args(TerminationType)):
             raise Refused(f"termination_types must be a list of {', '.join(get_args(TerminationType))}")
-        file = None if checkpoint is None else Path(checkpoint)
-        await Consumer(self._connection, handler, node_id, application_id, termination_types, file).run()
+        requests = Requests(self._connection, handler, node_id, application_id, termination_types)
+        if group is None:
+            await Consumer(requests, None if checkpoint is None else Path(checkpoint)).run()
+        elif checkpoint is None:
+            from evenhand.client.groups import GroupConsumer  # Only now: few programs need the feed's schema.
+
+            await GroupConsumer(requests, group).run()
+        else:
+            raise Refused("Give a group or a checkpoint, not both: a group keeps its own place.")
 
     async def work(
         self,

@@ -47,7 +47,7 @@ class DirectTransport:
 
     def __init__(self, bus: Bus, partition: str) -> None:
         self._bus = bus
-        self._log = bus.log(partition)
+        self.log = bus.log(partition)
         self._partition = partition
         self._unanswered: dict[str, deque[tuple[_Sending, int]]] = {}
         self._new_as_json = False
@@ -65,7 +65,7 @@ class DirectTransport:
         try:
             for first in range(0, len(commands), _COMMANDS_PER_APPEND):
                 values = [sending.encode(command) for command in commands[first : first + _COMMANDS_PER_APPEND]]
-                await self._log.append(topic_of(commands[0]), values)
+                await self.log.append(topic_of(commands[0]), values)
             await sending.settled.wait()
         finally:
             if sending.missing:
@@ -83,7 +83,7 @@ class DirectTransport:
         """The sets of the selection may change while it reads."""
         start = (await self._span(topic)).start if position == OLDEST else position
         try:
-            async with await self._log.reader({topic: start}) as reader:
+            async with await self.log.reader({topic: start}) as reader:
                 while until is None or reader.positions[topic] < until:
                     if records := await reader.read(_READ_SECONDS if until is None else _CATCH_UP_SECONDS):
                         batch = decode_selected(topic, records, selection)
@@ -99,7 +99,7 @@ class DirectTransport:
 
     async def _span(self, topic: str) -> Span:
         try:
-            return (await self._log.spans([topic]))[topic]
+            return (await self.log.spans([topic]))[topic]
         except MissingTopic as missing:  # A scheduler may be just starting.
             raise Unavailable(str(missing)) from None
 

@@ -8,6 +8,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import aclosing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, TypeAlias
 
@@ -36,22 +37,40 @@ class _Checkpoint(msgspec.Struct, forbid_unknown_fields=True):
     open: dict[int, Release] = {}
 
 
+@dataclass(frozen=True)
+class Requests:
+    """Which requested releases a consumer wants, and what it does with each."""
+
+    connection: Connection
+    handler: Handler
+    node_id: str | None
+    application_id: str | None
+    termination_types: Collection[str]
+
+    def concerns(self, release: Release) -> bool:
+        return (
+            release.termination_type in self.termination_types
+            and self.node_id in (None, release.node_id)
+            and self.application_id in (None, release.application_id)
+        )
+
+    async def unconfirmed(self) -> list[Release]:
+        filters = {"node_id": self.node_id, "application_id": self.application_id}
+        pages = await query(self.connection, requested=True, keys=None, patient=True, **filters)
+        return [ask.requested for page in pages for ask in page.asks if ask.requested and self.concerns(ask.requested)]
+
+    async def handle(self, release: Release) -> None:
+        await call(self.handler, release)
+        # With its node named, the confirmation goes on the topic that nodes may write to.
+        await send_releases(self.connection, [release_of(release, node_id=self.node_id)], patient=True)
+
+
 class Consumer:
-    def __init__(
-        self,
-        connection: Connection,
-        handler: Handler,
-        node_id: str | None,
-        application_id: str | None,
-        termination_types: Collection[str],
-        file: Path | None,
-    ) -> None:
-        self._connection = connection
-        self._handler = handler
-        self._node_id = node_id
-        self._application_id = application_id
-        self._termination_types = termination_types
+    def __init__(self, requests: Requests, file: Path | None) -> None:
+        self._connection = requests.connection
+        self._requests = requests
         self._file = file
+        application_id, node_id = requests.application_id, requests.node_id
         self._selection = None
         if application_id or node_id:
             self._selection = (
@@ -82,14 +101,9 @@ class Consumer:
     async def _find_unconfirmed(self, until: int) -> None:
         """Without a checkpoint, what is over already is none of this consumer's business."""
         try:
-            filters = {"node_id": self._node_id, "application_id": self._application_id}
-            pages = await query(self._connection, requested=True, keys=None, patient=True, **filters)
+            self._state.open = {release.allocation_id: release for release in await self._requests.unconfirmed()}
         except Refused:  # The scheduler is of release 0.1, or the token may only read.
             await self._replay(until)
-        else:
-            asks = (ask for page in pages for ask in page.asks)
-            requests = (ask.requested for ask in asks if ask.requested and self._concerns(ask.requested))
-            self._state.open = {release.allocation_id: release for release in requests}
         self._state.position = max(self._state.position, until)
         if self._state.position == OLDEST:  # Nothing was ever decided, so only the sequence could show a loss.
             self._state.sequence = 0
@@ -121,19 +135,10 @@ class Consumer:
 
     def _advance(self, batch: Selected) -> list[Release]:
         self._state.position, self._state.sequence = batch[-1][0], batch[-1][1].sequence
-        return [release for _, release in batch if isinstance(release, Release) and self._concerns(release)]
-
-    def _concerns(self, release: Release) -> bool:
-        return (
-            release.termination_type in self._termination_types
-            and self._node_id in (None, release.node_id)
-            and self._application_id in (None, release.application_id)
-        )
+        return [release for _, release in batch if isinstance(release, Release) and self._requests.concerns(release)]
 
     async def _handle(self, release: Release) -> None:
-        await call(self._handler, release)
-        # With its node named, the confirmation goes on the topic that nodes may write to.
-        await send_releases(self._connection, [release_of(release, node_id=self._node_id)], patient=True)
+        await self._requests.handle(release)
         del self._state.open[release.allocation_id]
 
     async def _keep_saving(self) -> None:

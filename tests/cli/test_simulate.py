@@ -57,14 +57,14 @@ def test_bad_line_is_a_reply_and_the_run_goes_on():
     run = simulate([*START, ask("k1", prority=1), ask("k2")])
     assert run.returncode == 0
     assert "line 3" in run.stdout and "prority" in run.stdout and "allocated  k2" in run.stdout
-    assert run.stderr.startswith("warning: line 3: Ask has no field 'prority'")
+    assert run.stderr.startswith("warning: rejected at 0s: line 3: Ask has no field 'prority'")
 
 
 def test_unreadable_lines_are_named_on_standard_error_up_to_a_bound():
     run = simulate([START] * 12, "--json")  # Each line is a JSON array.
     warnings = run.stderr.splitlines()
     assert run.returncode == 0 and len(warnings) == 11
-    assert "line 1: a command is one JSON object" in warnings[0] and "12 lines could not be read" in warnings[-1]
+    assert "line 1: a command is one JSON object" in warnings[0] and "12 commands were rejected" in warnings[-1]
 
 
 @pytest.mark.parametrize("flags", [("--until", "soon"), ("--confirm-after", "-1"), ("--queues", "missing.yaml")])

@@ -12,18 +12,17 @@ import typer
 from evenhand.cli import output
 from evenhand.cli.options import DEFAULT_PARTITION, PartitionOption
 from evenhand.cli.stories import story
-from evenhand.model.commands import Unreadable
 from evenhand.model.errors import Refused
 from evenhand.model.limits import DURATION_SECONDS_MAX
-from evenhand.model.messages import Message
+from evenhand.model.messages import Message, Reply
 from evenhand.model.quantities import SECOND, nanos
-from evenhand.present.times import parse_duration
+from evenhand.present.times import parse_duration, spoken_duration
 
 if TYPE_CHECKING:
-    from evenhand.wire.script import ScriptLine
+    from evenhand.engine import Outcome
 
 _MESSAGES_PER_WRITE = 2048
-_WARNINGS_MAX = 10
+_REJECTIONS_SHOWN = 10
 
 
 def register(app: typer.Typer) -> None:
@@ -47,7 +46,8 @@ def simulate(
 ) -> None:
     """Run a command file through the engine in virtual time, and print every message.
 
-    It needs no services. The clock starts at 0 and jumps to each line's `at` and to each timer.
+    It needs no services. The clock starts at 0 and jumps to each line's `at` and to each timer. Rejected commands
+    are also named on standard error, but leave the exit status 0.
     """
     from evenhand import config, simulation
     from evenhand.wire import json, script
@@ -57,10 +57,8 @@ def simulate(
     config_text = None if queues is None else config.load_file(queues).text
 
     def batches() -> Iterator[list[Message]]:
-        lines = _warning_of_unreadable(script.read_script(file))
-        for outcome in simulation.simulate(lines, config_text, end, confirm, partition):
-            for warning in outcome.warnings:
-                output.warning(warning)
+        outcomes = simulation.simulate(script.read_script(file), config_text, end, confirm, partition)
+        for outcome in _warning_of_mistakes(outcomes):
             for start in range(0, len(outcome.messages), _MESSAGES_PER_WRITE):
                 yield outcome.messages[start : start + _MESSAGES_PER_WRITE]
 
@@ -88,14 +86,18 @@ def _nanos(flag: str, text: str) -> int:
     return nanos(seconds)
 
 
-def _warning_of_unreadable(lines: Iterator["ScriptLine"]) -> Iterator["ScriptLine"]:
-    """Such a line is also a Reply, but that is easily lost among the messages, or filtered out."""
-    unreadable = 0
-    for line in lines:
-        if type(line.command) is Unreadable:
-            unreadable += 1
-            if unreadable <= _WARNINGS_MAX:
-                output.warning(f"{line.command.reason}. The line was left out.")
-        yield line
-    if unreadable > _WARNINGS_MAX:
-        output.warning(f"In all, {unreadable:,} lines could not be read.")
+def _warning_of_mistakes(outcomes: Iterator["Outcome"]) -> Iterator["Outcome"]:
+    """A rejection is also a Reply, but that is easily lost among the messages, or filtered out."""
+    rejected = replies = 0
+    for outcome in outcomes:
+        for warning in outcome.warnings:
+            output.warning(warning)
+        for message in outcome.messages if outcome.sequences.replies > replies else ():
+            if type(message) is Reply and not message.accepted:
+                rejected += 1
+                if rejected <= _REJECTIONS_SHOWN:
+                    output.warning(f"rejected at {spoken_duration(outcome.time)}: {message.reason}")
+        replies = outcome.sequences.replies
+        yield outcome
+    if rejected > _REJECTIONS_SHOWN:
+        output.warning(f"In all, {rejected:,} commands were rejected.")

@@ -90,7 +90,7 @@ def test_links_reach_every_page_and_each_has_the_time_control_and_the_policy(htt
         ("/find?name=bob", "borrower Running root.b bob"),
         ("/", "the projector is stopped or behind"),
         ("/?at=2200-01-01", "History has not reached 2200-01-01"),
-        ("/?partition=idle", "The cluster has no capacity. Register a node"),
+        ("/?partition=idle", "The cluster has no capacity. Make a machine a node"),
         ("/queue?partition=idle&queue=root.a", "Choose a longer one"),
         ("/nodes?name=none", "No node matches. Clear a filter"),
         ("/asks?user=bob&state=WAITING", "No ask matches."),
@@ -169,9 +169,7 @@ def test_an_export_of_preemptions_names_both_users(http):
 
 @pytest.mark.parametrize("path", ["/", "/queues", "/apps", "/asks"])
 def test_an_empty_cluster_names_the_command_to_run_next(http, path):
-    assert "evenhand node add node-1 vcore=8 memory=32Gi --partition idle" in text_of(
-        http.get(f"{path}?partition=idle")
-    )
+    assert "evenhand worker node-1 --partition idle" in text_of(http.get(f"{path}?partition=idle"))
     work = "evenhand ask hello vcore=1 --partition unused --queue root.a"
     assert work in text_of(http.get(f"{path}?partition=unused"))
     assert "evenhand ask" not in text_of(http.get(path))

@@ -137,12 +137,14 @@ def _next_step(view: View) -> NextStep | None:
         return None
     where = [] if view.partition == "default" else ["--partition", view.partition]
     if not root.max:
-        command = ["evenhand", "node", "add", "node-1", "vcore=8", "memory=32Gi", *where]
-        return NextStep("The cluster has no capacity.", "Register a node with", shlex.join(command))
+        command = ["evenhand", "worker", "node-1", *where]
+        return NextStep("The cluster has no capacity.", "Make a machine a node with", shlex.join(command))
     leaves = [row.queue for row in view.ask(q.Queues).rows if row.leaf and not row.draining]
     where += ["--queue", leaves[0]] if leaves and "root.default" not in leaves else []
     size = "vcore=1" if "vcore" in root.max else f"{next(iter(root.max))}=1"
-    return NextStep("Nothing runs or waits.", "Send work with", shlex.join(["evenhand", "ask", "hello", size, *where]))
+    has_worker = any(row.lease for row in view.ask(q.Nodes).rows)  # Without one, nobody would run a command.
+    command = ["run", "--wait", *where, size, "--", "echo", "hello"] if has_worker else ["ask", "hello", size, *where]
+    return NextStep("Nothing runs or waits.", "Send work with", shlex.join(["evenhand", *command]))
 
 
 def _columns(view: View, types: Sequence[str], count: int = _COLUMNS_MAX) -> Context:

@@ -109,7 +109,7 @@ def no_such_page(request: Request) -> Response | None:
     if path.startswith(("/api/", "/ws/")) or "text/html" not in request.headers.get("accept", ""):
         return None
     view = View(request)
-    near = get_close_matches(path[:100].lower().rstrip("/"), PAGES, 1)
+    near = get_close_matches(path[:100].lower().rstrip("/"), [page for page in PAGES if page.endswith("s")], 1)
     return render("no-page", view, 404, near=near[0] if near else None)
 
 

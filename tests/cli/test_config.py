@@ -79,7 +79,7 @@ async def stack(request, tmp_path, monkeypatch, run):
 async def test_check_succeeds_with_warnings_apart_from_the_result(run, file):
     path = file(LIVE.replace("gpu", "cpu"))
     status, out, err = await run("config", "check", path)
-    assert (status, out) == (0, "Valid: partition default has 3 queues and 0 placement rules.\n")
+    assert (status, out.splitlines()[0]) == (0, "Valid: partition default has 3 queues and 0 placement rules.")
     assert err.startswith(f"warning: {path}: line 7, queue root.vision: the resource 'cpu'")
 
 
@@ -103,6 +103,24 @@ async def test_bad_file_is_one_line_before_any_service_is_needed(run, file, comm
 async def test_check_warns_of_what_is_valid_but_cannot_be_meant(run, file):
     status, _, err = await run("config", "check", file(LIVE.replace('submitacl: "*"', "")))
     assert status == 0 and "nobody may submit" in err and "priority.policy: fence" in err
+
+
+async def test_check_says_which_rules_hold(run, file):
+    _, out, err = await run("config", "check", file(LIVE))
+    assert all(part in out for part in ("YuniKorn's rules", "scheduling.rules: evenhand", "whatif")) and err
+    _, out, err = await run("config", "check", file(LIVE + "        properties: {scheduling.rules: evenhand}"))
+    assert (out.splitlines()[1], err) == ("It follows Evenhand's rules.", "")
+
+
+async def test_slips_are_shown_by_each_command_that_sends_them(run, stack, file):
+    assert "did you mean 512Gi?" in (await run("node", "add", "small", "memory=512"))[2]
+    await run("node", "add", "n1", "vcore=4", "gpu=16")
+    assert "did you mean 'vcore'?" in (await run("ask", "x", "cpu=2", "--queue", "root.speech"))[2]
+    line = {"kind": "Ask", "applicationID": "x", "allocationKey": "k", "resource": {"GPU": 1}}
+    assert "did you mean 'gpu'?" in (await run("send", file(json.dumps(line))))[1]
+    assert "line 1: no node has" in (await run("play", file(json.dumps(line | {"allocationKey": "other"}))))[2]
+    _, _, err = await run("config", "apply", file(LIVE.replace("gpu", "cpu")))
+    assert err.count("the resource 'cpu'") == err.count("in the guarantee of root.vision, no node has") == 1
 
 
 async def test_status_warns_when_the_guarantees_exceed_the_cluster(run, stack):

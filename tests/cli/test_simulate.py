@@ -60,6 +60,11 @@ def test_bad_line_is_a_reply_and_the_run_goes_on():
     assert run.stderr.startswith("warning: rejected at 0s: line 3: Ask has no field 'prority'")
 
 
+def test_a_slip_is_named_once_though_its_commands_get_no_reply():
+    run = simulate([*START, ask("k1", resource={"cpu": 1}), ask("k2", resource={"cpu": 1})])
+    assert run.stderr == "warning: no node has the resource type 'cpu'; did you mean 'vcore'?\n"
+
+
 def test_unreadable_lines_are_named_on_standard_error_up_to_a_bound():
     run = simulate([START] * 12, "--json")  # Each line is a JSON array.
     warnings = run.stderr.splitlines()

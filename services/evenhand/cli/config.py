@@ -31,6 +31,10 @@ FileArgument = Annotated[
 
 _MARKS: Final = {"added": ("+", "green"), "changed": ("~", "yellow"), "removed": ("-", "red")}
 _HISTORY_WAIT_SECONDS: Final = 3.0
+_YUNIKORNS_RULES: Final = (
+    "It follows YuniKorn's rules. For whole gangs, backfill and guarantees that hold, give root the property "
+    "`scheduling.rules: evenhand`. `evenhand whatif --queues FILE` shows what that would have changed."
+)
 
 
 def register(app: typer.Typer) -> None:
@@ -55,6 +59,7 @@ def check(file: FileArgument) -> None:
         queues = counted(len(partition.queues), "queue")
         rules = counted(len(partition.settings.rules), "placement rule")
         output.line(f"Valid: partition {partition.name} has {queues} and {rules}.")
+        output.line("It follows Evenhand's rules." if partition.settings.own_rules else _YUNIKORNS_RULES)
 
 
 def show(

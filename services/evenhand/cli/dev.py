@@ -55,11 +55,11 @@ def dev(
 
 def _read_queues(path: Path, partitions: list[str]) -> str:
     from evenhand import config
-    from evenhand.config import advice
 
     loaded = config.load_file(path)
-    served = [config.partition_of(loaded, partition) for partition in partitions]
-    for warning in [*loaded.warnings, *(each for partition in served for each in advice.about_partition(partition))]:
+    for partition in partitions:
+        config.partition_of(loaded, partition)
+    for warning in loaded.warnings:
         output.warning(warning)
     return loaded.text
 

@@ -11,7 +11,7 @@ from evenhand.model.settings import Acl, PartitionConfig, PartitionSettings, Que
 from evenhand.present.amounts import spoken
 from evenhand.present.words import counted, listed, some
 
-_BYTES_LEAST: Final = 2**20  # Less memory than this was meant in gigabytes, or in megabytes as Slurm counts it.
+BYTES_LEAST: Final = 2**20  # Less memory than this was meant in gigabytes, or in megabytes as Slurm counts it.
 _SYNONYMS: Final = (
     {"vcore", "vcores", "cpu", "cpus", "core", "cores"},
     {"memory", "mem", "ram"},
@@ -24,12 +24,12 @@ def about_size(size: Resource, capacity: Resource) -> list[str]:
     if not capacity:
         return []
     warnings = [missing_type(name, capacity) for name in size.positive() if name not in capacity]
-    return warnings + (about_memory(size) if capacity.stored.get("memory", 0) >= 1024 * _BYTES_LEAST else [])
+    return warnings + (about_memory(size) if capacity.stored.get("memory", 0) >= 1024 * BYTES_LEAST else [])
 
 
 def about_memory(size: Resource) -> list[str]:
     amount = size.stored.get("memory", 0)
-    if not 0 < amount < _BYTES_LEAST:
+    if not 0 < amount < BYTES_LEAST:
         return []
     return [f"the memory is only {counted(amount, 'byte')}; did you mean {amount}{'Gi' if amount <= 2048 else 'Mi'}?"]
 
@@ -52,6 +52,7 @@ def about_packing(settings: PartitionSettings, types: Collection[str]) -> list[s
     if not (settings.binpacking and gpus) or any(name in settings.weights for name in gpus):
         return []
     cure = f"add `resourceweights: {{{gpus[0]}: 10, vcore: 1}}` to nodesortpolicy"
+    cure += ", or leave that out, and Evenhand packs by itself" if settings.own_rules else ""
     return [f"binpacking ignores {gpus[0]}, which has no weight; {cure}"]
 
 
@@ -97,7 +98,7 @@ def _about_guarantees(partition: PartitionConfig, capacity: Resource) -> list[st
 
 def about_priorities(partition: PartitionConfig) -> list[str]:
     """Under YuniKorn's rules work is never preempted for an ask of lower priority, unless a fence hides its own."""
-    if not partition.settings.preemption:
+    if partition.settings.own_rules or not partition.settings.preemption:
         return []
     # From the leaves up: the guarantees that may preempt outside each queue, and the leaves whose priority shows there.
     owners: dict[str, list[str]] = {path: [] for path in partition.queues}

@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     messages: list[Message]  # in the order decided
     sequences: Sequences
     unfinished: bool  # it stopped at `decisions_max`
-    warnings: list[str]  # about a configuration, for the log
+    warnings: list[str]  # for the log
 
 
 class Engine:

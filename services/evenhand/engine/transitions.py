@@ -19,7 +19,7 @@ from evenhand.engine.state.layout import NO_DEVICES, Devices
 from evenhand.engine.state.packing import Size
 from evenhand.engine.state.tables import Listener, complete
 from evenhand.engine.timers import Timer, Timers
-from evenhand.model import facts
+from evenhand.model import facts, limits
 from evenhand.model.commands import AskSpec, TerminationType
 
 
@@ -40,6 +40,7 @@ class Transitions:
         self.facts: list[facts.Fact] = []
         self.warnings: list[str] = []  # For the scheduler's log.
         self.reply_warnings: list[str] = []
+        self._logged: set[str] = set()
         self.builder = MessageBuilder(state, partition)
         self.timers = Timers(state, timers)
         self.gang_labels = Labels(state)
@@ -61,8 +62,14 @@ class Transitions:
         }
 
     def warn(self, text: str) -> None:
-        """Adds a warning to the Reply of the command that is being handled."""
+        """Adds a warning to the Reply of the command that is being handled.
+
+        A command without a `commandID` gets no Reply, so the first warning of each wording also goes to the log.
+        """
         self.reply_warnings.append(text)
+        if text not in self._logged and len(self._logged) < limits.WARNINGS_LOGGED_MAX:
+            self._logged.add(text)
+            self.warnings.append(text)
 
     # The index
 

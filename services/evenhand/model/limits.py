@@ -45,4 +45,5 @@ EXPRESSIONS_MAX: Final = 256  # Regular expressions in filters.
 EXPRESSIONS_LENGTH_MAX: Final = 8_192  # All of them together.
 EXPRESSION_BYTES_MAX: Final = 256 * 1024  # What RE2 may use for one compiled expression.
 WEIGHT_MAX: Final = 1e18  # Sums of weights stay finite.
+WARNINGS_LOGGED_MAX: Final = 1_000  # So many different ones go to a leader's log. Replies still carry the rest.
 CONFIG_WARNINGS_MAX: Final = 100  # The rest are only counted.

@@ -2,7 +2,7 @@
 
 from evenhand.config.names import USER_NAME
 from evenhand.engine.handlers import endings
-from evenhand.engine.handlers.checks import admit_types, check_count, known
+from evenhand.engine.handlers.checks import admit_types, check_count, known_app
 from evenhand.engine.handlers.placement import Placement
 from evenhand.engine.state.entities import Queue
 from evenhand.engine.transitions import Transitions
@@ -69,7 +69,7 @@ def _prepare_queue(transitions: Transitions, path: str, deepest: Queue, settings
 
 
 def remove(transitions: Transitions, command: commands.RemoveApplication, actor: str | None) -> None:
-    app, message = known(transitions.state.apps, command.application_id, "application"), command.message or ""
+    app, message = known_app(transitions.state, command.application_id), command.message or ""
     # Placeholders and running members of gangs go last, so that nothing is rearranged for asks that are about to end.
     asks = sorted(app.asks.values(), key=lambda ask: (ask.spec.placeholder, bool(ask.gang and ask.node)))
     for ask in asks:

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from evenhand.engine.handlers import endings, maintenance, terms
-from evenhand.engine.handlers.checks import check_count, check_sum, known, sized
+from evenhand.engine.handlers import endings, maintenance, slips, terms
+from evenhand.engine.handlers.checks import check_count, check_sum, known, known_app, sized
 from evenhand.engine.state.entities import App, Ask
 from evenhand.engine.state.fold import State
 from evenhand.engine.state.packing import Size
@@ -19,7 +19,7 @@ _CREATION_SECONDS_MAX: Final = 2**33  # in 2242; with any delay added, it is sti
 
 def ask(transitions: Transitions, command: commands.Ask, actor: str | None) -> int:
     state = transitions.state
-    app = known(state.apps, command.application_id, "application")
+    app = known_app(state, command.application_id)
     node = None if command.node_id is None else known(state.nodes, command.node_id, "node")
     size, live = sized(transitions, command.resource), state.asks.get(command.allocation_key)
     if not size.types:
@@ -42,6 +42,7 @@ def ask(transitions: Transitions, command: commands.Ask, actor: str | None) -> i
     if node and not live.node:
         transitions.allocate(live, node, adopted=True)
         transitions.start_quota_timers(app.queue.lineage)
+    slips.warn_of_ask(transitions, size)
     return live.job_id
 
 

@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+from evenhand.engine.state.entities import App
+from evenhand.engine.state.fold import State
 from evenhand.engine.state.packing import Size
 from evenhand.engine.transitions import Transitions
 from evenhand.model import limits
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import Resource
+from evenhand.present.times import spoken_duration
 
 T = TypeVar("T")
 
@@ -17,6 +20,18 @@ def known(things: Mapping[str, T], name: str, noun: str) -> T:
     if found is None:
         raise Refused(f"there is no {noun} {name!r}", "unknown")
     return found
+
+
+def known_app(state: State, name: str) -> App:
+    """A producer that paused between two asks does not expect its application to have gone."""
+    if name not in state.apps and name in state.completed:
+        ago = spoken_duration(state.now - state.ended[state.completed[name]][1])
+        raise Refused(
+            f"there is no application {name!r}: it completed {ago} ago, as it had been idle for its completingTimeout; "
+            "submit it again, or with a longer completingTimeout",
+            "unknown",
+        )
+    return known(state.apps, name, "application")
 
 
 def check_count(count: int, most: int, noun: str) -> None:

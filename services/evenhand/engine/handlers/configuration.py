@@ -3,7 +3,7 @@
 from typing import Final
 
 from evenhand import config
-from evenhand.engine.handlers import maintenance
+from evenhand.engine.handlers import maintenance, slips
 from evenhand.engine.handlers.checks import admit_types, check_count
 from evenhand.engine.state.entities import Queue
 from evenhand.engine.transitions import Transitions
@@ -50,9 +50,9 @@ def configure(transitions: Transitions, command: commands.Configure, actor: str 
     check_version(mine.settings, transitions.write_version, "the property scheduling.rules of root")
     _check(transitions, mine.queues)
     delays = {queue: queue.policy.quota_delay for queue in state.queues.values() if queue.quota_due is not None}
-    transitions.warnings += loaded.warnings
     for warning in loaded.warnings:
         transitions.warn(warning)
+    slips.warn_of_configuration(transitions, mine)
     transitions.drop_index()
     if mine.settings.own_rules != state.settings.own_rules:
         _leave_rules(transitions)

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from evenhand.engine.handlers import endings, terms
+from evenhand.engine.handlers import endings, slips, terms
 from evenhand.engine.handlers.asks import charge_to_group, check_key_is_free, check_takes_asks, creation_time
-from evenhand.engine.handlers.checks import admit_types, check_count, check_sum, known
+from evenhand.engine.handlers.checks import admit_types, check_count, check_sum, known_app
 from evenhand.engine.state.packing import Size
 from evenhand.engine.transitions import Transitions
 from evenhand.model import commands, facts, limits
@@ -16,7 +16,7 @@ def ask_gang(transitions: Transitions, command: commands.AskGang, actor: str | N
     state = transitions.state
     if not state.settings.own_rules:
         raise Refused("AskGang needs the property scheduling.rules: evenhand on root", "unsupported")
-    app = known(state.apps, command.application_id, "application")
+    app = known_app(state, command.application_id)
     check_takes_asks(app)
     _check_keys(transitions, command)
     _check_length(command)
@@ -66,6 +66,8 @@ def ask_gang(transitions: Transitions, command: commands.AskGang, actor: str | N
         transitions.add_ask(added)
     if failed is not None:
         endings.end(transitions, state.gangs[command.gang_key].by_rank(), endings.failed_dependency(failed))
+    for size in dict.fromkeys(sizes):
+        slips.warn_of_ask(transitions, size)
     return job_id
 
 

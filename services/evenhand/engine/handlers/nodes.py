@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from evenhand.engine.handlers import endings, maintenance
+from evenhand.engine.handlers import endings, maintenance, slips
 from evenhand.engine.handlers.checks import admit_types, check_count, check_sum, known, sized
 from evenhand.engine.state.entities import Node
 from evenhand.engine.transitions import Transitions
@@ -22,6 +22,7 @@ def register(transitions: Transitions, command: commands.RegisterNode, actor: st
     capacity = sized(transitions, command.capacity)
     check_sum(transitions, state.capacity + capacity.packed, "all nodes")
     _check_devices(command.devices, capacity.resource)
+    slips.warn_of_node(transitions, capacity.resource)
     registered = facts.NodeRegistered(
         node_id=command.node_id,
         capacity=capacity.resource,
@@ -85,6 +86,8 @@ def update(transitions: Transitions, command: commands.UpdateNode, actor: str | 
         total = state.capacity - node.capacity.packed + state.lanes.size(after.capacity).packed
         check_sum(transitions, total, "all nodes")
         transitions.change_node(node, replace(after, actor=actor))
+    if after.capacity != before.capacity:
+        slips.warn_of_node(transitions, after.capacity)
     transitions.renew_lease(node)
 
 

@@ -52,6 +52,7 @@ class State:
         self.maintenance = Maintenance(self.nodes)
         self.ended_jobs = EndedJobs()
         self.ended: OrderedDict[int, tuple[str, int]] = OrderedDict()  # by number: the ID, and when it ended
+        self.completed: dict[str, int] = {}  # The IDs in `ended` whose latest life completed, with its number.
         self.answers: OrderedDict[str, facts.Answered] = OrderedDict()
         self.quota_timed: dict[Queue, None] = {}  # The queues whose quota timer runs.
         self._nodes_registered = 0
@@ -214,6 +215,7 @@ class State:
         app = App(fact.application_id, fact, queue, age(self.now, fact.number), self.now)
         self.apps[app.id] = queue.apps[app.id] = app
         queue.idle_since = None
+        self.completed.pop(app.id, None)
         self.last_number = fact.number
 
     def _app_rejected(self, fact: facts.AppRejected) -> None:
@@ -222,8 +224,14 @@ class State:
 
     def _remember_end(self, application_id: str, number: int) -> None:
         self.ended[number] = application_id, self.now
+        self.completed.pop(application_id, None)
         if len(self.ended) > limits.ENDED_APPLICATIONS_REMEMBERED:
-            self.ended.popitem(last=False)
+            self._forget_end(next(iter(self.ended)))
+
+    def _forget_end(self, number: int) -> None:
+        application_id, _ = self.ended.pop(number, ("", 0))
+        if self.completed.get(application_id) == number:
+            del self.completed[application_id]
 
     def _app_charged(self, fact: facts.AppCharged) -> None:
         self.apps[fact.application_id].group = fact.group
@@ -234,6 +242,8 @@ class State:
         if fact.state in ("COMPLETED", "FAILED"):
             self._drop(app)
             self._remember_end(app.id, app.spec.number)
+        if fact.state == "COMPLETED":
+            self.completed[app.id] = app.spec.number
 
     def _app_held(self, fact: facts.AppHeld) -> None:
         self.apps[fact.application_id].held = fact.by_queue, fact.by_user_limit, fact.by_group_limit
@@ -256,7 +266,7 @@ class State:
         self._note_idleness(app.queue)
 
     def _app_expired(self, fact: facts.AppExpired) -> None:
-        self.ended.pop(fact.number, None)
+        self._forget_end(fact.number)
 
     def _gang_timer_set(self, fact: facts.GangTimerSet) -> None:
         self.apps[fact.application_id].gang_due = fact.due

@@ -97,6 +97,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     drains: list[facts.NodeDrained] = []
     health: list[facts.NodeHealthChanged] = []
     ended_jobs: list[EndedJob] = []
+    completed: list[int] = []  # Numbers in `ended`.
 
 
 def dump(state: State) -> Snapshot:
@@ -118,6 +119,7 @@ def dump(state: State) -> Snapshot:
         list(state.maintenance.drains.values()),
         list(state.maintenance.health.values()),
         list(state.ended_jobs.values()),
+        list(state.completed.values()),
     )
 
 
@@ -187,6 +189,7 @@ def load(snapshot: Snapshot) -> State:
         state.apply(facts.QuotaTimerSet(row.path, row.quota_due))
     state.ended_jobs.update((ended.key, ended) for ended in snapshot.ended_jobs)
     state.ended = OrderedDict(snapshot.ended)
+    state.completed = {state.ended[number][0]: number for number in snapshot.completed}
     state.answers = OrderedDict([(answer.command_id, answer) for answer in snapshot.answers])
     state.now, state.sequences, state.last_number = snapshot.now, snapshot.sequences, snapshot.last_number
     return state

@@ -1,0 +1,34 @@
+"""Warns the sender of a command that is valid, but probably not what was meant."""
+
+from functools import lru_cache
+from typing import Final
+
+from evenhand.config import advice
+from evenhand.engine.state.packing import LANE, Size
+from evenhand.engine.transitions import Transitions
+from evenhand.model.quantities import Resource
+from evenhand.model.settings import PartitionConfig
+
+_about_size: Final = lru_cache(maxsize=256)(advice.about_size)  # Those who make a slip tend to repeat it.
+
+
+def warn_of_ask(transitions: Transitions, size: Size) -> None:
+    """Every ask comes here, so the usual one is let through without unpacking the cluster's capacity."""
+    state = transitions.state
+    doubtful = 0 < size.resource.stored.get("memory", 0) < advice.BYTES_LEAST
+    for shift, _ in size.parts:
+        doubtful = doubtful or not state.capacity >> shift & LANE
+    if doubtful:
+        for warning in _about_size(size.resource, state.lanes.resource(state.capacity)):
+            transitions.warn(warning)
+
+
+def warn_of_node(transitions: Transitions, capacity: Resource) -> None:
+    for warning in advice.about_memory(capacity) + advice.about_packing(transitions.state.settings, capacity):
+        transitions.warn(warning)
+
+
+def warn_of_configuration(transitions: Transitions, partition: PartitionConfig) -> None:
+    state = transitions.state
+    for warning in advice.about_partition(partition, state.lanes.resource(state.capacity)):
+        transitions.warn(warning)

@@ -1,17 +1,20 @@
 """Recounts everything that the state, the timers and the decider keep up to date. Tests call it after every step."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from evenhand.engine.engine import Engine
 from evenhand.engine.state.entities import Ask, Node, Queue
 from evenhand.engine.state.errors import BrokenInvariant, check_same
 from evenhand.engine.state.fold import State
+from evenhand.engine.state.holdings import Holdings
 
 
 def check_invariants(engine: Engine) -> None:
     """Raises `BrokenInvariant` at the first difference. The engine must have finished a step."""
     state = engine.state
     _check_totals(state)
+    _check_holdings(state)
     _check_links(state)
     _check_jobs(state)
     engine.transitions.timers.check()
@@ -57,6 +60,16 @@ def _check_totals(state: State) -> None:
         check_same(app, "ready placeholders", app.placeholders_ready, _total(ready))
         check_same(app, "usage", app.real_used, _total(ask for ask in running if not ask.spec.placeholder))
         check_same(app, "claims", app.claims, sum(ask.victims is not None for ask in app.asks.values()))
+
+
+def _check_holdings(state: State) -> None:
+    recounted = Holdings()
+    for app in state.apps.values():
+        recounted.add_app(app)
+        recounted.change_asks(app, len(app.asks), _total(app.asks.values()))
+    check_same("users", "holdings", state.holdings.by_user, recounted.by_user)
+    makers = [user for path, user in state.holdings.queue_makers.items() if path in state.queues]
+    check_same("users", "queues made", state.holdings.queues_made, Counter(makers))
 
 
 def _check_links(state: State) -> None:

@@ -29,6 +29,7 @@ from evenhand.model.messages import (
 from evenhand.model.quantities import NOTHING, Resource
 from evenhand.model.settings import QueueSettings
 
+_NODE_STATE_BYTES: Final = limits.RECORD_BYTES_MAX - 20_000  # The rest is for the names around the allocations.
 _ALLOCATION_ENDS: Final[dict[TerminationType, ChangeDetail]] = {
     "STOPPED_BY_RM": "ALLOC_CANCEL",
     "TIMEOUT": "ALLOC_TIMEOUT",
@@ -146,7 +147,7 @@ class MessageBuilder:
             live = _live(ask, node_id)
             bytes_at_most = 4 * len(repr(live))
             length += bytes_at_most
-            if length > limits.RECORD_BYTES_MAX and parts[-1]:
+            if length > _NODE_STATE_BYTES and parts[-1]:
                 parts.append([])
                 length = bytes_at_most
             parts[-1].append(live)

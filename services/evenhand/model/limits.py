@@ -22,6 +22,7 @@ NODES_MAX: Final = 200_000
 APPLICATIONS_MAX: Final = 1_000_000
 WAITING_ASKS_MAX: Final = 2_000_000
 REASON_LENGTH_MAX: Final = 2_000  # A Reply's reason is cut here.
+RESOURCE_TEXT_LENGTH_MAX: Final = 2_000  # Of the amounts that a message quotes. Further types are only counted.
 REPLY_WARNINGS_MAX: Final = 20  # The rest are only counted. Each is cut like a reason.
 QUERIED_ASKS_MAX: Final = 200_000  # Once the queries of a batch have looked at so many, the rest are answered `busy`.
 QUERIED_BYTES_MAX: Final = 8_000_000  # The same for the size of their results.
@@ -31,7 +32,7 @@ ENDED_JOBS_REMEMBERED: Final = 100_000  # For `after` and for Query. Each member
 ENDED_MESSAGE_LENGTH_MAX: Final = 200  # So much is remembered of the message with which a job ended.
 USAGE_ACCOUNTS_REMEMBERED: Final = 100_000  # Under `fairshare.halflife`: one for each queue, and each user in a leaf.
 
-# One slip by the holder of a producer's or node's token must not use up the partition's sums or types for everybody.
+# For a producer's or node's token. It may also hold no more of any shared limit than it leaves for others.
 TOKEN_AMOUNT_MAX: Final = 2**50
 TOKEN_RESOURCE_TYPES_MAX: Final = RESOURCE_TYPES_MAX // 2  # Past this, only an operator brings a new type.
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from itertools import accumulate
 from typing import Final
 
 import msgspec
 
 from evenhand.model.errors import Refused
-from evenhand.model.limits import AMOUNT_MAX, NAME_LENGTH_MAX, RESOURCE_TYPES_MAX
+from evenhand.model.limits import AMOUNT_MAX, NAME_LENGTH_MAX, RESOURCE_TEXT_LENGTH_MAX, RESOURCE_TYPES_MAX
 
 SECOND: Final = 10**9
 
@@ -145,7 +146,11 @@ class Resource(Mapping[str, int | float]):
         return f"Resource({dict(self)})"
 
     def __str__(self) -> str:
-        return ", ".join(spoken_amount(name, amount) for name, amount in self.items_stored) or "nothing"
+        """Messages quote this, so the types that would make it long are only counted."""
+        parts = [spoken_amount(name, amount) for name, amount in self.items_stored]
+        shown = sum(length <= RESOURCE_TEXT_LENGTH_MAX for length in accumulate(len(part) + 2 for part in parts))
+        rest = f" and {len(parts) - shown} more" if shown < len(parts) else ""
+        return ", ".join(parts[:shown]) + rest or "nothing"
 
 
 def _check_count(amounts: Mapping[str, object]) -> None:

@@ -1,13 +1,13 @@
 """Who may send what. The gateway says who the sender is; only the engine knows whose each thing is right now."""
 
+from evenhand.engine.handlers.allowances import check_allowance
 from evenhand.engine.handlers.asks import CREATION_TAG
 from evenhand.engine.handlers.placement import FORCE_TAG, QUOTA_TAGS
 from evenhand.engine.state.entities import App
 from evenhand.engine.state.fold import State
-from evenhand.model import commands, limits
+from evenhand.model import commands
 from evenhand.model.commands import Command, Sender
 from evenhand.model.errors import Refused
-from evenhand.model.quantities import Resource
 
 _OF_NODES = (
     commands.RegisterNode, commands.UpdateNode, commands.Heartbeat, commands.SyncNode, commands.RemoveNode,
@@ -37,28 +37,7 @@ def check_access(state: State, command: Command, sender: Sender) -> None:
         problem = f"not send {type(command).__name__}"
     if problem:
         raise Refused(f"a {sender.role} may {problem}", "forbidden")
-    if isinstance(command, commands.Ask):
-        _check_modest(state, [command.resource])
-    elif isinstance(command, commands.AskGang):
-        _check_modest(state, [member.resource for member in command.members])
-    elif isinstance(command, commands.RegisterNode):
-        _check_modest(state, [command.capacity])
-    elif isinstance(command, commands.UpdateNode):
-        _check_modest(state, [resource for resource in (command.capacity, command.occupied) if resource])
-
-
-def _check_modest(state: State, resources: list[Resource]) -> None:
-    amounts = [part for resource in resources for part in resource.items_stored if part[1]]
-    for name, amount in amounts:
-        if amount > limits.TOKEN_AMOUNT_MAX:
-            raise Refused(f"only an operator may name more than {limits.TOKEN_AMOUNT_MAX:,} units of {name}", "limit")
-    names = {name for name, _ in amounts}
-    if len(names | state.lanes.shifts.keys()) > limits.TOKEN_RESOURCE_TYPES_MAX:
-        in_use = state.types_in_use()
-        if not names <= in_use and len(names | in_use) > limits.TOKEN_RESOURCE_TYPES_MAX:
-            raise Refused(
-                f"only an operator may bring more than {limits.TOKEN_RESOURCE_TYPES_MAX} types into use", "limit"
-            )
+    check_allowance(state, command, sender)
 
 
 def _submission_problem(command: commands.SubmitApplication, sender: Sender) -> str:
@@ -93,8 +72,7 @@ def _ask_problem(state: State, command: commands.Ask) -> str:
     if CREATION_TAG in command.tags:
         return f"not set the tag {CREATION_TAG}"
     live = state.asks.get(command.allocation_key)
-    if live and live.node and live.app.id == command.application_id:
-        held = live.size.resource.stored
-        if any(amount > held.get(name, 0) for name, amount in command.resource.items_stored):
-            return "not grow a running allocation"
+    running = live.size.resource if live and live.node and live.app.id == command.application_id else None
+    if running is not None and running != command.resource.positive():
+        return "not resize a running allocation"  # Its work would go on using what it gave back.
     return ""

@@ -2,6 +2,7 @@
 
 from evenhand.config.names import USER_NAME
 from evenhand.engine.handlers import endings
+from evenhand.engine.handlers.allowances import check_new_queues
 from evenhand.engine.handlers.checks import admit_types, check_count, known_app
 from evenhand.engine.handlers.placement import Placement
 from evenhand.engine.state.entities import Queue
@@ -33,7 +34,9 @@ def submit(transitions: Transitions, command: commands.SubmitApplication, actor:
         if gang_size:
             _check_gang(gang_size, path, deepest, settings)
         if deepest.path != path or settings is not deepest.settings:
-            check_count(len(state.queues) + path.count(".") + 1 - len(deepest.lineage), limits.QUEUES_MAX, "queues")
+            missing = path.count(".") + 1 - len(deepest.lineage)
+            check_count(len(state.queues) + missing, limits.QUEUES_MAX, "queues")
+            check_new_queues(state, command.sender, missing)
             admit_types(transitions, [settings.max, settings.guaranteed])
     except Refused as refusal:
         reason = str(refusal)[: limits.REASON_LENGTH_MAX]

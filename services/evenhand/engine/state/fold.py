@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from evenhand.engine.state.ended import EndedJobs
 from evenhand.engine.state.entities import NOTICE_BITS, App, Ask, Gang, Node, Queue, age
+from evenhand.engine.state.holdings import Holdings
 from evenhand.engine.state.layout import layout_of
 from evenhand.engine.state.maintenance import Maintenance
 from evenhand.engine.state.packing import Lanes
@@ -55,6 +56,7 @@ class State:
         self.completed: dict[str, int] = {}  # The IDs in `ended` whose latest life completed, with its number.
         self.answers: OrderedDict[str, facts.Answered] = OrderedDict()
         self.quota_timed: dict[Queue, None] = {}  # The queues whose quota timer runs.
+        self.holdings = Holdings()
         self._nodes_registered = 0
         self.appliers = complete("the fold", self._table())
 
@@ -149,6 +151,7 @@ class State:
 
     def _queue_removed(self, fact: facts.QueueRemoved) -> None:
         queue = self.queues.pop(fact.path)
+        self.holdings.remove_queue(fact.path)
         queue.idle_since = queue.quota_due = None
         self.quota_timed.pop(queue, None)
         if queue.parent:
@@ -214,6 +217,7 @@ class State:
         queue = self.queues[fact.queue]
         app = App(fact.application_id, fact, queue, age(self.now, fact.number), self.now)
         self.apps[app.id] = queue.apps[app.id] = app
+        self.holdings.add_app(app)
         queue.idle_since = None
         self.completed.pop(app.id, None)
         self.last_number = fact.number
@@ -262,6 +266,7 @@ class State:
 
     def _drop(self, app: App) -> None:
         del self.apps[app.id], app.queue.apps[app.id]
+        self.holdings.remove_app(app)
         app.gang_due = None
         self._note_idleness(app.queue)
 
@@ -292,6 +297,7 @@ class State:
             app.age = arrival
         self.last_number = fact.allocation_id
         self.waiting_count += 1
+        self.holdings.change_asks(app, 1, size.packed)
         for queue in app.queue.lineage:
             queue.pending += size.packed
 
@@ -306,6 +312,7 @@ class State:
     def _ask_resized(self, fact: facts.AskResized) -> None:
         ask, size = self.asks[fact.allocation_key], self.lanes.size(fact.resource)
         self._count(ask, size.packed - ask.size.packed)
+        self.holdings.change_asks(ask.app, 0, size.packed - ask.size.packed)
         ask.size, ask.group_id = size, fact.group_id
         self.last_number = max(self.last_number, fact.group_id)
 
@@ -427,6 +434,7 @@ class State:
             if ended:
                 gang.finished[ask.key] = replace(ask.spec, resource=ask.size.resource)
                 gang.failed |= not ended.succeeded
+        self.holdings.change_asks(app, -1, -ask.size.packed)
         if ask.node is None:
             self.waiting_count -= 1
             self.plans.pop(ask, None)

@@ -98,6 +98,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     health: list[facts.NodeHealthChanged] = []
     ended_jobs: list[EndedJob] = []
     completed: list[int] = []  # Numbers in `ended`.
+    queue_makers: dict[str, str] = {}
 
 
 def dump(state: State) -> Snapshot:
@@ -120,6 +121,7 @@ def dump(state: State) -> Snapshot:
         list(state.maintenance.health.values()),
         list(state.ended_jobs.values()),
         list(state.completed.values()),
+        dict(state.holdings.queue_makers),
     )
 
 
@@ -188,6 +190,7 @@ def load(snapshot: Snapshot) -> State:
         loaded.left_out, loaded.idle_since = row.left_out, row.idle_since
         state.apply(facts.QuotaTimerSet(row.path, row.quota_due))
     state.ended_jobs.update((ended.key, ended) for ended in snapshot.ended_jobs)
+    state.holdings.restore_queue_makers(snapshot.queue_makers)
     state.ended = OrderedDict(snapshot.ended)
     state.completed = {state.ended[number][0]: number for number in snapshot.completed}
     state.answers = OrderedDict([(answer.command_id, answer) for answer in snapshot.answers])

@@ -1,4 +1,4 @@
-"""docs/audit.md shows what the commands really print."""
+"""docs/audit.md and docs/reports.md show what the commands really print."""
 
 import re
 import shlex
@@ -11,7 +11,8 @@ from evenhand.audit import answers
 from tests.audit.scripts import app, ask, configure, node, queue
 
 # A simulation starts in 1970.
-PAGE = (Path(__file__).parents[2] / "docs" / "audit.md").read_text().replace("2026-03-01", "1970-01-01")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = "".join((DOCS / name).read_text() for name in ("audit.md", "reports.md")).replace("2026-03-01", "1970-01-01")
 NINE = 9 * 3600
 STORY = [
     configure(queue("research", guaranteed={"gpu": 6}), queue("batch", guaranteed={"gpu": 2})),
@@ -31,7 +32,7 @@ def run(history, zone):
 
 def test_the_examples_are_what_the_commands_print(run, cli):
     examples = re.findall(r"```console\n\$ evenhand (.*?)\n(.*?)```", PAGE, re.DOTALL)
-    assert len(examples) == 4
+    assert len(examples) == 6
     for command, shown in examples:
         # The first line names the moment, and the page wraps sentences.
         assert cli(run, *shlex.split(command)).out.partition("\n")[2].split() == shown.split()

@@ -45,7 +45,7 @@ def test_every_question_and_answer_survives_the_way_over_http(busy):
 )
 def test_a_window_outside_history_is_empty(busy, window):
     for question in one_of_each(busy, **window):
-        if hasattr(question, "since"):
+        if hasattr(question, "until"):
             assert busy.rows(question) == []
 
 

@@ -1,6 +1,7 @@
 """`evenhand config`, against the real scheduler and projector."""
 
 import asyncio
+import getpass
 import json
 from datetime import UTC, datetime
 
@@ -183,3 +184,11 @@ async def test_another_log_is_not_compared_with_the_local_history(stack, run, fi
     status, out, err = await run("config", "apply", file(NEW), "--dry-run", "--bus", "sqlite:///other.db")
     assert (status, out) == (1, "")
     assert "Give --db" in err
+
+
+async def test_log_tells_who_changed_what_and_why(stack, run, file):
+    assert (await run("config", "apply", file(NEW), "--message", "Speech is now audio"))[0] == 0
+    status, out, _ = await run("config", "log")
+    newest, first = out.split("\n\n")[:2]
+    assert status == 0 and newest.endswith(f" by {getpass.getuser()}\n  Speech is now audio\n{DIFFERENCE.rstrip()}")
+    assert "+ root.speech" in first

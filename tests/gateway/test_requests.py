@@ -208,3 +208,14 @@ def test_tokens_on_each_database(db_url):
         tokens.revoke(database, "laptop")
         keyring.load()
         assert keyring.known(secret) is None and tokens.listing(database)[0].revoked_nano
+
+
+def test_repeated_parameters_add_up_or_are_refused(dev):
+    rows = dev.get(f"{API}/usage", by=["queue", "user,day"], zone="Europe/Berlin")["rows"]
+    assert {tuple(row["group"]) for row in rows} == {("queue", "user", "day")}
+    dev.given(app("tagged", tags={"a": "1", "b": "2"}), app("half-tagged", tags={"b": "2"}))
+    wait_for(lambda: len(dev.get(f"{API}/apps", tag="b=2")["rows"]) == 2)
+    assert [row["applicationID"] for row in dev.get(f"{API}/apps", tag=["a", "b=2"])["rows"]] == ["tagged"]
+    assert "leaves that day out" in dev.get(f"{API}/waits", until="tomorrow")["notes"][0]
+    refused = dev.http.get(f"{API}/usage?queue=root.a&queue=root.b", headers=bearer(dev.tokens["reader"]))
+    assert (refused.status_code, refused.json()["detail"]) == (400, "'queue' takes one value, and was given 2")

@@ -65,6 +65,8 @@ VALUES = {
     "text": ["user"],
     "name": ["user", "MARuser"],
     "by": ["user", "queue,app,tag:note"],
+    "tag": ["note"],
+    "changes": ["true"],
     "ended": ["true"],
     "subtree": [""],
 }
@@ -214,6 +216,9 @@ def test_a_guess_cannot_be_tested(shared):
             refusals.append(str(refusal.value).replace(guess, ""))
         assert refusals[0] == refusals[1]
         assert [row.allocation_key for row in audit.rows(questions.Asks(user="both"))] == ["ours-small"]
+        for kind in (questions.Asks, questions.Events, questions.Preemptions, questions.Usage, questions.Waits):
+            own, other = (audit.answer(kind(tag=(f"note={mark}asktag",))).rows for mark in ("OWN", "MARK"))
+            assert own and not other, kind
         assert {row.group["user"] for row in audit.rows(questions.Usage(by="user"))} == {"OWNuser", "both"}
         assert {row.group["queue"] for row in audit.rows(questions.Usage())} == {OURS, THEIRS}
         assert [row.allocation_key for row in audit.rows(questions.Asks(user="both", queue="vision"))] == ["ours-small"]

@@ -7,6 +7,7 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 
 from msgspec import field
 
+from evenhand.config.difference import Change
 from evenhand.model.commands import TerminationType
 from evenhand.model.facts import AppState, PreemptionRule, Standing, WaitCode
 from evenhand.model.messages import EventRecord, Preemptor
@@ -62,6 +63,7 @@ class Page(Answer, Generic[Row], frozen=True):
 
     rows: tuple[Row, ...]
     next: str | None
+    notes: tuple[str, ...] = ()  # where the question may not mean what was intended
 
 
 class QueueRow(Record, frozen=True):
@@ -210,6 +212,34 @@ class Shortfall(Record, frozen=True):
     most_demand: int | float
 
 
+class Excess(Record, frozen=True):
+    """A period in which a queue held more of a type than its guarantee."""
+
+    queue: str
+    resource: str
+    since_nano: int
+    until_nano: int
+    duration: float
+    guaranteed: int | float  # the lowest in the period
+    most_used: int | float
+    hours_above: float  # resource-hours
+
+
+class WaitRow(Record, frozen=True):
+    """From `mean` to `longest` are the whole waits of the asks that `started` in the window, or None if none did."""
+
+    group: dict[str, str | None]  # a value for each of the question's `by`
+    started: int
+    mean: float | None
+    p50: float | None
+    p90: float | None
+    p99: float | None
+    longest: float | None
+    withdrawn: int  # ended without having started
+    still_waiting: int  # at the window's end
+    oldest: float | None  # the longest that one of those had waited by then
+
+
 class Holder(Record, frozen=True):
     """An application that holds some of the room that an ask waits for."""
 
@@ -319,6 +349,8 @@ class ConfigurationRow(Record, frozen=True):
     timestamp_nano: int
     actor: str | None
     text: str
+    message: str = ""  # why, in the sender's words
+    changes: tuple[Change, ...] | None = None  # from the one before, if the question asks for them
 
 
 class Figures(Record, frozen=True):

@@ -2,7 +2,8 @@
 
 A moment is nanoseconds, or a text for `times.parse_time`, in UTC unless it names a zone. Without `at` or `until` a
 question is about the newest history. Either may be `before:17`: just before the allocation with that `allocationID` was
-preempted. A window includes both of its ends. A queue stands for its whole subtree.
+preempted. A window includes both of its ends. A queue stands for its whole subtree. A `tag` is `NAME=VALUE`, or
+`NAME` for any value, and all that are given must match.
 """
 
 from collections.abc import Mapping
@@ -25,6 +26,7 @@ Moment: TypeAlias = Annotated[str, Meta(max_length=100)] | int | None
 AskFilter: TypeAlias = Literal[
     answers.AskState, "ALLOCATED"
 ]  # ALLOCATED is RUNNING or RELEASING: what `running` counts
+TagFilters: TypeAlias = Annotated[tuple[Text, ...], Meta(max_length=10)]
 
 
 class Question(Record, Generic[Result], frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -61,6 +63,7 @@ class Apps(Listing[answers.AppRow], frozen=True, kw_only=True):
     user: Text | None = None
     state: answers.AppStatus | None = None
     ended: bool = False
+    tag: TagFilters = ()
 
 
 class Asks(Listing[answers.AskRow], frozen=True, kw_only=True):
@@ -74,6 +77,7 @@ class Asks(Listing[answers.AskRow], frozen=True, kw_only=True):
     state: AskFilter | None = None
     reason: answers.Reason | None = None
     ended: bool = False
+    tag: TagFilters = ()
 
 
 class Search(Listing[Row], frozen=True, kw_only=True):
@@ -84,6 +88,7 @@ class Search(Listing[Row], frozen=True, kw_only=True):
     queue: Text | None = None
     node: Text | None = None
     user: Text | None = None
+    tag: TagFilters = ()
     newest_first: bool = False
 
 
@@ -111,6 +116,7 @@ class Takings(Listing[answers.Taking], frozen=True, kw_only=True):
     queue: Text | None = None
     node: Text | None = None
     user: Text | None = None
+    tag: TagFilters = ()
     from_queue: Text | None = None  # only victims in this queue
 
 
@@ -126,29 +132,57 @@ class QueueHistory(Listing[answers.Sample], frozen=True, kw_only=True):
     points: Annotated[int, Meta(ge=2, le=2000)] | None = None
 
 
-class Usage(Listing[answers.UsageRow], frozen=True, kw_only=True):
-    """Resource-hours. `by` joins with commas any of `queue`, `user`, `app`, `tag:NAME` and `node:ATTRIBUTE`."""
+class Report(Listing[Row], frozen=True, kw_only=True):
+    """`month`, such as `2026-12` or `last`, stands for a window. It, times and days are in `zone`, by default UTC."""
+
+    since: Moment = None
+    until: Moment = None
+    month: Text | None = None
+    zone: Text | None = None
+    queue: Text | None = None
+
+
+class Usage(Report[answers.UsageRow], frozen=True, kw_only=True):
+    """Resource-hours.
+
+    `by` joins with commas any of `queue`, `user`, `app`, `day`, `week`, `month`, `tag:NAME` and `node:ATTRIBUTE`.
+    """
 
     by: Text = "queue"
-    since: Moment = None
-    until: Moment = None
-    queue: Text | None = None
     app: Text | None = None
     user: Text | None = None
+    tag: TagFilters = ()
 
 
-class Shortfalls(Listing[answers.Shortfall], frozen=True, kw_only=True):
+class Waits(Report[answers.WaitRow], frozen=True, kw_only=True):
+    """Percentiles of the time from ask to allocation.
+
+    `by` joins with commas any of `queue`, `size`, `size:TYPE`, `user`, `app`, `day`, `week`, `month` and `tag:NAME`.
+    """
+
+    by: Text = "queue,size"
+    app: Text | None = None
+    user: Text | None = None
+    tag: TagFilters = ()
+
+
+class Shortfalls(Report[answers.Shortfall], frozen=True, kw_only=True):
     """The periods in which a queue had demand yet stayed below its guarantee."""
 
-    since: Moment = None
-    until: Moment = None
-    queue: Text | None = None
+
+class Excesses(Report[answers.Excess], frozen=True, kw_only=True):
+    """The periods in which a queue held more of a type than its guarantee."""
 
 
 class Configurations(Listing[answers.ConfigurationRow], frozen=True, kw_only=True):
-    """Each queues.yaml that was applied, newest first: the first is the one in force at `at`."""
+    """Each queues.yaml that was applied, newest first: the first is the one in force at `at`.
+
+    With `changes`, each has its difference from the one before.
+    """
 
     at: Moment = None
+    since: Moment = None
+    changes: bool = False
 
 
 class Names(Listing[answers.NameRow], frozen=True, kw_only=True):
@@ -204,7 +238,7 @@ ROUTES: Final[Mapping[type[Question[Any]], str]] = {
     Queues: "queues", Nodes: "nodes", Apps: "apps", Asks: "asks", Events: "events", Preemptions: "preemptions",
     Takings: "takings", QueueHistory: "history", Usage: "usage", Shortfalls: "shortfalls",
     Configurations: "configurations", Why: "why", DescribeQueue: "queue", DescribeNode: "node", DescribeApp: "app",
-    Overview: "overview", Lag: "lag", Names: "names",
+    Overview: "overview", Lag: "lag", Names: "names", Waits: "waits", Excesses: "excesses",
 }  # fmt: skip
 
 Asked = TypeVar("Asked", bound=Question[Any])
@@ -216,20 +250,37 @@ def answer_type(kind: type[Question[Result]]) -> type[Result]:
     return Page[argument] if issubclass(kind, Listing) else argument  # type: ignore[valid-type,return-value]
 
 
-def to_parameters(question: Question[Any]) -> dict[str, str]:
-    """The question as a query string's parameters."""
+def to_parameters(question: Question[Any]) -> dict[str, Any]:
+    """The question as a query string's parameters. Each is a text, or a list of texts if it is to be repeated."""
     fields: dict[str, Any] = msgspec.to_builtins(question)
-    for name in fields.keys() & {"at", "since", "until"}:
-        if isinstance(fields[name], int):
-            fields[name] = format_time(checked_moment(fields[name]))
-    return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in fields.items()}
+    for name, value in fields.items():
+        if name in ("at", "since", "until") and isinstance(value, int):
+            fields[name] = format_time(checked_moment(value))
+        elif isinstance(value, tuple | list):
+            fields[name] = list(value)
+        else:
+            fields[name] = str(value).lower() if isinstance(value, bool) else str(value)
+    return fields
 
 
 def from_parameters(kind: type[Asked], parameters: Mapping[str, object]) -> Asked:
-    """The question with these fields, checked. They have their JSON names, and may all be texts."""
+    """The question with these fields, checked. They have their JSON names, and may all be texts or lists of texts."""
+    fields = {name: _joined(name, value) for name, value in parameters.items()}
     try:
         # By way of JSON, which has no room for half a surrogate pair: the databases have none either.
-        question: Asked = msgspec.json.decode(msgspec.json.encode(dict(parameters)), type=kind, strict=False)
+        question: Asked = msgspec.json.decode(msgspec.json.encode(fields), type=kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise Refused(f"bad {ROUTES[kind]} query: {error}".replace("`$.", "`")) from None
     return question
+
+
+def _joined(name: str, given: object) -> object:
+    """The value of a parameter that may have been repeated."""
+    values = list(given) if isinstance(given, tuple | list) else [given]
+    if name == "tag":
+        return values
+    if name == "by" and all(isinstance(value, str) for value in values):
+        return ",".join(map(str, values))
+    if not values or any(value != values[0] for value in values):
+        raise Refused(f"{name[:80]!r} takes one value, and was given {len(values)}")
+    return values[0]

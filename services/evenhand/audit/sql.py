@@ -10,7 +10,19 @@ import msgspec
 from evenhand.audit import questions as q
 from evenhand.audit.answers import Comparison, Verdict
 from evenhand.audit.auditor import Auditor
-from evenhand.audit.queries import apps, asks, changes, events, names, nodes, preemptions, queues, shortfalls, usage
+from evenhand.audit.queries import (
+    apps,
+    asks,
+    changes,
+    events,
+    guarantees,
+    names,
+    nodes,
+    preemptions,
+    queues,
+    usage,
+    waits,
+)
 from evenhand.audit.queries.scope import Scope, open_scope
 from evenhand.audit.tenancy import asking
 from evenhand.audit.tenancy.redaction import Tenant
@@ -28,7 +40,9 @@ _ANSWERERS: Final[dict[type[q.Question[Any]], Callable[[Scope, Any], object]]] =
     q.Takings: preemptions.takings,
     q.QueueHistory: changes.history,
     q.Usage: usage.listing,
-    q.Shortfalls: shortfalls.listing,
+    q.Waits: waits.listing,
+    q.Shortfalls: guarantees.shortfalls,
+    q.Excesses: guarantees.excesses,
     q.Configurations: changes.configurations,
     q.Names: names.search,
     q.Why: story.tell,

@@ -40,6 +40,7 @@ PANELS: Final[dict[str, list[str]]] = {
         "preemptions",
         "history",
         "usage",
+        "waits",
         "whatif",
     ],
     "Operate": [

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import tzinfo
 from difflib import get_close_matches
 from functools import wraps
 from itertools import chain
@@ -20,6 +21,7 @@ from evenhand.cli import output
 from evenhand.cli.options import DEFAULT_PARTITION, DbWay, PartitionOption, TokenWay, UrlWay
 from evenhand.model.errors import EvenhandError
 from evenhand.model.quantities import Resource, spoken_amount
+from evenhand.present.periods import notes_on_end
 from evenhand.present.times import as_datetime, parse_time, spoken_duration, victim_in
 
 if TYPE_CHECKING:
@@ -41,12 +43,26 @@ At = Annotated[
     ),
 ]
 Since = Annotated[str | None, typer.Option("--since", metavar="TIME", help=f"From then on: {_TIMES}")]
-Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Up to then.")]
+
+
+def _noted(until: str | None) -> str | None:
+    for note in notes_on_end(until):
+        output.note(f"note: {note}")
+    return until
+
+
+Until = Annotated[
+    str | None, typer.Option("--until", metavar="TIME", callback=_noted, help="Up to then. A date means its start.")
+]
 App = Annotated[str | None, typer.Option("--app", metavar="ID", help="Only of this application.")]
 Key = Annotated[str | None, typer.Option("--key", metavar="KEY", help="Only of this allocation key.")]
 Queue = Annotated[str | None, typer.Option("--queue", metavar="PATH", help="Only in this queue or beneath it.")]
 Node = Annotated[str | None, typer.Option("--node", metavar="ID", help="Only on this node.")]
 User = Annotated[str | None, typer.Option("--user", metavar="NAME", help="Only of this user.")]
+Tag = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="NAME[=VALUE]", help="Only with this tag. Repeat it to require several."),
+]
 NewestFirst = Annotated[bool, typer.Option("--newest-first", "-r", help="Begin with the newest.")]
 Limit = Annotated[int, typer.Option("--limit", "-n", min=0, metavar="N", help="At most this many rows; 0 for all.")]
 Cursor = Annotated[str | None, typer.Option("--cursor", metavar="CURSOR", help="Go on where a listing stopped.")]
@@ -130,14 +146,14 @@ class Session:
 
     def export(self, listing: Listing[Any], rows: Iterable[Any]) -> None:
         from evenhand.audit import questions
-        from evenhand.audit.queries import usage
+        from evenhand.audit.queries import grouping
         from evenhand.present import flat
 
         if self.as_json:
             output.json_lines(rows)
         else:
             page: type[Page[Any]] = questions.answer_type(type(listing))
-            groups = usage.dimensions(listing.by) if isinstance(listing, questions.Usage) else ()
+            groups = grouping.dimensions(listing) if isinstance(listing, questions.Usage | questions.Waits) else ()
             output.csv_rows(flat.columns(get_args(page)[0], groups), (flat.cells(row, None) for row in rows))
 
 
@@ -162,14 +178,14 @@ def audit_command(command: Callable[..., None], limit: int | None = None) -> Cal
     return run
 
 
-def moment(text: str | None) -> int | str | None:
+def moment(text: str | None, zone: tzinfo | None = None) -> int | str | None:
     """Read here, so that a time without a zone is in the user's, wherever the question is answered.
 
     Only history knows when `before:17` was, so that stays as it is.
     """
     if text is None or victim_in(text) is not None:
         return text
-    return parse_time(text, time.time_ns(), None)
+    return parse_time(text, time.time_ns(), zone)
 
 
 def choice(text: str | None, choices: Any, flag: str) -> Any:

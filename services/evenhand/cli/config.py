@@ -1,6 +1,7 @@
 """`evenhand config`: checks, shows and applies a queues.yaml."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Final
 
@@ -8,12 +9,12 @@ import typer
 
 from evenhand.bus.discovery import find_way
 from evenhand.cli import output
-from evenhand.cli.auditing import At, connect, history_of, moment
+from evenhand.cli.auditing import At, Limit, Since, Until, clock, connect, history_of, moment
 from evenhand.cli.connecting import DEFAULT_TIMEOUT, Target, TimeoutOption
 from evenhand.cli.options import DEFAULT_PARTITION, BusWay, DbWay, PartitionOption, TokenWay, UrlWay
 from evenhand.model.commands import Configure
 from evenhand.model.errors import EvenhandError
-from evenhand.present.words import counted
+from evenhand.present.words import by_whom, counted
 
 if TYPE_CHECKING:
     from evenhand.audit import Auditor
@@ -39,7 +40,7 @@ _YUNIKORNS_RULES: Final = (
 
 def register(app: typer.Typer) -> None:
     group = typer.Typer(help="Check, show and apply the configuration of queues.", no_args_is_help=True)
-    for command in (check, show, apply):
+    for command in (check, show, log, apply):
         group.command()(command)
     app.add_typer(group, name="config")
 
@@ -79,8 +80,46 @@ def show(
         output.document(live.text)
 
 
+def log(
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 20,
+    as_json: output.Json = False,
+    db: DbWay = None,
+    url: UrlWay = None,
+    token: TokenWay = None,
+    partition: PartitionOption = DEFAULT_PARTITION,
+) -> None:
+    """List the changes of the configuration, newest first: when, by whom, why, and what differed."""
+    from evenhand.audit import questions
+
+    question = questions.Configurations(since=moment(since), at=moment(until), changes=True)
+    with connect(db, url, token, partition) as audit:
+        for page in audit.pages(question, limit):
+            if as_json:
+                output.json_lines(page.rows)
+            elif not page.rows:
+                output.line("Nothing matches.")
+            else:
+                for row in page.rows:
+                    _print_entry(row)
+    if page.next:
+        output.note("There are more. Add --limit 0 for all.")
+
+
+def _print_entry(row: "ConfigurationRow") -> None:
+    output.line(f"{clock(row.timestamp_nano, zoned=True)}{by_whom(row.actor)}", color="cyan")
+    for line in row.message.splitlines():
+        output.line(f"  {line}")
+    _print_changes(row.changes or (), "the one before")
+    output.line("")
+
+
 def apply(
     file: FileArgument,
+    message: Annotated[
+        str | None, typer.Option("--message", "-m", metavar="TEXT", help="Why, for `evenhand config log`.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
     as_json: output.Json = False,
     bus: BusWay = None,
@@ -109,10 +148,13 @@ def apply(
             raise EvenhandError(f"The live configuration cannot be read. {error}") from error
         output.warning(f"No difference is shown, as the live configuration cannot be read. {error}")
     else:
-        _print_changes(changes, as_json)
+        if as_json:
+            output.json_lines(changes, flush=True)
+        else:
+            _print_changes(changes, "the live configuration")
     if dry_run:
         return
-    command = Configure(config=config.text)
+    command = Configure(config=config.text, message=message or None)
     target = Target(bus, url, token, partition, timeout)
     (reply,) = target.run(lambda connection: connection.send([command]), by_hand=True)
     if as_json:
@@ -159,10 +201,7 @@ def _await_history(audit: "Auditor", partition: str, text: str) -> None:
         output.warning(f"History does not show the change yet. {error}")
 
 
-def _print_changes(changes: list["Change"], as_json: bool) -> None:
-    if as_json:
-        output.json_lines(changes, flush=True)
-        return
+def _print_changes(changes: Sequence["Change"], other: str) -> None:
     for change in changes:
         mark, color = _MARKS[change.change]
         note = " (takes no new applications, and goes once it is empty)" if change.change == "removed" else ""
@@ -171,4 +210,4 @@ def _print_changes(changes: list["Change"], as_json: bool) -> None:
             before = "" if change.change == "added" else f"{setting.before or '(not set)'} -> "
             output.line(f"    {setting.name}: {before}{setting.after or '(not set)'}")
     if not changes:
-        output.line("No setting differs from the live configuration.")
+        output.line(f"No setting differs from {other}.")

@@ -16,6 +16,7 @@ from evenhand.cli.auditing import (
     Queue,
     Session,
     Since,
+    Tag,
     Until,
     User,
     audit_command,
@@ -39,6 +40,7 @@ def events(
     queue: Queue = None,
     node: Node = None,
     user: User = None,
+    tag: Tag = None,
     detail: Annotated[
         str | None, typer.Option("--detail", metavar="NAME", help="Only this eventChangeDetail, such as ALLOC_PREEMPT.")
     ] = None,
@@ -57,7 +59,7 @@ def events(
 
     question = Events(
         app=app, key=key, queue=queue, node=node, user=user, detail=choice(detail, ChangeDetail, "--detail"),
-        since=moment(since), until=moment(until), newest_first=newest_first,
+        tag=tuple(tag or ()), since=moment(since), until=moment(until), newest_first=newest_first,
     )  # fmt: skip
     if not follow:
         session.list(question, HEADER, cells)

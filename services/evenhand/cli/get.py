@@ -12,6 +12,7 @@ from evenhand.cli.auditing import (
     Node,
     Queue,
     Session,
+    Tag,
     User,
     audit_command,
     by_type,
@@ -71,13 +72,26 @@ def nodes(
 
 
 def apps(
-    session: Session, at: At = None, queue: Queue = None, user: User = None, state: _State = None, ended: _Ended = False
+    session: Session,
+    at: At = None,
+    queue: Queue = None,
+    user: User = None,
+    tag: Tag = None,
+    state: _State = None,
+    ended: _Ended = False,
 ) -> None:
     """List the applications."""
     from evenhand.audit.answers import AppStatus
     from evenhand.audit.questions import Apps
 
-    question = Apps(at=moment(at), queue=queue, user=user, state=choice(state, AppStatus, "--state"), ended=ended)
+    question = Apps(
+        at=moment(at),
+        queue=queue,
+        user=user,
+        state=choice(state, AppStatus, "--state"),
+        ended=ended,
+        tag=tuple(tag or ()),
+    )
     header = ("APPLICATION", "QUEUE", "USER", "STATE", "USED", "DEMAND", "RUNNING", "WAITING", "SUBMITTED")
     session.list(question, header, _app_cells)
 
@@ -89,6 +103,7 @@ def asks(
     app: App = None,
     node: Node = None,
     user: User = None,
+    tag: Tag = None,
     state: _State = None,
     reason: Annotated[
         str | None, typer.Option("--reason", metavar="CODE", help="Only those that wait for this, such as NO_ROOM.")
@@ -100,7 +115,7 @@ def asks(
     from evenhand.audit.questions import Asks
 
     question = Asks(
-        at=moment(at), queue=queue, app=app, node=node, user=user, ended=ended,
+        at=moment(at), queue=queue, app=app, node=node, user=user, tag=tuple(tag or ()), ended=ended,
         state=choice(state, AskState, "--state"), reason=choice(reason, Reason, "--reason"),
     )  # fmt: skip
     session.list(question, ASK_HEADER, ask_cells)

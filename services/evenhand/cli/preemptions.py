@@ -13,6 +13,7 @@ from evenhand.cli.auditing import (
     Queue,
     Session,
     Since,
+    Tag,
     Until,
     User,
     audit_command,
@@ -37,6 +38,7 @@ def preemptions(
     queue: Queue = None,
     node: Node = None,
     user: User = None,
+    tag: Tag = None,
     since: Since = None,
     until: Until = None,
     newest_first: NewestFirst = False,
@@ -48,7 +50,16 @@ def preemptions(
     """
     from evenhand.audit.questions import Preemptions, Takings
 
-    sums = Takings(app=app, key=key, queue=queue, node=node, user=user, since=moment(since), until=moment(until))
+    sums = Takings(
+        app=app,
+        key=key,
+        queue=queue,
+        node=node,
+        user=user,
+        tag=tuple(tag or ()),
+        since=moment(since),
+        until=moment(until),
+    )
     if by:
         session.list(sums, ("TAKEN BY", "FROM", "VICTIMS", "RESOURCE", "RUN TIME LOST", "WORK LOST"), _taking)
         return

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evenhand.cli.auditing import App, Queue, Session, Since, Until, User, audit_command, clock, moment, seconds
+from evenhand.cli.auditing import App, Queue, Session, Since, Tag, Until, User, audit_command, clock, seconds
+from evenhand.cli.reporting import Month, Zone, titles, window
 
 if TYPE_CHECKING:
-    from evenhand.audit.answers import Shortfall, UsageRow
+    from evenhand.audit.answers import Excess, Shortfall, UsageRow
 
 
 def register(app: typer.Typer) -> None:
@@ -21,7 +22,7 @@ def usage(
         typer.Option(
             "--by",
             metavar="WHAT",
-            help="queue, user, app, tag:NAME or node:ATTRIBUTE. Repeat it, or use commas, to combine them.",
+            help="queue, user, app, day, week, month, tag:NAME or node:ATTRIBUTE. Repeat it to combine them.",
             show_default="queue",
         ),
     ] = None,
@@ -29,29 +30,41 @@ def usage(
         bool,
         typer.Option("--below-guarantee", help="List instead when a queue had demand yet stayed below its guarantee."),
     ] = False,
+    above_guarantee: Annotated[
+        bool, typer.Option("--above-guarantee", help="List instead when a queue held more than its guarantee.")
+    ] = False,
     queue: Queue = None,
     app: App = None,
     user: User = None,
+    tag: Tag = None,
     since: Since = None,
     until: Until = None,
+    month: Month = None,
+    zone: Zone = None,
 ) -> None:
     """Sum up resource-hours: within guarantee, borrowed, held by placeholders, and lost to preemption.
 
     The first three add up to the total. What was lost is a part of it.
     """
-    from evenhand.audit.queries.usage import dimensions
-    from evenhand.audit.questions import Shortfalls, Usage
+    from evenhand.audit.questions import Excesses, Shortfalls, Usage
 
-    if below_guarantee:
-        if by or app or user:
-            raise typer.BadParameter("--below-guarantee cannot be combined with --by, --app or --user")
-        header = ("QUEUE", "FROM", "FOR", "GUARANTEED", "LEAST USED", "MOST DEMAND")
-        session.list(Shortfalls(queue=queue, since=moment(since), until=moment(until)), header, _shortfall)
-        return
+    if below_guarantee and above_guarantee:
+        raise typer.BadParameter("give either --below-guarantee or --above-guarantee")
+    if (below_guarantee or above_guarantee) and (by or app or user or tag):
+        flag = "--below-guarantee" if below_guarantee else "--above-guarantee"
+        raise typer.BadParameter(f"{flag} cannot be combined with --by, --app, --user or --tag")
     groups = ",".join(by or ["queue"])
-    question = Usage(by=groups, queue=queue, app=app, user=user, since=moment(since), until=moment(until))
-    titles = [name if ":" in name else name.upper() for name in dimensions(groups)]
-    session.list(question, (*titles, "UNIT", "TOTAL", "WITHIN GUARANTEE", "BORROWED", "PLACEHOLDER", "LOST"), _hours)
+    period = window(since, until, month, zone, groups)
+    if below_guarantee:
+        header = ("QUEUE", "FROM", "FOR", "GUARANTEED", "LEAST USED", "MOST DEMAND")
+        session.list(Shortfalls(queue=queue, **period), header, _shortfall)
+    elif above_guarantee:
+        header = ("QUEUE", "FROM", "FOR", "GUARANTEED", "MOST USED", "ABOVE")
+        session.list(Excesses(queue=queue, **period), header, _excess)
+    else:
+        question = Usage(by=groups, queue=queue, app=app, user=user, tag=tuple(tag or ()), **period)
+        parts = ("UNIT", "TOTAL", "WITHIN GUARANTEE", "BORROWED", "PLACEHOLDER", "LOST")
+        session.list(question, (*titles(question), *parts), _hours)
 
 
 def _hours(row: "UsageRow") -> tuple[object, ...]:
@@ -67,3 +80,16 @@ def _shortfall(row: "Shortfall") -> tuple[object, ...]:
 
     amounts = (spoken_shown(row.resource, amount) for amount in (row.guaranteed, row.least_used, row.most_demand))
     return row.queue, clock(row.since_nano), seconds(row.duration), *amounts
+
+
+def _excess(row: "Excess") -> tuple[object, ...]:
+    from evenhand.present.amounts import spoken_hours, spoken_shown
+
+    amounts = (spoken_shown(row.resource, amount) for amount in (row.guaranteed, row.most_used))
+    return (
+        row.queue,
+        clock(row.since_nano),
+        seconds(row.duration),
+        *amounts,
+        spoken_hours(row.resource, row.hours_above),
+    )

@@ -54,7 +54,8 @@ async def get_status(request: Request, partition: InPath) -> Response:
 
 def _add(kind: type[questions.Question[Any]], route: str) -> None:
     def ask(request: Request, partition: InPath) -> Response:
-        return answer(audit_of(request, partition).answer(questions.from_parameters(kind, request.query_params)))
+        parameters = {name: request.query_params.getlist(name) for name in request.query_params}
+        return answer(audit_of(request, partition).answer(questions.from_parameters(kind, parameters)))
 
     ask.__name__ = f"audit_{route}"
     text = inspect.cleandoc(kind.__doc__ or "") + (f"\n\n{_PAGING}" if issubclass(kind, questions.Listing) else "")

@@ -6,7 +6,7 @@ from typing import Any, Final
 import sqlalchemy as sa
 
 from evenhand.audit.answers import AppDetail, AppRow, Page, Step
-from evenhand.audit.queries import asks, events
+from evenhand.audit.queries import asks, events, tags
 from evenhand.audit.queries.names import not_yet
 from evenhand.audit.queries.scope import Condition, Scope, SqlRow
 from evenhand.audit.queries.stretches import hold_reason
@@ -38,6 +38,7 @@ def listing(scope: Scope, question: Apps) -> Page[AppRow]:
         where.append(tables.in_subtree(_APPS.c.queue, question.queue))
     equal = ((_APPS.c.user_name, question.user), (_state(scope), question.state))
     where += [column == value for column, value in equal if value is not None]
+    where += tags.on_application(scope, _APPS, question.tag)
     where = scope.first(_APPS.c.application_number, where, live, question.limit + 1)
     found = _rows(scope, _find(scope, where, _APPS.c.application_number, question.limit + 1))
     return scope.page(question, found, lambda index: found[index].number)

@@ -7,6 +7,7 @@ from typing import Any, Final
 import sqlalchemy as sa
 
 from evenhand.audit.answers import AskRow, Page, ReasonCount
+from evenhand.audit.queries import tags
 from evenhand.audit.queries.amounts import Total
 from evenhand.audit.queries.scope import Condition, Scope, SqlRow
 from evenhand.audit.questions import Asks
@@ -31,6 +32,7 @@ def listing(scope: Scope, question: Asks) -> Page[AskRow]:
         (_reason(scope), question.reason),
     )
     where += [column == value for column, value in equal if value is not None]
+    where += tags.on_ask(scope, _ASKS, question.tag)
     found = find(scope, *scope.first(_ASKS.c.allocation_id, where, live, question.limit + 1))
     return scope.page(question, found, lambda index: found[index].allocation_id)
 

@@ -3,17 +3,22 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache, partial
+from itertools import zip_longest
 from typing import Final
 
 import sqlalchemy as sa
 
+from evenhand import config
 from evenhand.audit.answers import ConfigurationRow, Page, Sample
 from evenhand.audit.queries.scope import Scope, SqlRow
 from evenhand.audit.queries.spans import holding
 from evenhand.audit.queries.tree import Tree, latest_usage
 from evenhand.audit.questions import Configurations, QueueHistory
+from evenhand.config.difference import difference
 from evenhand.history import rows, tables
 from evenhand.model.quantities import NOTHING
+from evenhand.model.settings import PartitionConfig, PartitionSettings
 from evenhand.present.words import by_whom
 
 _USAGE: Final = tables.queue_usage
@@ -26,8 +31,22 @@ def configurations(scope: Scope, question: Configurations) -> Page[Configuration
     table, after = tables.configurations, scope.after(int)
     where = [scope.begun(table), sa.true() if after is None else table.c.ordinal < after]
     found = scope.load(rows.Configuration, *where, order=[table.c.ordinal.desc()], limit=question.limit + 1)
-    listed = [ConfigurationRow(row.from_ns, row.actor, row.text) for row in found]
+    parsed = cache(partial(_parsed, scope.freshness.partition))
+    listed: list[ConfigurationRow] = []
+    for row, before in zip_longest(found, found[1:]):  # The last of a full page's rows only shows that there are more.
+        if scope.since is not None and row.from_ns < scope.since:
+            break
+        wanted = question.changes and len(listed) < question.limit
+        changes = tuple(difference(parsed(before and before.text), parsed(row.text))) if wanted else None
+        listed.append(ConfigurationRow(row.from_ns, row.actor, row.text, row.message, changes))
     return scope.page(question, listed, lambda index: found[index].ordinal)
+
+
+def _parsed(partition: str, text: str | None) -> PartitionConfig:
+    """Before the first configuration there was an empty one."""
+    if text is None:
+        return PartitionConfig(partition, PartitionSettings(), {})
+    return config.partition_of(config.load(text), partition)
 
 
 def history(scope: Scope, question: QueueHistory) -> Page[Sample]:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from evenhand.audit.answers import Page
+from evenhand.audit.queries import tags
 from evenhand.audit.queries.cuts import Cut
 from evenhand.audit.queries.scope import Condition, Scope, SqlRow
 from evenhand.audit.questions import Events
@@ -60,6 +61,8 @@ def _pick(scope: Scope, question: Events, low: int, high: int, only_pairs: bool 
     """The `sequence` and `paired` of enough rows for a page, though one at either end may lie outside the bounds."""
     given = [(column, value) for name, column in _FILTERS.items() if (value := getattr(question, name)) is not None]
     query = sa.select(_SEQUENCE, _ROWS.c.paired).where(scope.own(_ROWS), _PAIRED if only_pairs else sa.true())
+    if question.tag:
+        query = query.where(tags.on_event(scope, question.tag))
     order: list[sa.ColumnElement[Any]]
     if question.key is not None:  # The lives of a key follow each other, so their order is that of the events.
         asks = tables.asks.c

@@ -6,6 +6,7 @@ from typing import Any, Final
 import sqlalchemy as sa
 
 from evenhand.audit.answers import Outcome, Page, PreemptionRow, Taking
+from evenhand.audit.queries import tags
 from evenhand.audit.queries.amounts import hours
 from evenhand.audit.queries.scope import Condition, Scope, SqlRow
 from evenhand.audit.questions import Preemptions, Takings
@@ -88,6 +89,9 @@ def _filters(scope: Scope, question: Preemptions | Takings) -> list[Condition]:
     if question.user is not None:
         sides = ((columns.user_name, columns.queue), (columns.preemptor_user_name, columns.claimant_queue))
         where.append(sa.or_(*((user == question.user) & scope.discloses(queue) for user, queue in sides)))
+    if question.tag:
+        either = (columns.allocation_id, columns.preemptor_id)
+        where.append(sa.or_(*(tags.on_ask_with_id(scope, column, question.tag) for column in either)))
     if (queue := question.queue) is not None:
         where.append(tables.in_subtree(columns.queue, queue) | tables.in_subtree(columns.claimant_queue, queue))
     if question.from_queue is not None:

@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, tzinfo
 from typing import Any, Final, TypeAlias, TypeVar
 
 import msgspec
@@ -12,11 +13,12 @@ import sqlalchemy as sa
 
 from evenhand.audit.answers import Freshness, Page, Row
 from evenhand.audit.queries.cuts import Cut, cut_before
-from evenhand.audit.questions import Listing, Moment, Question, to_parameters
+from evenhand.audit.questions import Listing, Moment, Question, Report, to_parameters
 from evenhand.history import rows, tables
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
 from evenhand.model.record import Int64, Text
+from evenhand.present.periods import month_window, notes_on_end, zone_named
 from evenhand.present.times import MOMENT_MAX, checked_moment, format_time, parse_time, victim_in
 
 Condition = sa.ColumnElement[bool]
@@ -48,6 +50,8 @@ class Scope:
     cut: Cut | None = None  # where history ends within its last instant
     filters: int = 0  # a digest of the question as it was typed, for cursors
     subtree: str | None = None  # The queue outside which the asker may not learn users and tags.
+    zone: tzinfo = UTC  # of days, weeks and months
+    month_end: int | None = None  # if the window is a month
 
     @property
     def start(self) -> int:
@@ -151,7 +155,8 @@ class Scope:
             victim = self.cut.allocation_id if self.cut else None
             cursor = Cursor(self.filters, self.since, self.until, place(listing.limit - 1), victim)
             following = base64.urlsafe_b64encode(msgspec.msgpack.encode(cursor)).decode().rstrip("=")
-        return Page(*self.header, tuple(found[: listing.limit]), following)
+        notes = notes_on_end(getattr(listing, "until", None))
+        return Page(*self.header, tuple(found[: listing.limit]), following, notes)
 
     def page_of_all(self, listing: Listing[Row], everything: Sequence[Row]) -> Page[Row]:
         """For a listing that must be worked out whole."""
@@ -163,6 +168,11 @@ def open_scope(connection: sa.Connection, partition: str, question: Question[Any
     now = time.time_ns()
     freshness, newest = _reach(connection, partition, now)
     scope = Scope(connection, freshness, newest, None, freshness.as_of_nano)
+    month = None
+    if isinstance(question, Report):
+        zone = zone_named(question.zone)
+        month = _month(question, zone, now)
+        scope = replace(scope, zone=zone, month_end=month and month[1])
     if isinstance(question, Listing):
         scope = replace(scope, filters=_filters(question))
         if question.cursor is not None:
@@ -170,9 +180,12 @@ def open_scope(connection: sa.Connection, partition: str, question: Question[Any
             cut = _cut(scope, cursor.victim)
             pinned = cut.time if cut else min(cursor.until, scope.until)
             return replace(scope, since=cursor.since, until=pinned, cursor=cursor, cut=cut)
+    if month:
+        return replace(scope, since=month[0], until=min(month[1], scope.until))
     end: Moment = getattr(question, "at", getattr(question, "until", None))
     cut = _cut(scope, victim_in(end) if isinstance(end, str) else None)
-    since, until = _moment(getattr(question, "since", None), now), cut.time if cut else _moment(end, now)
+    since = _moment(getattr(question, "since", None), now, scope.zone)
+    until = cut.time if cut else _moment(end, now, scope.zone)
     at = until if hasattr(question, "at") else None
     if at is not None and at < freshness.first_nano:
         raise Refused(f"history begins at {format_time(freshness.first_nano)}, which is after {format_time(at)}")
@@ -198,10 +211,18 @@ def _reach(connection: sa.Connection, partition: str, now: int) -> tuple[Freshne
     return Freshness(row.partition, row.first_ns, as_of, round(max(now - as_of, 0) / SECOND, 3)), row.time_ns
 
 
-def _moment(given: Moment, now: int) -> int | None:
+def _month(report: Report[Any], zone: tzinfo, now: int) -> tuple[int, int] | None:
+    if report.month is None:
+        return None
+    if report.since is not None or report.until is not None:
+        raise Refused("give either a month, or since and until")
+    return month_window(report.month, zone, now)
+
+
+def _moment(given: Moment, now: int, zone: tzinfo) -> int | None:
     if given is None:
         return None
-    return parse_time(given, now) if isinstance(given, str) else checked_moment(given)
+    return parse_time(given, now, zone) if isinstance(given, str) else checked_moment(given)
 
 
 def _filters(listing: Listing[Any]) -> int:

@@ -2,70 +2,50 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count, pairwise, starmap
-from typing import Any, Final, NamedTuple, TypeAlias
+from itertools import count, pairwise
+from typing import Any, Final, TypeAlias
 
 import sqlalchemy as sa
 
 from evenhand.audit.answers import Page, UsageRow
+from evenhand.audit.queries import grouping
 from evenhand.audit.queries.amounts import hours
 from evenhand.audit.queries.pools import Pool, Pools
-from evenhand.audit.queries.scope import Scope
+from evenhand.audit.queries.scope import Condition, Scope
 from evenhand.audit.queries.spans import holding
 from evenhand.audit.queries.tree import is_beneath
 from evenhand.audit.questions import Usage
 from evenhand.history import rows, tables
-from evenhand.model.errors import Refused
 from evenhand.model.quantities import NOTHING, Resource
 
 Group: TypeAlias = tuple[str | None, ...]
 
 _RUNS: Final = tables.allocations
-_COLUMNS: Final = {"queue": "queue", "user": "user_name", "app": "application_id"}
 
 
 def listing(scope: Scope, question: Usage) -> Page[UsageRow]:
-    by = dimensions(question.by)
+    by = grouping.dimensions(question)
+    totals = sums(scope, by, grouping.filters(scope, _RUNS, question))
+    in_order = sorted(totals, key=lambda key: (grouping.in_order(key[0]), key[1]))
+    found = [totals[group, name].row(dict(zip(by, group, strict=True)), name) for group, name in in_order]
+    return scope.page_of_all(question, found)
+
+
+def sums(scope: Scope, by: Sequence[str], where: Sequence[Condition] = ()) -> dict[tuple[Group, str], "Sum"]:
+    """By group and resource type, of the rows of `allocations` that meet all of `where`."""
     sweep = _Sweep()
     for version in scope.load(rows.Queue, scope.overlaps(tables.queues)):
         sweep.plan(version.from_ns, partial(sweep.promise, version.path, version.guaranteed))
         if version.to_ns is not None:
             sweep.plan(version.to_ns, partial(sweep.promise, version.path, NOTHING))
-    for since, until, piece in _pieces(scope, question, by, sweep):
+    for since, until, piece in _pieces(scope, by, where, sweep):
         sweep.plan(since, partial(sweep.begin, piece))
         sweep.plan(until, partial(sweep.end, piece))
     sweep.run(scope.until)
-    in_order = sorted(sweep.sums, key=lambda key: ([(value is None, value) for value in key[0]], key[1]))
-    found = [sweep.sums[group, name].row(dict(zip(by, group, strict=True)), name) for group, name in in_order]
-    return scope.page_of_all(question, found)
-
-
-def dimensions(text: str) -> list[str]:
-    by = list(dict.fromkeys(part.strip() for part in text.split(",")))
-    for part in by:
-        kind, _, name = part.partition(":")
-        if part not in _COLUMNS and not (kind in ("tag", "node") and name):
-            raise Refused(f"usage cannot be grouped by {part[:80]!r}; use queue, user, app, tag:NAME or node:ATTRIBUTE")
-    return by
-
-
-class _Run(NamedTuple):
-    """A row of the view `allocations`. The tags are read only to group by them."""
-
-    from_ns: int
-    to_ns: int | None
-    queue: str
-    user_name: str
-    application_id: str
-    node_id: str
-    resource: Resource
-    placeholder: bool
-    preempted_ns: int | None
-    tags: dict[str, str] = {}
-    application_tags: dict[str, str] = {}
+    return sweep.sums
 
 
 @dataclass(eq=False, slots=True)
@@ -82,7 +62,7 @@ class _Piece:
 
 
 @dataclass(slots=True)
-class _Sum:
+class Sum:
     """Stored units times nanoseconds."""
 
     real: int = 0
@@ -98,7 +78,7 @@ class _Sum:
 
 class _Sweep:
     def __init__(self) -> None:
-        self.sums: dict[tuple[Group, str], _Sum] = defaultdict(_Sum)
+        self.sums: dict[tuple[Group, str], Sum] = defaultdict(Sum)
         self._pools = Pools()
         self._live: dict[str, dict[_Piece, None]] = defaultdict(dict)
         self._agenda: list[tuple[int, int, Callable[[int], None]]] = []
@@ -145,42 +125,42 @@ class _Sweep:
                 total.within += amount * covered
 
 
-def _pieces(scope: Scope, question: Usage, by: list[str], sweep: _Sweep) -> Iterator[tuple[int, int, _Piece]]:
+def _pieces(
+    scope: Scope, by: Sequence[str], where: Sequence[Condition], sweep: _Sweep
+) -> Iterator[tuple[int, int, _Piece]]:
+    """An allocation is cut wherever its group changes: with its node's attributes, and from period to period."""
+    periods = grouping.periods(scope, by)
+    attributes = {place: part.removeprefix("node:") for place, part in enumerate(by) if part.startswith("node:")}
     nodes: dict[str, list[rows.Node]] = defaultdict(list)
-    if any(part.startswith("node:") for part in by):
+    if attributes:
         for version in scope.load(rows.Node, scope.overlaps(tables.nodes)):
             nodes[version.node_id].append(version)
-    start, top = scope.start, question.queue or "root"
-    for run in starmap(_Run, scope.stream(_runs(scope, by))):
-        since, until = max(run.from_ns, start), scope.until if run.to_ns is None else min(run.to_ns, scope.until)
+    start = scope.start
+    for run in scope.stream(_runs(scope, by, where)):
+        from_ns, to_ns, queue, node_id, resource, placeholder, preempted, wanted, *group = run
+        since, until = max(from_ns, start), scope.until if to_ns is None else min(to_ns, scope.until)
         if since >= until:
             continue
         sweep.run(since)
-        wanted = is_beneath(run.queue, top)
-        wanted = wanted and question.app in (None, run.application_id) and question.user in (None, run.user_name)
-        versions = nodes[run.node_id]
-        cuts = sorted({version.from_ns for version in versions if since < version.from_ns < until})
-        for begin, end in pairwise([since, *cuts, until]):
-            group = tuple(_value(part, run, holding(versions, begin)) for part in by) if wanted else None
-            yield begin, end, _Piece(run.queue, run.resource, group, run.placeholder, run.preempted_ns)
+        if not wanted:
+            yield since, until, _Piece(queue, resource, None, placeholder, preempted)
+            continue
+        versions = nodes[node_id]
+        cuts = {version.from_ns for version in versions if since < version.from_ns < until}
+        cuts.update(moment for each in periods.values() for moment in each.starts_between(since, until))
+        for begin, end in pairwise([since, *sorted(cuts), until]):
+            for place, name in attributes.items():
+                group[place] = node.attributes.get(name) if (node := holding(versions, begin)) else None
+            for place, each in periods.items():
+                group[place] = each.name_at(begin)
+            yield begin, end, _Piece(queue, resource, tuple(group), placeholder, preempted)
 
 
-def _runs(scope: Scope, by: list[str]) -> sa.Select[Any]:
-    """Those that the question leaves out too, since they draw on the same pools."""
+def _runs(scope: Scope, by: Sequence[str], where: Sequence[Condition]) -> sa.Select[Any]:
+    """Those that are not wanted too, since they draw on the same pools."""
     victims = tables.preemptions
     request = sa.select(victims.c.from_ns).where(scope.own(victims), victims.c.allocation_id == _RUNS.c.allocation_id)
     preempted = sa.case((_RUNS.c.termination_type == "PREEMPTED_BY_SCHEDULER", request.scalar_subquery()))
-    query = sa.select(*(_RUNS.c[name] for name in _Run._fields[:-3]), preempted).where(scope.overlaps(_RUNS))
-    if any(part.startswith("tag:") for part in by):
-        apps = tables.applications
-        tags = sa.select(apps.c.tags).where(scope.own(apps), apps.c.application_number == _RUNS.c.application_number)
-        query = query.add_columns(_RUNS.c.tags, tags.scalar_subquery().label("application_tags"))
-    return query.order_by(_RUNS.c.from_ns)
-
-
-def _value(dimension: str, run: _Run, node: rows.Node | None) -> str | None:
-    kind, _, name = dimension.partition(":")
-    if kind == "node":
-        return node.attributes.get(name) if node else None
-    value: str | None = run.tags.get(name, run.application_tags.get(name)) if name else getattr(run, _COLUMNS[kind])
-    return value
+    own = _RUNS.c["from_ns", "to_ns", "queue", "node_id", "resource", "placeholder"]
+    query = sa.select(*own, preempted, sa.and_(sa.true(), *where).label("wanted"), *grouping.columns(scope, _RUNS, by))
+    return query.where(scope.overlaps(_RUNS)).order_by(_RUNS.c.from_ns)

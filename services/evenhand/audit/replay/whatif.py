@@ -24,6 +24,7 @@ from evenhand.history.totals import lineage
 from evenhand.model.commands import Ask
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
+from evenhand.present.periods import notes_on_end
 from evenhand.simulation import Simulation
 from evenhand.wire.script import ScriptLine
 
@@ -68,7 +69,7 @@ def whatif(
             scope.start,
             scope.until,
             tuple(QueueComparison(q, recorded.get(q, Figures()), replayed.get(q, Figures())) for q in queues),
-            (*_assumptions(scope, demand, confirm_after), *refusals),
+            (*notes_on_end(until), *_assumptions(scope, demand, confirm_after), *refusals),
         )
 
 

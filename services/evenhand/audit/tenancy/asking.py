@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from evenhand.audit.queries.names import with_known_names
 from evenhand.audit.queries.scope import Scope
 from evenhand.audit.queries.tree import is_beneath
-from evenhand.audit.questions import Asked, Configurations, Question, Result, Usage
+from evenhand.audit.questions import Asked, Configurations, Question, Result
 from evenhand.audit.tenancy import fields
 from evenhand.audit.tenancy.redaction import Tenant, doubtful_events, leaves_of
 from evenhand.history import tables
@@ -59,5 +59,5 @@ def _private_parameters(question: Question[Any]) -> list[str]:
         and any(leaves_of(field.type))
         and fields.PUBLIC_PARAMETERS.isdisjoint((field.name, f"{kind.__name__}.{field.name}"))
     ]
-    by = [part.strip() for part in question.by.split(",")] if isinstance(question, Usage) else []
+    by = [part.strip() for part in getattr(question, "by", "queue").split(",")]
     return private + [part[:80] for part in by if part.partition(":")[0] not in fields.PUBLIC_DIMENSIONS]

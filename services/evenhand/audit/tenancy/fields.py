@@ -19,10 +19,10 @@ PUBLIC: Final = frozenset(
         # By resource type
         "resource", "hours_lost", "devices",
         # Evenhand's own words
-        "code", "next", "topic", "leader", "problems", "state",
+        "code", "next", "topic", "leader", "problems", "state", "notes",
         "EventRecord.reference_id",
         # The questions that give these leave out what the tenant may not see.
-        "UsageRow.group", "NameRow.name",
+        "UsageRow.group", "WaitRow.group", "NameRow.name",
     }
 )  # fmt: skip
 
@@ -31,6 +31,7 @@ PRIVATE: Final = frozenset(
         "user", "users", "groups", "actor", "producer", "preemptor_user", "Limit.name", "EventRecord.object_id",
         "tags", "properties", "command_id",
         "message", "reason", "text", "no_preemption_text", "change", "warnings", "config", "log",
+        "Setting.name", "Setting.before", "Setting.after",
     }
 )  # fmt: skip
 """Shown if the record belongs to one of the tenant's queues."""
@@ -53,9 +54,9 @@ PARTS: Final = frozenset(
 
 PUBLIC_PARAMETERS: Final = frozenset(
     {"at", "since", "until", "cursor", "queue", "from_queue", "app", "key", "node",
-     "Nodes.name", "Names.text", "Usage.by"}
+     "Nodes.name", "Names.text", "by", "month", "zone"}
 )  # fmt: skip
 """A question with any other text is answered only for the tenant's queues, or it could test a guess."""
 
-PUBLIC_DIMENSIONS: Final = frozenset({"queue", "app", "node", "day", "week", "month"})
-"""The same, for what usage is grouped by."""
+PUBLIC_DIMENSIONS: Final = frozenset({"queue", "app", "node", "size", "day", "week", "month"})
+"""The same, for what a report is grouped by."""

@@ -22,7 +22,7 @@ PIECE_BYTES: Final = limits.RECORD_BYTES_MAX - 10_000  # The rest of a record is
 
 
 class JournalError(EvenhandError):
-    """The journal cannot be trusted or understood. Trying again will not help, so the text gives the way on."""
+    """The journal cannot be trusted or understood. Trying again will not help, so the text says what to do."""
 
 
 class Position(Record, frozen=True):

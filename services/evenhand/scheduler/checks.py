@@ -1,4 +1,4 @@
-"""What must be true of the log before a scheduler decides anything. Each failure gives the cause and the way on."""
+"""What must be true of the log before a scheduler decides anything. Each failure gives the cause and what to do."""
 
 import asyncio
 import logging

@@ -23,7 +23,7 @@ _REASON: Final = "the scheduler failed on this command, so it changed nothing; t
 
 
 class Stuck(EvenhandError):
-    """A partition cannot get past a batch. The text says where it stands, and the way on."""
+    """A partition cannot get past a batch. The text says where it stands, and what to do."""
 
 
 def deliveries_of(commands: Sequence[Pending]) -> list[Delivery]:

@@ -1,4 +1,6 @@
-"""Makes `events` a view on a table that repeats less, and adds columns to four other tables."""
+"""Makes `events` a view on a table that repeats less, and adds the columns and tables of jobs."""
+
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -40,6 +42,10 @@ WHERE NOT EXISTS (SELECT 1 FROM events earlier
                   WHERE earlier.sequence = e.sequence - 1 AND {_IS_OTHER_SIDE.format(first="earlier", second="e")})
 ORDER BY e.partition, e.sequence
 """
+_COPY_PRIORITIES = """
+UPDATE ask_sizes SET priority = a.priority FROM asks a
+WHERE a.partition = ask_sizes.partition AND a.allocation_id = ask_sizes.allocation_id AND a.priority <> 0
+"""
 _ROWS = """
 SELECT partition, sequence, time_ns, type, object_id, reference_id, change_type, change_detail, message, resource,
        queue, application_id, user_name, node_id, allocation_id, true AS shown
@@ -77,6 +83,8 @@ BEGIN
                  FROM pg_class, aclexplode(COALESCE(relacl, acldefault('r', relowner)))
                  WHERE oid = CAST('old_events' AS regclass) LOOP
         EXECUTE 'GRANT ' || found.privilege || ' ON events, event_rows TO ' || found.role;
+        EXECUTE 'GRANT ' || found.privilege || ' ON gangs, dependencies, plans, drains, quarantines, past_usage TO '
+            || found.role;
     END LOOP;
 END $$
 """
@@ -88,6 +96,8 @@ def upgrade() -> None:
     op.add_column("positions", sa.Column("digest", BIGINT, nullable=False, server_default="0"))
     op.add_column("tokens", sa.Column("scope", TEXT))
     _sparse_index("asks_by_request", "asks", "requested_ns", ["to_ns", "partition"])
+    _add_job_columns()
+    _create_job_tables()
     _create_event_rows()
     op.execute(_COPY)
     if op.get_context().dialect.name == "postgresql":
@@ -114,6 +124,98 @@ def _events_view(postgresql: bool) -> str:
 def _sparse_index(name: str, table: str, present: str, columns: list[str | sa.TextClause]) -> None:
     where = sa.column(present).is_not(None)
     op.create_index(name, table, columns, postgresql_where=where, sqlite_where=where)
+
+
+def _add_job_columns() -> None:
+    for table in ("asks", "ask_sizes"):
+        op.add_column(table, sa.Column("time_limit", sa.Double()))
+        op.add_column(table, sa.Column("requeue", BIGINT, nullable=False, server_default="0"))
+        op.add_column(table, _flag("held"))
+    op.add_column("ask_sizes", sa.Column("priority", BIGINT, nullable=False, server_default="0"))
+    op.execute(_COPY_PRIORITIES)
+    for column in (
+        sa.Column("job_id", BIGINT),
+        sa.Column("attempt", BIGINT, nullable=False, server_default="1"),
+        sa.Column("gang_key", TEXT),
+        sa.Column("rank", BIGINT),
+        sa.Column("devices", JSON),
+        _flag("request_requeue"),
+        sa.Column("moves_to", TEXT),
+        _flag("requeued"),
+    ):
+        op.add_column("asks", column)
+    _sparse_index("asks_by_job", "asks", "job_id", ["job_id", "partition"])
+    op.add_column("nodes", sa.Column("devices", JSON, nullable=False, server_default="{}"))
+    op.add_column("nodes", sa.Column("taints", JSON, nullable=False, server_default="[]"))
+
+
+def _flag(name: str) -> sa.Column[bool]:
+    return sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false())
+
+
+def _create_job_tables() -> None:
+    _create_spans(
+        "gangs",
+        sa.Column("job_id", BIGINT, nullable=False),
+        sa.Column("gang_key", TEXT, nullable=False),
+        sa.Column("application_id", TEXT, nullable=False),
+        sa.Column("size", BIGINT, nullable=False),
+        sa.Column("same_attribute", TEXT),
+        sa.Column("one_per_node", sa.Boolean(), nullable=False),
+        sa.Column("actor", TEXT),
+    )
+    op.create_index("gangs_by_key", "gangs", ["gang_key", "partition"])
+    op.create_index("gangs_by_job", "gangs", ["job_id"])
+    _create_spans(
+        "dependencies",
+        sa.Column("allocation_id", BIGINT, nullable=False),
+        sa.Column("after_key", TEXT, nullable=False),
+    )
+    op.create_index("dependencies_by_ask", "dependencies", ["allocation_id"])
+    _create_spans(
+        "plans",
+        sa.Column("allocation_id", BIGINT, nullable=False),
+        sa.Column("starts_ns", BIGINT),
+        sa.Column("since_ns", BIGINT, nullable=False),
+        sa.Column("moved_ns", BIGINT, nullable=False),
+        sa.Column("seniority", sa.Double(), nullable=False),
+        sa.Column("nodes", JSON, nullable=False),
+    )
+    op.create_index("plans_by_ask", "plans", ["allocation_id"])
+    _create_spans(
+        "drains",
+        sa.Column("node_id", TEXT, nullable=False),
+        sa.Column("evict_ns", BIGINT),
+        sa.Column("reason", TEXT, nullable=False),
+        sa.Column("actor", TEXT),
+    )
+    _create_spans(
+        "quarantines",
+        sa.Column("node_id", TEXT, nullable=False),
+        sa.Column("until_ns", BIGINT, nullable=False),
+        sa.Column("reason", TEXT, nullable=False),
+    )
+    _create_spans(
+        "past_usage",
+        sa.Column("path", TEXT, nullable=False),
+        sa.Column("user_name", TEXT),
+        sa.Column("average", sa.Double(), nullable=False),
+        sa.Column("share", sa.Double(), nullable=False),
+        sa.Column("time_ns", BIGINT, nullable=False),
+        sa.Column("half_life_ns", BIGINT, nullable=False),
+    )
+
+
+def _create_spans(name: str, *columns: sa.Column[Any]) -> None:
+    op.create_table(
+        name,
+        sa.Column("partition", TEXT, primary_key=True),
+        sa.Column("ordinal", BIGINT, primary_key=True),
+        sa.Column("from_ns", BIGINT, nullable=False),
+        sa.Column("to_ns", BIGINT),
+        *columns,
+    )
+    op.create_index(f"{name}_by_end", name, ["to_ns", "partition"])
 
 
 def _create_event_rows() -> None:

@@ -149,3 +149,75 @@ def random_commands(seed, count=300):
 def random_run(seed, count=300):
     """Owners confirm slowly in every other run, so that releases fall overdue."""
     return run(random_commands(seed, count), confirm_after=(1 + seed % 2 * 4) * 10**9)
+
+
+def random_job_commands(seed, rules="evenhand", count=120):
+    """Gangs, terms, updates and maintenance. Under YuniKorn's rules the gangs are rejected."""
+    rng = random.Random(seed)
+    options = {"fairshare.halflife": "1m", "preemption.withinqueue": "lowerpriority", "scheduling.rules": "evenhand"}
+    properties = {"preemption.delay": "3s", "node.quarantine": "20s"} | (options if rules == "evenhand" else {})
+    teams = [queue(name, resources={"guaranteed": {"gpu": 6}}) for name in "ab"]
+    root = queue("root", *teams, queue("c", resources={"max": {"gpu": 6}}), submitacl="*", properties=properties)
+    jobs = []
+
+    def machine(number):
+        more = {"taints": ["spot"] * (number == 3), "attributes": {"rack": f"r{number % 2}"}}
+        return node(f"n{number}", {"gpu": 4, "vcore": 8}, devices={"gpu": 4}, **more)
+
+    def job():
+        owner, key = rng.choice("abc"), f"job{len(jobs)}"
+        earlier = [other for its, other in jobs[-8:] if its == owner]
+        jobs.append((owner, key))
+        terms = {"runFor": rng.randint(3, 40), "priority": rng.randrange(2), "requeue": rng.randrange(3)}
+        terms |= rng.choice([{}, {"timeLimit": 20}, {"timeLimit": 45}, {"timeLimit": 45}])
+        terms |= rng.choice(
+            [{}] * 4 + [{"after": earlier[-1:]}, {"after": earlier[-2:]}, {"held": True}, {"tolerations": ["spot"]}]
+        )
+        return owner, key, terms
+
+    def single():
+        owner, key, terms = job()
+        return [ask(owner, key, {"gpu": rng.choice([1, 1, 2, 4]), "vcore": 1}, **terms)]
+
+    def gang():
+        owner, key, terms = job()
+        members = [{"allocationKey": f"{key}-{rank}", "resource": {"gpu": 2}} for rank in range(rng.choice([2, 3]))]
+        shape = rng.choice([{}, {"onePerNode": True}, {"sameAttribute": "rack"}])
+        return [{"kind": "AskGang", "applicationID": owner, "gangKey": key, "members": members, **shape, **terms}]
+
+    def update():
+        owner, key = rng.choice(jobs[-12:])
+        change = rng.choice([{"priority": 2}, {"held": False}, {"held": False}, {"held": True}, {"timeLimit": 30}])
+        return [{"kind": "UpdateAsk", "applicationID": owner, "allocationKey": key, **change}]
+
+    def member_ends():
+        owner, key = rng.choice(jobs[-12:])
+        return [release(owner, f"{key}-1", exitCode=rng.choice([0, 0, 1]))]
+
+    def failures():
+        adopted = [ask("a", f"bad{len(jobs)}-{number}", {"vcore": 1}, nodeID="n0") for number in range(3)]
+        return [*adopted, *(release("a", each["allocationKey"], exitCode=1) for each in adopted)]
+
+    def drain():
+        how = rng.choice([{"drained": False}, {"drained": False}, {"evictAfter": 5, "reason": "firmware"}])
+        return [{"kind": "DrainNode", "nodeID": f"n{rng.randrange(1, 3)}", **how}]
+
+    def reboot():
+        number = rng.randrange(4)
+        return [{"kind": "RemoveNode", "nodeID": f"n{number}"}, machine(number)]
+
+    moves = {single: 40, gang: 20, update: 14, member_ends: 8, failures: 2, drain: 8, reboot: 3}
+    commands = [{"kind": "Configure", "config": json.dumps({"partitions": [{"name": "default", "queues": [root]}]})}]
+    commands += [
+        *map(machine, range(4)),
+        *(app(name, f"root.{name}", f"user-{name}", completingTimeout=900) for name in "abc"),
+    ]
+    at = 0
+    for move in [single, *rng.choices(list(moves), list(moves.values()), k=count)]:
+        at += rng.choice([0, 1, 2, 4])
+        commands += [command | {"at": at, "actor": "tester"} for command in move()]
+    return commands
+
+
+def random_jobs(seed, rules="evenhand"):
+    return run(random_job_commands(seed, rules), until=500 * 10**9)

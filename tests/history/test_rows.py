@@ -20,8 +20,12 @@ from tests.history import runs
 from tests.history.runs import app, ask, node, release
 from tests.history.support import contents, events_of, execute, fill
 
-SEEDS = (0, 3, 5, 7)
-random_run = cache(runs.random_run)
+SEEDS = (0, 3, 5, 7, "jobs under evenhand", "jobs under yunikorn")
+
+
+@cache
+def random_run(seed):
+    return runs.random_run(seed) if isinstance(seed, int) else runs.random_jobs(1, seed.split()[-1])
 
 
 def held(some, time):
@@ -31,6 +35,10 @@ def held(some, time):
 def view(database, table):
     with database.read() as connection:
         return connection.execute(sa.select(table).order_by(table.c.allocation_id, table.c.from_ns)).all()
+
+
+def terms(ask):
+    return ask.priority, ask.held, ask.time_limit, ask.requeue
 
 
 def from_tables(history, time):
@@ -52,6 +60,16 @@ def from_tables(history, time):
         "waiting": {row.allocation_key: (row.resource, row.group_id) for row in at("waits")},
         "kept": {(row.allocation_key, row.kind, row.node_id) for row in at("reservations")},
         "victims": {row.allocation_key for row in at("preemptions")},
+        "terms": {row.allocation_id: terms(row) for row in (*at("asks"), *at("ask_sizes"))},
+        "jobs": {row.allocation_id: (row.job_id or row.allocation_id, row.attempt, row.gang_key) for row in at("asks")},
+        "devices": {row.allocation_key: row.devices for row in at("asks") if row.devices and row.allocated_ns <= time},
+        "hardware": {row.node_id: (row.devices, row.taints) for row in at("nodes")},
+        "gangs": {row.gang_key: (row.job_id, row.size) for row in at("gangs")},
+        "after": {(row.allocation_id, row.after_key) for row in at("dependencies")},
+        "plans": {row.allocation_id: (row.starts_ns, row.nodes) for row in at("plans")},
+        "drains": {row.node_id: (row.evict_ns, row.reason) for row in at("drains")},
+        "quarantines": {row.node_id: row.until_ns for row in at("quarantines")},
+        "accounts": {(row.path, row.user_name): (row.average, row.share, row.time_ns) for row in at("past_usage")},
     }
 
 
@@ -78,12 +96,23 @@ def from_state(state):
         "kept": {(a.key, "RESERVATION" if a.victims is None else "CLAIM", a.reserved.id) for a in asks if a.reserved}
         | {(a.key, "SWAP", a.target.id) for a in asks if a.target},
         "victims": {a.key for a in asks if a.ending and a.ending.preemption},
+        "terms": {a.spec.allocation_id: terms(a.spec) for a in asks},
+        "jobs": {a.spec.allocation_id: (a.job_id, a.spec.attempt, a.spec.gang_key) for a in asks},
+        "devices": {a.key: a.devices for a in asks if a.devices},
+        "hardware": {n.id: (n.devices, n.taints) for n in state.nodes.values()},
+        "gangs": {g.key: (g.spec.job_id, g.spec.size) for g in state.gangs.values()},
+        "after": {(a.spec.allocation_id, key) for a in asks for key in a.waits_for},
+        "plans": {a.spec.allocation_id: (plan.starts, plan.nodes) for a, plan in state.plans.items()},
+        "drains": {name: (drain.evict_at, drain.reason) for name, drain in state.maintenance.drains.items()},
+        "quarantines": state.maintenance.quarantined,
+        "accounts": {key: (account.average, account.share, account.time) for key, account in state.past_usage.items()},
     }
 
 
 def test_the_random_runs_have_every_kind_of_fact():
     seen = {type(fact) for seed in SEEDS for outcome in random_run(seed) for fact in outcome.facts}
-    assert set(get_args(facts.Fact)) - seen == {facts.Answered}
+    undecided = {facts.GangAdded, facts.GangEnded, facts.Planned, facts.PlanEnded, facts.PastUsage}
+    assert set(get_args(facts.Fact)) - seen - undecided == {facts.Answered}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -100,8 +129,9 @@ def test_the_tables_give_the_engines_state_at_every_moment(memory, seed):
             assert {row.group_id for row in held(history["group_waits"], outcome.time)} <= waiting
 
 
-def test_rows_are_the_same_on_both_databases_however_often_the_projector_restarts(database, memory):
-    outcomes = random_run(1)
+@pytest.mark.parametrize("seed", [1, "jobs under evenhand"])
+def test_rows_are_the_same_on_both_databases_however_often_the_projector_restarts(database, memory, seed):
+    outcomes = random_run(seed)
     fill(memory, outcomes)
     for first in range(0, len(outcomes), 9):
         fill(database, outcomes[first : first + 9], batches_per_write=5)

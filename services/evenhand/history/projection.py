@@ -10,6 +10,8 @@ from typing import Any, Final, Protocol
 
 from evenhand.history import rows
 from evenhand.history.book import AnyRow, Book
+from evenhand.history.jobs import Jobs
+from evenhand.history.maintenance import Maintenance
 from evenhand.history.specs import columns_of
 from evenhand.history.subjects import Lives, Subjects
 from evenhand.history.totals import Totals
@@ -41,6 +43,9 @@ class Projection:
         self._group_sizes = Counter(ask.group_id for ask in self._asks.live.values() if ask.allocated_ns is None)
         self._preemptions = {row.allocation_id: row for row in open_rows(rows.Preemption)}
         self._totals = Totals(book, open_rows(rows.QueueUsage), next(iter(open_rows(rows.Capacity)), None))
+        self._accounts = {(row.path, row.user_name): row for row in open_rows(rows.PastUsage)}
+        self._jobs = Jobs(book, self._asks.live, open_rows(rows.Gang), open_rows(rows.Dependency), open_rows(rows.Plan))
+        self._maintenance = Maintenance(book, open_rows(rows.Drain), open_rows(rows.Quarantine))
         self._subjects = Subjects(position.partition, self._asks, self._applications)
 
     def enter(self, time: int, batch_facts: Sequence[facts.Fact], events: Iterable[EventRecord]) -> None:
@@ -80,20 +85,29 @@ class Projection:
         self.book.close(self._queues.pop(fact.path))
         self._totals.count_applications(fact.path, 0)
 
+    def _set_account(self, fact: facts.PastUsage) -> None:
+        self.book.close(self._accounts.pop((fact.path, fact.user), None))
+        if fact.half_life:
+            row = rows.PastUsage(
+                *self.book.span(), fact.path, fact.user, fact.average, fact.share, fact.time, fact.half_life
+            )
+            self._accounts[fact.path, fact.user] = self.book.add(row)
+
     # Nodes
 
     def _register_node(self, fact: facts.NodeRegistered) -> None:
         state = (fact.capacity, NOTHING, fact.attributes, fact.schedulable, False)
         values = (*self.book.span(), fact.node_id, self.book.now, *state, fact.lease, fact.actor)
-        self._open_node(rows.Node(*values))
+        self._open_node(rows.Node(*values, devices=fact.devices, taints=fact.taints))
 
     def _change_node(self, fact: facts.NodeChanged) -> None:
         old = self._nodes[fact.node_id]
         state = (fact.capacity, fact.occupied, fact.attributes, fact.schedulable, fact.lapsed)
-        if state != (old.capacity, old.occupied, old.attributes, old.schedulable, old.lapsed):
+        before = (old.capacity, old.occupied, old.attributes, old.schedulable, old.lapsed, old.devices, old.taints)
+        if (*state, fact.devices, fact.taints) != before:
             self._close_node(fact.node_id)
             values = (*self.book.span(), fact.node_id, old.registered_ns, *state, old.lease_ns, fact.actor)
-            self._open_node(rows.Node(*values))
+            self._open_node(rows.Node(*values, devices=fact.devices, taints=fact.taints))
 
     def _remove_node(self, fact: facts.NodeRemoved) -> None:
         node = self._close_node(fact.node_id)
@@ -212,34 +226,49 @@ class Projection:
             group_id=fact.group_id,
             created_ns=fact.created,
             actor=fact.actor,
+            job_id=fact.job_id,
+            attempt=fact.attempt,
             **columns_of(fact),
         )
+        if fact.gang_key is not None:
+            ask.job_id, ask.gang_key, ask.rank = fact.job_id or fact.allocation_id, fact.gang_key, fact.rank
+        if fact.waits_for:
+            self._jobs.wait_for(ask, fact.waits_for)
         self._asks.begin(ask.allocation_key, book.add(ask))
         self._asks.live[ask.allocation_key] = ask
         self._group_sizes[ask.group_id] += 1
         self._totals.count_ask(ask, 1)
 
-    def _resize(self, fact: facts.AskResized) -> None:
+    def _change_ask(self, fact: facts.AskResized | facts.AskUpdated) -> None:
         book, ask = self.book, self._uncounted(fact.allocation_key)
         if ask.resized:
             book.close(self._sizes[ask.allocation_id])
         else:
             span = (book.partition, ask.ordinal, ask.from_ns, book.now)
-            book.add(rows.AskSize(*span, ask.allocation_id, ask.resource, ask.group_id, ask.actor))
+            book.add(_version_of(ask, span, ask.actor))
         if ask.allocated_ns is None:
             self._group_sizes[fact.group_id] += 1
             self._leave_group(ask)
             ask.group_id = fact.group_id
-        ask.resource, ask.resized = fact.resource, True
-        size = rows.AskSize(*book.span(), ask.allocation_id, ask.resource, ask.group_id, fact.actor)
-        self._sizes[ask.allocation_id] = book.add(size)
+        if isinstance(fact, facts.AskResized):
+            ask.resource = fact.resource
+        else:
+            ask.priority, ask.held, ask.time_limit, ask.requeue = (
+                fact.priority,
+                fact.held,
+                fact.time_limit,
+                fact.requeue,
+            )
+        ask.resized = True
+        self._sizes[ask.allocation_id] = book.add(_version_of(ask, book.span(), fact.actor))
         self._totals.count_ask(ask, 1)
 
     def _allocate(self, fact: facts.Allocated) -> None:
         ask = self._uncounted(fact.allocation_key)
         self._leave_group(ask)
         ask.allocated_ns, ask.allocated_ordinal = self.book.now, self.book.next_ordinal()
-        ask.node_id, ask.adopted = fact.node_id, fact.adopted
+        ask.node_id, ask.adopted, ask.devices = fact.node_id, fact.adopted, fact.devices or None
+        self._jobs.end_plan(fact)
         self._subjects.allocated.add(ask.allocation_id)
         self._totals.count_ask(ask, 1)
 
@@ -248,6 +277,7 @@ class Projection:
         ask.requested_ns, ask.request_ordinal, ask.deadline_ns = self.book.now, self.book.next_ordinal(), fact.deadline
         ask.termination_type, ask.request_cause = fact.termination_type, fact.cause
         ask.request_message, ask.request_actor = fact.message, fact.actor
+        ask.request_requeue, ask.moves_to = fact.requeue, fact.moves_to
         self._totals.count_ask(ask, 1)
         if fact.preemption is not None:
             self._preempt(ask, fact.preemption, fact.deadline)
@@ -278,9 +308,10 @@ class Projection:
         self._totals.count_ask(ask, -1)
         if ask.allocated_ns is None:
             self._leave_group(ask)
+        self._jobs.end_ask(ask)
         ask.end_ordinal, ask.termination_type = self.book.next_ordinal(), fact.termination_type
         ask.end_cause, ask.end_message, ask.end_actor = fact.cause, fact.message, fact.actor
-        ask.exit_code = fact.exit_code
+        ask.exit_code, ask.requeued = fact.exit_code, fact.requeued
         self.book.close(ask)
         self.book.close(self._sizes.pop(ask.allocation_id, None))
         self.book.close(self._preemptions.pop(ask.allocation_id, None))
@@ -308,6 +339,7 @@ class Projection:
 
     def _reserve(self, fact: facts.Reserved) -> None:
         self._keep_node(fact.allocation_key, fact.node_id, "RESERVATION")
+        self._jobs.end_plan(fact)
 
     def _claim(self, fact: facts.Claimed) -> None:
         reservation = self._reservations[fact.allocation_key, False]
@@ -329,6 +361,11 @@ class Projection:
 
     def _pass_over(self, fact: facts.Fact) -> None:
         """Timers and remembered Replies are the engine's own business, and notices are kept as events."""
+
+
+def _version_of(ask: rows.Ask, span: tuple[str, int, int, int | None], actor: str | None) -> rows.AskSize:
+    terms = ask.priority, ask.held, ask.time_limit, ask.requeue
+    return rows.AskSize(*span, ask.allocation_id, ask.resource, ask.group_id, actor, *terms)
 
 
 def _refuse(_: Projection, fact: facts.Fact) -> None:
@@ -353,7 +390,8 @@ HANDLERS: Final[dict[type, Callable[[Projection, Any], None]]] = {
     facts.AppExpired: Projection._expire,
     facts.GangCompleted: Projection._complete_gang,
     facts.AskAdded: Projection._add_ask,
-    facts.AskResized: Projection._resize,
+    facts.AskResized: Projection._change_ask,
+    facts.AskUpdated: Projection._change_ask,
     facts.Allocated: Projection._allocate,
     facts.Reserved: Projection._reserve,
     facts.Unreserved: Projection._free_node,
@@ -370,13 +408,12 @@ HANDLERS: Final[dict[type, Callable[[Projection, Any], None]]] = {
     facts.AppClosing: Projection._pass_over,
     facts.AskNoticed: Projection._pass_over,
     facts.Answered: Projection._pass_over,
-    facts.NodeDrained: Projection._pass_over,
-    facts.NodeHealthChanged: Projection._pass_over,
-    facts.GangAdded: Projection._pass_over,
-    facts.GangEnded: Projection._pass_over,
-    facts.AskUpdated: Projection._pass_over,
-    facts.DependencyMet: Projection._pass_over,
-    facts.Planned: Projection._pass_over,
-    facts.PlanEnded: Projection._pass_over,
-    facts.PastUsage: Projection._pass_over,
+    facts.PastUsage: Projection._set_account,
+    facts.NodeDrained: lambda self, fact: self._maintenance.set_drain(fact),
+    facts.NodeHealthChanged: lambda self, fact: self._maintenance.set_quarantine(fact),
+    facts.GangAdded: lambda self, fact: self._jobs.add_gang(fact),
+    facts.GangEnded: lambda self, fact: self._jobs.end_gang(fact),
+    facts.DependencyMet: lambda self, fact: self._jobs.meet_dependency(fact),
+    facts.Planned: lambda self, fact: self._jobs.set_plan(fact),
+    facts.PlanEnded: lambda self, fact: self._jobs.end_plan(fact),
 }

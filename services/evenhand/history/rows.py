@@ -117,6 +117,34 @@ class Node(Span):
     end_cause: str | None = None  # NODE_REMOVED or LEASE_EXPIRED
     end_message: str | None = None
     end_actor: str | None = None
+    devices: dict[str, int] = {}
+    taints: tuple[str, ...] = ()
+
+
+class Drain(Span):
+    """The drain of a node ID, registered or not. When its time to evict comes, a row without `evict_ns` follows."""
+
+    node_id: str
+    evict_ns: int | None
+    reason: str
+    actor: str | None
+
+
+class Quarantine(Span):
+    node_id: str
+    until_ns: int  # As it was set. The row may end sooner.
+    reason: str
+
+
+class PastUsage(Span):
+    """The account of a queue, or of a user in a leaf, as in `facts.PastUsage`."""
+
+    path: str
+    user_name: str | None
+    average: float
+    share: float
+    time_ns: int
+    half_life_ns: int
 
 
 class Application(Row):
@@ -169,8 +197,9 @@ class Hold(Span):
 class Ask(Row):
     """One life of an allocation key, from the ask to its `DONE`.
 
-    `resource` and `group_id` are the latest; if it was `resized`, `AskSize` has them all. The `request_` fields tell of
-    a requested release, the `end_` fields of the end.
+    Each attempt of a job is a life of its own. The fields that `AskSize` has too are the latest; if any was changed,
+    the ask is `resized`, and `AskSize` has them all. The `request_` fields tell of a requested release, the `end_`
+    fields of the end.
     """
 
     allocation_id: int
@@ -214,15 +243,60 @@ class Ask(Row):
     end_actor: str | None = None
     exit_code: int | None = None
     other_fields: dict[str, Any] = {}  # Those of `AskSpec` that have no column, unless they have their defaults.
+    time_limit: float | None = None  # Seconds. It may be the queue's.
+    requeue: int = 0
+    held: bool = False
+    job_id: int | None = None  # Its job's first `allocation_id`. The first attempt of a single ask has None.
+    attempt: int = 1
+    gang_key: str | None = None
+    rank: int | None = None
+    devices: dict[str, tuple[int, ...]] | None = None
+    request_requeue: bool = False  # Whether the job was to wait again, when it was asked to end.
+    moves_to: str | None = None
+    requeued: bool = False  # Whether its next attempt began when it ended.
 
 
 class AskSize(Span):
-    """Each size of an ask that was resized, the first too (which has the ask's own `ordinal`)."""
+    """Each version of an ask that was resized or updated, the first too (which has the ask's own `ordinal`)."""
 
     allocation_id: int
     resource: Resource
     group_id: int
     actor: str | None
+    priority: int = 0
+    held: bool = False
+    time_limit: float | None = None
+    requeue: int = 0
+
+
+class Gang(Span):
+    """The job of an AskGang, through all of its attempts."""
+
+    job_id: int
+    gang_key: str
+    application_id: str
+    size: int
+    same_attribute: str | None
+    one_per_node: bool
+    actor: str | None
+
+
+class Dependency(Span):
+    """An ask waited for a job in its `after` to succeed."""
+
+    allocation_id: int
+    after_key: str
+
+
+class Plan(Span):
+    """One version of the plan of a job, which its first ask stands for. The rest is as in `facts.Planned`."""
+
+    allocation_id: int
+    starts_ns: int | None
+    since_ns: int
+    moved_ns: int
+    seniority: float
+    nodes: tuple[str, ...]
 
 
 class Reservation(Span):

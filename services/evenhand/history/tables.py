@@ -61,6 +61,9 @@ queues: Final = _table("queues", rows.Queue, end="to_ns partition", path="path p
 queue_usage: Final = _table("queue_usage", rows.QueueUsage, end="to_ns partition", path="path partition from_ns")
 capacities: Final = _table("capacities", rows.Capacity, end="to_ns partition")
 nodes: Final = _table("nodes", rows.Node, end="to_ns partition", id="node_id partition from_ns")
+drains: Final = _table("drains", rows.Drain, end="to_ns partition")
+quarantines: Final = _table("quarantines", rows.Quarantine, end="to_ns partition")
+past_usage: Final = _table("past_usage", rows.PastUsage, end="to_ns partition")
 applications: Final = _table("applications", rows.Application, end="to_ns partition", id="application_id partition")
 application_states: Final = _table(
     "application_states", rows.ApplicationState, end="to_ns partition", application="application_number"
@@ -73,9 +76,13 @@ asks: Final = _table(
     key="allocation_key partition allocation_id",
     application="application_id partition allocation_id",
     node="node_id to_ns",
+    job="job_id partition",
 )
 _index(asks, "request", "to_ns partition", asks.c.requested_ns.is_not(None))
 ask_sizes: Final = _table("ask_sizes", rows.AskSize, end="to_ns partition", ask="allocation_id")
+gangs: Final = _table("gangs", rows.Gang, end="to_ns partition", key="gang_key partition", job="job_id")
+dependencies: Final = _table("dependencies", rows.Dependency, end="to_ns partition", ask="allocation_id")
+plans: Final = _table("plans", rows.Plan, end="to_ns partition", ask="allocation_id")
 reservations: Final = _table("reservations", rows.Reservation, end="to_ns partition", ask="allocation_id")
 group_waits: Final = _table("group_waits", rows.GroupWait, end="to_ns partition", group="group_id from_ns")
 preemptions: Final = _table(

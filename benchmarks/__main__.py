@@ -4,7 +4,19 @@ import argparse
 import sys
 from importlib import import_module
 
-NAMES = ("engine", "growth", "backlog", "memory", "end_to_end", "projector", "failover", "restart", "events", "workers")
+NAMES = (
+    "engine",
+    "growth",
+    "backlog",
+    "memory",
+    "end_to_end",
+    "projector",
+    "failover",
+    "restart",
+    "events",
+    "workers",
+    "resume",
+)
 
 
 def main() -> int:

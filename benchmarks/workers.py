@@ -35,7 +35,7 @@ async def cpu_seconds(processes: list[Process]) -> float:
 
 
 async def url_of(process: Process) -> str:
-    found = await eventually(lambda: re.search(r"Serving on (http://\S+)", process.output), PATIENCE_SECONDS)
+    found = await eventually(lambda: re.search(r"Serving (?:.* )?on (http://\S+)", process.output), PATIENCE_SECONDS)
     return str(found[1])
 
 

@@ -1,4 +1,4 @@
-"""Runs a command on the cluster until it has finished, asking again whenever it loses its place.
+"""Runs a command on the cluster, once, however often this program is killed and started again.
 
     python examples/producer.py count-1 python examples/job.py /tmp/count-1.checkpoint 100
 
@@ -8,22 +8,28 @@ The exit status is the command's. It needs a node that runs `evenhand worker`.
 import argparse
 import shlex
 import sys
+from contextlib import suppress
+from pathlib import Path
 
-from evenhand.client import BlockingClient, EvenhandError
+from evenhand.client import BlockingClient, Ended, EvenhandError
+
+REQUEUES = 100  # So often it waits again by itself when it is preempted or loses its node.
 
 
 def run(client: BlockingClient, name: str, queue: str, cores: str, command: list[str]) -> int:
-    resume = True  # An earlier run of this program may have asked already.
-    while True:
-        client.submit(name, queue=queue, exist_ok=True)
-        ask = client.ask(name, name, {"vcore": cores}, tags={"command": shlex.join(command)}, resume=resume)
-        print(f"{name} runs on {ask.allocated().node_id}", flush=True)
-        release = ask.ended()
-        print(f"{name} ended: {release.termination_type} {release.message}".rstrip(), flush=True)
-        # The scheduler never queues an ask again by itself. Only its owner knows whether that makes sense.
-        if release.termination_type not in ("PREEMPTED_BY_SCHEDULER", "NODE_REMOVED"):
-            return 1 if release.exit_code is None else release.exit_code
-        resume = False
+    client.submit(name, queue=queue, exist_ok=True)
+    tags = {"command": shlex.join(command), "directory": str(Path.cwd())}
+    # An earlier run of this program may have asked already, and the job may even have finished.
+    ask = client.ask(name, name, {"vcore": cores}, tags=tags, requeue=REQUEUES, resume=True)
+    attempt = 0
+    with suppress(Ended):
+        while allocation := ask.allocated(attempt=attempt + 1):
+            attempt = allocation.attempt
+            print(f"{name} runs on {allocation.node_id}, in attempt {attempt}", flush=True)
+    release = ask.ended()
+    print(f"{name} ended: {release.termination_type} {release.message}".rstrip(), flush=True)
+    client.send({"kind": "RemoveApplication", "applicationID": name})  # It is no error if that has ended already.
+    return 1 if release.exit_code is None else release.exit_code
 
 
 def main() -> int | str:

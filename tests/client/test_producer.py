@@ -118,7 +118,7 @@ async def test_commands_take_effect_in_order_across_topics(url):
 
 
 async def test_a_retry_after_a_doubtful_append_takes_effect_once(client, monkeypatch):
-    log = client._connection.transport._log
+    log = client._connection.transport.log
     append, appended = log.append, []
 
     async def lose_the_first_answer(topic, values):

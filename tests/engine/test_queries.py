@@ -116,3 +116,31 @@ def test_a_flood_of_queries_does_not_hold_up_the_batch(cluster, monkeypatch, lim
     heard = cluster.send(query(), query(), node("n3", 9))
     assert (heard.refusals, heard.decisions) == (["busy"], ["a-waits on n3"])
     assert reply_to(cluster).accepted
+
+
+def test_an_ask_too_large_for_a_page_is_still_told_of():
+    cluster = Cluster(queues_file())
+    resource = {chr(0x1F600 + number) * limits.NAME_LENGTH_MAX: 1 for number in range(128)}
+    tags = dict.fromkeys("abc", "\N{GRINNING FACE}" * limits.TEXT_LENGTH_MAX)
+    cluster.given(node("n1", capacity=resource), app("a"), ask("a-1", resource=resource, tags=tags))
+    cluster.given(release("a-1", graceful=True))
+    [state] = reply_to(cluster, requested=True).result.asks
+    assert (state.resource, state.requested.node_id, state.requested.tags) == (resource, "n1", {})
+
+
+def test_it_tells_how_a_job_ended_until_the_key_is_used_again(cluster):
+    cluster.given(release("a-runs", exitCode=3, message="oops"), release("b-runs"), release("a-ends"))
+    cluster.given(release("a-waits"))
+    states = reply_to(cluster, keys=["a-runs", "a-ends", "a-waits", "b-runs"]).result.asks
+    assert [(state.allocation_key, state.live, state.finished, bool(state.allocation)) for state in states] == [
+        ("a-runs", False, True, True),
+        ("a-ends", False, False, True),
+        ("b-runs", False, True, True),
+        ("a-waits", False, False, False),
+    ]
+    assert (states[0].done.exit_code, states[0].done.message, states[0].done.node_id) == (3, "oops", "n1")
+    assert keys(cluster, applicationID="a") == []
+    assert keys(cluster, keys=["a-runs", "b-runs"], sender=INES) == ["a-runs"]
+    assert keys(cluster, keys=["a-runs"], nodeID="n1", sender=N1) == []
+    cluster.given(ask("a-runs"))
+    assert [state.live for state in reply_to(cluster, keys=["a-runs"]).result.asks] == [True]

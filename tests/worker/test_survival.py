@@ -27,11 +27,26 @@ async def test_a_preempted_job_resumes_from_its_checkpoint(url, site):
         step = int(checkpoint.read_text())
         assert step > 0
         assert f"starting at step {step}\n" in site.output("count")
-        assert "count ended: PREEMPTED_BY_SCHEDULER" in producer.output
+        await eventually(lambda: "in attempt 2" in producer.output)
         await client.remove("count", graceful=True)
     assert producer.wait(TIMEOUT) == 1
     assert site.producer(url, "rest", *site.script(EXAMPLES / "job.py", checkpoint, 1)).wait(TIMEOUT) == 0
     assert worker.stop() == 0
+
+
+async def test_the_producer_runs_its_job_once_however_often_it_is_killed(quick_url, site):
+    site.worker(quick_url)
+    for _ in range(2):
+        producer = site.producer(quick_url, "job", *site.command("job"))
+        await eventually(lambda: "job runs on n1" in site.processes[-1].output)
+        await site.started("job")
+        producer.stop(signal.SIGKILL)
+        await expire(quick_url)
+    site.finish("job")
+    async with Client(quick_url) as client:
+        await (await client.attach("job")).ended(TIMEOUT)
+    assert site.producer(quick_url, "job", *site.command("job")).wait(TIMEOUT) == 0
+    assert site.story("job") == ["started"]
 
 
 async def test_jobs_live_through_a_restart_of_the_worker_and_start_anew_after_a_reboot(url, site):
@@ -166,7 +181,6 @@ async def test_a_worker_that_is_cut_off_stops_its_job_before_it_runs_elsewhere(o
             site.worker(kafka.url, "near", cores=1)
             await eventually(lambda: "job runs on near" in producer.output)
             await site.started("job", times=2)
-            assert "NODE_REMOVED" in producer.output
             assert site.story("job")[-2:] == ["warned", "started"]
 
             cable.mend()

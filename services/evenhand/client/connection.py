@@ -16,14 +16,13 @@ from typing import Final, TypeVar, cast, overload
 from msgspec.structs import replace
 
 from evenhand.bus import Unavailable, Unreachable
-from evenhand.client.errors import Gap
 from evenhand.client.tasks import within
-from evenhand.client.transport import COMMANDS_PER_SEND_MAX, Batch, Selected, Transport
+from evenhand.client.transport import COMMANDS_PER_SEND_MAX, Batch, Selected, Transport, check_sequence
 from evenhand.model.commands import Command
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Reply
 from evenhand.model.record import wire_name
-from evenhand.model.selection import Selection, Skipped
+from evenhand.model.selection import Selection
 from evenhand.model.topics import topic_of
 from evenhand.wire import json
 
@@ -110,7 +109,7 @@ class Connection:
             try:
                 async with aclosing(self.transport.read(topic, position, until, selection)) as batches:
                     async for batch in batches:
-                        sequence = _check_sequence(topic, sequence, batch)
+                        sequence = check_sequence(topic, sequence, batch)
                         position = batch[-1][0]
                         yield batch
                 return
@@ -159,12 +158,3 @@ def chunks(commands: Iterable[Command]) -> Iterator[list[Command]]:
 def check(reply: Reply, *harmless_codes: str) -> None:
     if not reply.accepted and reply.code not in harmless_codes:
         raise Refused(reply.reason, reply.code)
-
-
-def _check_sequence(topic: str, last: int | None, batch: Selected) -> int | None:
-    for _, message in batch:
-        first = message.first if isinstance(message, Skipped) else message.sequence
-        if last is not None and first != last + 1:
-            raise Gap(f"On {topic}, message {first} follows message {last}: some are lost.")
-        last = message.sequence
-    return last

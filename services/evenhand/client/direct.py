@@ -10,7 +10,7 @@ from evenhand.bus import Bus, LostRecords, MissingTopic, Span, Unavailable
 from evenhand.client.errors import Gap
 from evenhand.client.skipping import decode_selected
 from evenhand.client.tasks import cancel
-from evenhand.client.transport import OLDEST, Selected
+from evenhand.client.transport import OLDEST, Selected, check_sequence
 from evenhand.model.commands import Command
 from evenhand.model.messages import Reply
 from evenhand.model.selection import Selection
@@ -111,9 +111,10 @@ class DirectTransport:
 
     async def _match_replies(self, position: int) -> None:
         try:
-            own = Selection(command_ids=self._unanswered.keys())
+            own, sequence = Selection(command_ids=self._unanswered.keys()), None
             async with aclosing(self.read(REPLIES, position, None, own)) as batches:
                 async for batch in batches:
+                    sequence = check_sequence(REPLIES, sequence, batch)
                     for _, reply in batch:
                         if isinstance(reply, Reply):
                             self._match(reply)

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 
-from evenhand.client.asks import AskHandle, release_all
+from evenhand.client.asks import AskHandle, release_all, send_releases
+from evenhand.client.connection import command_of
 from evenhand.client.tasks import within
+from evenhand.model import commands
 from evenhand.model.messages import Allocation, Release
 from evenhand.present.times import Duration
 
@@ -52,5 +54,15 @@ class Gang:
             await member.update(priority=priority, held=held, time_limit=time_limit)
 
     async def release(self, *, graceful: bool = False, message: str | None = None) -> None:
-        """Ends every member that is left."""
-        await release_all(list(self.members.values()), graceful=graceful, message=message)
+        """Ends every member that is left. As with one ask, only `graceful` also cancels a requeue that is under way."""
+        if self.gang_key is None:
+            return await release_all(list(self.members.values()), graceful=graceful, message=message)
+        release = command_of(
+            commands.Release,
+            application_id=self.application_id,
+            allocation_key=self.gang_key,
+            allocation_id=self._first._job.id,
+            graceful=graceful,
+            message=message,
+        )
+        return await send_releases(self._first._connection, [release])

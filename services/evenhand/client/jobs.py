@@ -76,8 +76,7 @@ class Job:
         if self.last or decision.allocation_id < self.id or decision.sequence <= life.sequence:
             return False
         life.note(decision)
-        # Only the last DONE of an attempt tells whether the job goes on: a member may finish before the gang is lost.
-        if life.done and not life.done.requeued and self._all_done(life.attempt):
+        if life.done and self._all_done():
             self.last = life.done
         self.changed.notify()
         return True
@@ -88,12 +87,12 @@ class Job:
         if life.sequence <= sequence:
             life.restore(state, sequence)
             self.id = state.job_id
-            if not state.live and self._all_done(life.attempt):
+            if not state.live and self._all_done():
                 self.last = life.done
             self.changed.notify()
 
     def waits_again(self, life: Life) -> bool:
-        return bool(life.done and life.done.requeued and not self.last)
+        return bool(life.done and life.done.requeued)
 
     async def until(self, condition: Callable[[], object]) -> None:
         await self.changed.until(lambda: condition() or self.failure)
@@ -103,8 +102,9 @@ class Job:
     async def over(self) -> None:
         await self.until(lambda: self.last)
 
-    def _all_done(self, attempt: int) -> bool:
-        return all(life.done and life.attempt == attempt for life in reversed(self.lives.values()))
+    def _all_done(self) -> bool:
+        """A member that has finished runs again if another is requeued."""
+        return all(life.done and not life.done.requeued for life in reversed(self.lives.values()))
 
 
 class JobTable:

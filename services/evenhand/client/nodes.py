@@ -45,16 +45,15 @@ async def resume(connection: Connection, node_id: str) -> str | None:
 async def until_empty(connection: Connection, node_id: str, after: float, tell: Callable[[list[str]], None]) -> None:
     """For `after` seconds, the node may still take work. `tell` hears of the keys that are left."""
     await asyncio.sleep(after)
-    position, sync_id = await connection.end(DECISIONS), connection.new_id()
-    await connection.require(SyncNode(node_id, command_id=sync_id))
+    position = await connection.end(DECISIONS)
+    await connection.require(SyncNode(node_id))
     live: dict[int, str] = {}
     listed = False
     async with aclosing(connection.read(DECISIONS, position, selection=Selection(nodes={node_id}))) as batches:
         async for batch in batches:
             before = (listed, len(live))
             for _, message in batch:
-                # A gateway puts the sender's name before each commandID.
-                if isinstance(message, NodeState) and (message.command_id or "").endswith(sync_id):
+                if isinstance(message, NodeState) and message.node_id == node_id:
                     live |= {each.allocation_id: each.allocation_key for each in message.allocations}
                     listed = not message.more
                 elif listed and isinstance(message, Allocation) and message.node_id == node_id:

@@ -15,7 +15,7 @@ from typing import Final, TypeAlias
 import msgspec
 
 from evenhand.client.asks import release_of, send_releases
-from evenhand.client.connection import Connection
+from evenhand.client.connection import Connection, logger
 from evenhand.client.errors import Gap
 from evenhand.client.queries import query
 from evenhand.client.tasks import Crew, call
@@ -77,7 +77,7 @@ class Consumer:
                 Selection(applications={application_id}) if application_id else Selection(nodes={node_id or ""})
             )
         self._state = _Checkpoint(OLDEST)
-        self._found: set[int] = set()  # The requests that were open at the start, which the topic may tell of again.
+        self._found: set[int] = set()  # What was open when it caught up, and the topic may tell of again.
         self._saved = b""
         self._crew = Crew()
 
@@ -86,7 +86,7 @@ class Consumer:
         if self._file and self._file.exists():
             self._state = _load(self._file)
         else:
-            await self._find_unconfirmed(end)
+            await self._start_at(end)
         self._found = set(self._state.open)
         self._save()
         try:
@@ -98,13 +98,13 @@ class Consumer:
             await self._crew.close()
             self._save()
 
-    async def _find_unconfirmed(self, until: int) -> None:
+    async def _start_at(self, end: int) -> None:
         """Without a checkpoint, what is over already is none of this consumer's business."""
         try:
             self._state.open = {release.allocation_id: release for release in await self._requests.unconfirmed()}
         except Refused:  # The scheduler is of release 0.1, or the token may only read.
-            await self._replay(until)
-        self._state.position = max(self._state.position, until)
+            await self._replay(end)
+        self._state.position = max(self._state.position, end)
         if self._state.position == OLDEST:  # Nothing was ever decided, so only the sequence could show a loss.
             self._state.sequence = 0
 
@@ -118,20 +118,49 @@ class Consumer:
                         self._state.open.pop(release.allocation_id, None)
 
     async def _follow(self) -> None:
+        while True:
+            try:
+                await self._read()
+            except Gap as gap:
+                if not await self._catch_up():
+                    way_on = f" Remove {self._file} to go on with the requests that are still unconfirmed."
+                    raise Gap(f"{gap} Preemptions may have been missed.{way_on if self._file else ''}") from None
+                logger.warning("The consumer of preemptions has caught up: %s", gap)
+
+    async def _read(self) -> None:
         state = self._state
+        reading = self._connection.read(DECISIONS, state.position, None, state.sequence, selection=self._selection)
+        async with aclosing(reading) as batches:
+            async for batch in batches:
+                for release in self._advance(batch):
+                    if release.phase == "REQUESTED" and release.allocation_id not in self._found:
+                        self._open(release)
+
+    async def _catch_up(self) -> bool:
+        """Says whether it could. With a checkpoint every request is owed, so it cannot if some have expired."""
+        end = await self._connection.end(DECISIONS, patient=True)
         try:
-            reading = self._connection.read(DECISIONS, state.position, None, state.sequence, selection=self._selection)
-            async with aclosing(reading) as batches:
-                async for batch in batches:
-                    for release in self._advance(batch):
-                        if release.phase == "REQUESTED" and release.allocation_id not in self._found:
-                            state.open[release.allocation_id] = release
-                            self._crew.start(self._handle(release))
-        except Gap as gap:
-            way_on = (
-                f" Remove {self._file} to go on with the requests that are still unconfirmed." if self._file else ""
-            )
-            raise Gap(f"{gap} Preemptions may have been missed.{way_on}") from None
+            if self._file and not await self._was_restored():
+                return False
+            requests = await self._requests.unconfirmed()
+        except Refused:
+            return False
+        self._state.position, self._state.sequence = OLDEST if self._file else end, None
+        self._found = {release.allocation_id for release in requests}
+        for release in requests:
+            self._open(release)
+        return True
+
+    async def _was_restored(self) -> bool:
+        """Each decision takes an offset, so only in another log can the sequence have grown more than the position."""
+        state, [now] = self._state, await query(self._connection, keys=[], node_id=self._requests.node_id, patient=True)
+        growth = await self._connection.end(DECISIONS, patient=True) - state.position
+        return growth < 0 or (state.sequence is not None and now.sequence - state.sequence > growth)
+
+    def _open(self, release: Release) -> None:
+        if release.allocation_id not in self._state.open:
+            self._state.open[release.allocation_id] = release
+            self._crew.start(self._handle(release))
 
     def _advance(self, batch: Selected) -> list[Release]:
         self._state.position, self._state.sequence = batch[-1][0], batch[-1][1].sequence

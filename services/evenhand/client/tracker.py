@@ -12,11 +12,12 @@ from typing import Final, NamedTuple
 
 from evenhand.client.connection import Connection
 from evenhand.client.direct import DirectTransport
+from evenhand.client.errors import Gap
 from evenhand.client.jobs import Job, JobCommand, JobTable, keys_of
 from evenhand.client.queries import TooOld, query
 from evenhand.client.tasks import Crew, cancel
 from evenhand.client.transport import OLDEST
-from evenhand.model.errors import EvenhandError
+from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.messages import Allocation, AskState, QueryResult, Release, Reply
 from evenhand.model.selection import Selection
 from evenhand.model.topics import DECISIONS
@@ -47,7 +48,7 @@ class Tracker:
         self._follower: asyncio.Task[None] | None = None
         self._starting = asyncio.Lock()
         self._failure: Exception | None = None  # Why the follower has ended.
-        self._failures: list[Exception] = []
+        self._gap: Gap | None = None  # The newest one.
 
     async def ask(
         self, commands: Sequence[JobCommand], *, maybe_live: bool = False, patient: bool = False
@@ -62,7 +63,7 @@ class Tracker:
             replies = await self._connection.require(*commands, patient=patient)
             jobs = [Job.asked(command, reply) for command, reply in zip(commands, replies, strict=True)]
             if maybe_live:
-                early[:0] = await self._look_back(jobs, keys)
+                early[:0] = await self._look_back(jobs)
             jobs = [self._add(job) for job in jobs]
         return list(zip(jobs, replies, strict=True))
 
@@ -80,7 +81,7 @@ class Tracker:
 
     def _restore(self, pages: list[QueryResult], states: dict[str, AskState]) -> dict[str, Job]:
         members: dict[int, list[AskState]] = {}
-        for state in sorted(states.values(), key=lambda state: state.allocation_id):
+        for state in sorted(states.values(), key=lambda state: (state.job_id, state.rank)):
             members.setdefault(state.job_id, []).append(state)
         sequences = {ask.allocation_key: page.sequence for page in pages for ask in page.asks}
         jobs: dict[str, Job] = {}
@@ -93,23 +94,30 @@ class Tracker:
             jobs |= dict.fromkeys(keys, job)
         return jobs
 
-    async def _look_back(self, jobs: list[Job], keys: list[str]) -> list[Allocation | Release]:
+    async def _look_back(self, jobs: list[Job]) -> list[Allocation | Release]:
         """Brings the jobs up to date, or for a scheduler that cannot be asked, returns their past decisions."""
-        application_id = jobs[0].application_id
         try:
-            pages = await query(self._connection, application_id=application_id, keys=keys)
+            await self._refresh(jobs, patient=False)
         except TooOld:
             until = await self._connection.end(DECISIONS)
-            selection = Selection(applications=frozenset([application_id]))
+            selection = Selection(applications=frozenset([jobs[0].application_id]))
             async with aclosing(self._connection.read(DECISIONS, OLDEST, until, selection=selection)) as batches:
                 return [item async for batch in batches for _, item in batch if isinstance(item, Allocation | Release)]
-        job_of = dict(zip(keys, jobs, strict=True))
-        for page in pages:
-            for state in page.asks:
-                job = job_of.get(state.allocation_key)
-                if job and state.job_id <= job.id <= state.allocation_id:
-                    job.restore(state, page.sequence)
         return []
+
+    async def _refresh(self, jobs: list[Job], patient: bool) -> list[Job]:
+        """Returns those that the scheduler does not know."""
+        pages = await query(self._connection, keys=[next(iter(job.lives)) for job in jobs], patient=patient)
+        found = {state.allocation_key: (state, page.sequence) for page in pages for state in page.asks}
+        unknown = []
+        for job in jobs:
+            states = [found[key] for key in job.lives if key in found]
+            own = [(state, sequence) for state, sequence in states if state.job_id <= job.id <= state.allocation_id]
+            for state, sequence in own:
+                job.restore(state, sequence)
+            if len(own) < len(job.lives):
+                unknown.append(job)
+        return unknown
 
     def _add(self, job: Job) -> Job:
         if job.last:
@@ -142,12 +150,14 @@ class Tracker:
             self._early.setdefault(place, []).append(early)
         try:
             await self._start(application_id, patient)
-            failures = len(self._failures)
+            gap = self._gap
             yield early
-            if self._failure or len(self._failures) > failures:  # Decisions may have been missed.
-                raise self._failures[-1]
             for decision in early:
                 self._hand_over(decision)
+            if self._failure:
+                self._fail(list(self._jobs), self._failure)
+            elif self._gap and self._gap is not gap:  # Decisions may have been missed meanwhile.
+                await self._catch_up(self._gap)
         finally:
             self._let_go(application_id)
             for place in places:
@@ -157,7 +167,8 @@ class Tracker:
     async def _start(self, application_id: str, patient: bool) -> None:
         async with self._starting:
             if self._follower is None or self._failure:
-                self._position, self._sequence = await self._connection.end(DECISIONS, patient=patient), None
+                self._position = await self._connection.end(DECISIONS, patient=patient)
+                self._sequence = 0 if self._position == OLDEST else None  # There, only that could show a loss.
             elif self._direct or self._streamed is None or application_id in self._streamed:
                 return
             replaced, self._failure = self._follower, None
@@ -177,23 +188,45 @@ class Tracker:
     async def _follow(self, selection: Selection | None) -> None:
         failure: Exception = EvenhandError("The client is closed.")
         try:
-            reading = self._connection.read(DECISIONS, self._position, None, self._sequence, selection=selection)
-            async with aclosing(reading) as batches:
-                async for batch in batches:
-                    self._position, self._sequence = batch[-1][0], batch[-1][1].sequence
-                    for _, decision in batch:
-                        if isinstance(decision, Allocation | Release):
-                            self._note(decision)
+            while True:
+                try:
+                    await self._read(selection)
+                except Gap as gap:
+                    end = await self._connection.end(DECISIONS, patient=True)
+                    self._gap = gap
+                    await self._catch_up(gap)
+                    self._position, self._sequence = end, None
         except Exception as error:
             failure = error
         finally:
             if self._follower is asyncio.current_task():
-                self._fail(failure)
+                self._failure, self._gap = failure, Gap(f"Decisions were missed. {failure}")
+                self._fail(list(self._jobs), failure)
 
-    def _fail(self, failure: Exception) -> None:
-        self._failure = failure
-        self._failures.append(failure)
-        for job in list(self._jobs):
+    async def _read(self, selection: Selection | None) -> None:
+        reading = self._connection.read(DECISIONS, self._position, None, self._sequence, selection=selection)
+        async with aclosing(reading) as batches:
+            async for batch in batches:
+                self._position, self._sequence = batch[-1][0], batch[-1][1].sequence
+                for _, decision in batch:
+                    if isinstance(decision, Allocation | Release):
+                        self._note(decision)
+
+    async def _catch_up(self, gap: Gap) -> None:
+        """Decisions have expired unread, or the log was restored. A job that the scheduler does not know is lost."""
+        jobs = list(self._jobs)
+        try:
+            unknown = await self._refresh(jobs, patient=True) if jobs else []
+        except Refused:
+            unknown = jobs
+        followed = set(self._jobs)
+        self._fail([job for job in unknown if job in followed], gap)
+        for job in set(self._jobs).intersection(jobs):
+            if job.last:
+                self._drop(job)
+
+    def _fail(self, jobs: list[Job], failure: Exception) -> None:
+        for job in jobs:
             job.failure = failure
             job.changed.notify()
             self._drop(job)

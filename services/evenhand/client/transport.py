@@ -6,6 +6,7 @@ A transport makes one attempt. Retries, timeouts and the check for gaps are `Con
 from collections.abc import AsyncGenerator, Sequence
 from typing import Final, Protocol, TypeAlias
 
+from evenhand.client.errors import Gap
 from evenhand.model.commands import Command
 from evenhand.model.messages import Message, Reply
 from evenhand.model.selection import Selection, Skipped
@@ -40,3 +41,13 @@ class Transport(Protocol):
         """
 
     async def close(self) -> None: ...
+
+
+def check_sequence(topic: str, last: int | None, batch: Selected) -> int | None:
+    """Raises `Gap` unless the batch goes on after the sequence number `last`. Returns its own last."""
+    for _, message in batch:
+        first = message.first if isinstance(message, Skipped) else message.sequence
+        if last is not None and first != last + 1:
+            raise Gap(f"On {topic}, message {first} follows message {last}: some are lost.")
+        last = message.sequence
+    return last

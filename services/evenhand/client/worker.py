@@ -9,12 +9,13 @@ and kills it after 1.75. It starts nothing before it has a renewal and a NodeSta
 import asyncio
 import math
 import time
+from collections import OrderedDict
 from contextlib import aclosing, suppress
 from typing import Final
 
 from msgspec.structs import replace
 
-from evenhand.client.asks import release_of, send_releases
+from evenhand.client.asks import release_of
 from evenhand.client.connection import Connection, check, logger
 from evenhand.client.errors import Gap
 from evenhand.client.queries import TOO_NEW
@@ -32,6 +33,7 @@ _RENEW_AFTER_LEASES: Final = 0.25
 _STOP_AFTER_LEASES: Final = 1.25
 _KILL_AFTER_LEASES: Final = 1.75
 _LAST_REPORTS_SECONDS: Final = 5.0
+_FINISHED_REMEMBERED: Final = 10_000
 
 
 class _Job:
@@ -43,6 +45,7 @@ class _Job:
         self.running = self.known_to_runner = running
         self.reporting = False
         self.deadline = math.inf  # Finite once the scheduler wants it to end.
+        self.termination_type: commands.TerminationType = "STOPPED_BY_RM"
         self.gone = False  # The scheduler counts its resources as free.
         self.changed = Signal()
 
@@ -53,6 +56,10 @@ class _Job:
     def end_by(self, deadline: float) -> None:
         self.deadline = min(self.deadline, deadline)
         self.changed.notify()
+
+    def request_end(self, termination_type: commands.TerminationType, deadline_nano: int | None) -> None:
+        self.termination_type = termination_type
+        self.end_by(time.monotonic() + ((deadline_nano or 0) - time.time_ns()) / SECOND)
 
 
 class Worker:
@@ -70,6 +77,8 @@ class Worker:
         self._lease = node.lease
         self._detach = detach
         self._jobs: dict[int, _Job] = {}
+        # By allocationID, the exit codes and messages of work that must not run again if a NodeState still lists it.
+        self._finished: OrderedDict[int, tuple[int | None, str | None]] = OrderedDict()
         self._renewed_at = -math.inf
         self._in_sync = False
         self._closing = False
@@ -135,7 +144,7 @@ class Worker:
                 logger.warning("Node %r was removed. Its work is killed, and it registers anew.", self._node.node_id)
                 broken = True
                 await self._lose_sync()
-                self._reconcile([])
+                self._drop_all_but(set())
                 await self._register(patient=True)
         if self._fenced():
             broken = True
@@ -177,29 +186,30 @@ class Worker:
     async def _follow_from_now(self) -> None:
         """What stands before the NodeState is of no interest, since that sums it up."""
         position = await self._connection.end(DECISIONS, patient=True)
-        sync_id = self._connection.new_id()
-        await self._connection.require(commands.SyncNode(self._node.node_id, command_id=sync_id), patient=True)
-        listed: list[tuple[NodeState, LiveAllocation]] = []
+        await self._sync()
+        listed: list[LiveAllocation] = []
         own = Selection(nodes=frozenset([self._node.node_id]))
         async with aclosing(self._connection.read(DECISIONS, position, selection=own)) as batches:
             async for batch in batches:
                 for _, message in batch:
-                    if self._in_sync:
-                        self._note(message)
-                    # A gateway puts the sender's name before each commandID.
-                    elif isinstance(message, NodeState) and (message.command_id or "").endswith(sync_id):
-                        listed += [(message, live) for live in message.allocations]
+                    if isinstance(message, NodeState) and message.node_id == self._node.node_id:
+                        listed += message.allocations
                         if not message.more:
                             self._in_sync = True
-                            self._reconcile(listed)
+                            self._reconcile(message, listed)
+                            listed = []
+                    elif self._in_sync:
+                        self._note(message)
 
-    def _reconcile(self, listed: list[tuple[NodeState, LiveAllocation]]) -> None:
-        for allocation_id in self._jobs.keys() - {live.allocation_id for _, live in listed}:
-            self._drop(self._jobs[allocation_id])
-        for state, live in listed:
+    async def _sync(self) -> None:
+        await self._connection.require(commands.SyncNode(self._node.node_id), patient=True)
+
+    def _reconcile(self, state: NodeState, listed: list[LiveAllocation]) -> None:
+        self._drop_all_but({live.allocation_id for live in listed})
+        for live in listed:
             job = self._allocated(live.as_allocation(state.partition, state.sequence, state.timestamp_nano))
-            if live.deadline_nano is not None:
-                job.end_by(_monotonic(live.deadline_nano))
+            if live.termination_type:
+                job.request_end(live.termination_type, live.deadline_nano)
         self._wake_all()
 
     def _note(self, message: Message | Skipped) -> None:
@@ -209,7 +219,7 @@ class Worker:
             if message.phase == "DONE":
                 self._drop(job)
             else:
-                job.end_by(_monotonic(message.deadline_nano or 0))
+                job.request_end(message.termination_type, message.deadline_nano)
 
     def _allocated(self, allocation: Allocation) -> _Job:
         job = self._jobs.get(allocation.allocation_id) or self._add(_Job(allocation.allocation_id))
@@ -225,6 +235,10 @@ class Worker:
         job.gone = True
         job.end_by(time.monotonic())
 
+    def _drop_all_but(self, allocation_ids: set[int]) -> None:
+        for allocation_id in self._jobs.keys() - allocation_ids:
+            self._drop(self._jobs[allocation_id])
+
     def _wake_all(self) -> None:
         for job in self._jobs.values():
             job.changed.notify()
@@ -232,18 +246,28 @@ class Worker:
     # What runs here
 
     async def _see_through(self, job: _Job) -> None:
-        exit_code, message = await self._run_until_over(job)
+        outcome = self._finished.get(job.allocation_id) or await self._run_until_over(job)
+        if not job.ending:
+            self._finished[job.allocation_id] = outcome
+            if len(self._finished) > _FINISHED_REMEMBERED:
+                self._finished.popitem(last=False)
         job.reporting = True
         await job.changed.until(lambda: job.gone or job.allocation)
-        if job.allocation and not job.gone:
-            release = release_of(job.allocation, exit_code=exit_code, message=message, node_id=self._node.node_id)
-            await send_releases(self._connection, [release], patient=True)
+        agreed = job.gone or await self._report(job, *outcome)
         if job.known_to_runner:
             await call(self._runner.forget, job.allocation_id)
-        job.reporting = False
-        self._progress.notify()
-        await job.changed.until(lambda: job.gone)  # Until then, a NodeState may still list it.
         del self._jobs[job.allocation_id]
+        self._progress.notify()
+        if not agreed:
+            await self._sync()
+
+    async def _report(self, job: _Job, exit_code: int | None, message: str | None) -> bool:
+        """Says whether the scheduler agrees. One that was restored from a backup may not have asked for the end."""
+        assert job.allocation
+        release = release_of(job.allocation, exit_code=exit_code, message=message, node_id=self._node.node_id)
+        [reply] = await self._connection.send([replace(release, termination_type=job.termination_type)], patient=True)
+        check(reply, "unknown", "conflict")
+        return reply.code != "conflict"
 
     async def _run_until_over(self, job: _Job) -> tuple[int | None, str | None]:
         """The exit code, and why there was no start."""
@@ -312,7 +336,3 @@ class Worker:
             await job.changed.wait(seconds_left())
         if not waiting.done():
             await call(self._runner.kill, job.allocation_id)
-
-
-def _monotonic(wall_nano: int) -> float:
-    return time.monotonic() + (wall_nano - time.time_ns()) / SECOND

@@ -5,6 +5,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from evenhand.engine.rules import jobs
+from evenhand.engine.state.ended import EndedJob
 from evenhand.engine.state.entities import NOTICE_BITS, App, Ask, Node
 from evenhand.engine.state.fold import Sequences, State, first_place
 from evenhand.engine.state.tables import Listener, complete
@@ -174,6 +175,18 @@ class MessageBuilder:
                        live.queue, live.node_id, live.resource, ending.termination_type, "REQUESTED", ending.message,
                        None, ending.deadline, live.preemptor, live.user, live.tags, waits_again, live.attempt,
                        live.job_id)  # fmt: skip
+
+    def end_again(self, ask: EndedJob) -> tuple[Allocation | None, Release]:
+        """What is remembered of the Allocation and the `DONE` of an ask that has ended."""
+        names = ask.application_id, ask.key, ask.allocation_id
+        job_id = None if ask.job_id == ask.allocation_id else ask.job_id
+        allocation = None
+        if ask.node_id is not None and ask.started is not None:
+            allocation = Allocation(self._partition, 0, ask.started, *names, ask.user, ask.queue, ask.node_id,
+                                    ask.resource, False, None, {}, ask.attempt, job_id=job_id)  # fmt: skip
+        return allocation, Release(self._partition, 0, ask.time, *names, ask.queue, ask.node_id, ask.resource,
+                                   ask.termination_type, "DONE", ask.message, ask.exit_code, None, None, ask.user,
+                                   attempt=ask.attempt, job_id=job_id)  # fmt: skip
 
     def _event(
         self,

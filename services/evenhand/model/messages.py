@@ -140,6 +140,7 @@ class AskState(Record, frozen=True):
     allocation_id: int
     job_id: int  # The allocationID in the Reply with which its job was accepted.
     gang_key: str | None  # The key of its gang.
+    rank: int  # Its place among the gang's members, from 0.
     user: str  # The user who owns the application.
     resource: Resource  # Its size. Amounts by resource type; vcore is in thousandths of a core.
     attempt: int  # Counts the job's runs from 1.

@@ -1,6 +1,7 @@
 """What is remembered of jobs that have ended for good, for `after` and for Query."""
 
 from collections import OrderedDict
+from typing import Self
 
 import msgspec
 
@@ -30,6 +31,15 @@ class EndedJob(msgspec.Struct, frozen=True, array_like=True, gc=False):
     exit_code: int | None
     message: str
     succeeded: bool  # It ran, and ended unasked by its own Release, with no exit code or 0.
+    members: tuple[str, ...] = ()  # Under a gang's own key, those of its members by rank.
+
+    @classmethod
+    def forgotten(cls, gang: Gang, spec: facts.AskAdded, now: int) -> Self:
+        """Stands for a member that ended too long before the rest of its gang."""
+        app, message = gang.app, "How it ended is no longer remembered"
+        return cls(spec.allocation_key, app.id, app.spec.user, app.queue.path, gang.spec.job_id, gang.key, spec.attempt,
+                   spec.allocation_id, None, spec.resource, None, now, "STOPPED_BY_RM", "RELEASED", None, message,
+                   not gang.failed)  # fmt: skip
 
 
 class EndedJobs(OrderedDict[str, EndedJob]):
@@ -62,7 +72,8 @@ class EndedJobs(OrderedDict[str, EndedJob]):
     def add_gang(self, gang: Gang, now: int) -> None:
         members = [ended for key in gang.finished if (ended := self.get(key))]
         telling = next((ended for ended in members if not ended.succeeded), members[-1])
-        self._add(msgspec.structs.replace(telling, key=gang.key, time=now, succeeded=not gang.failed))
+        keys = tuple(sorted(gang.finished, key=lambda key: gang.finished[key].rank))
+        self._add(msgspec.structs.replace(telling, key=gang.key, time=now, succeeded=not gang.failed, members=keys))
 
     def _add(self, ended: EndedJob) -> None:
         self[ended.key] = ended

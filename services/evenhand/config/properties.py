@@ -10,7 +10,7 @@ from evenhand.config.reader import Reader
 from evenhand.config.remarks import quoted
 from evenhand.model.limits import DURATION_SECONDS_MAX, NAME_LENGTH_MAX, TAGS_MAX
 from evenhand.model.quantities import SECOND
-from evenhand.model.settings import Properties
+from evenhand.model.settings import FIXED_TAG, Properties
 
 _UNITS: Final = {"ns": 1, "us": 10**3, "\u00b5s": 10**3, "\u03bcs": 10**3, "ms": 10**6}
 _UNITS.update(s=SECOND, m=60 * SECOND, h=3600 * SECOND)
@@ -117,14 +117,20 @@ def read_properties(reader: Reader, node: Node | None) -> Properties:
     for key, value in entries:
         name = reader.text(key, "the name of a property", NAME_LENGTH_MAX)
         text = written[name] = reader.text(value, f"the property {quoted(name)}")
-        if name not in _PROPERTIES:
-            reader.warnings.append(reader.unknown(key, "property", _PROPERTIES))
+        if name.startswith(FIXED_TAG) and name != FIXED_TAG:
+            extra[name] = text
+        elif name not in _PROPERTIES:
+            reader.warnings.append(reader.unknown(key, "property", [*_PROPERTIES, _fixing(name)]))
         elif known := _PROPERTIES[name]:
             meaning = known.read(text)
             if meaning is None:
                 reader.warn(value, f"bad value {quoted(text)} for the property {name}; write {known.advice}")
             (values if known.field else extra)[known.field or name] = known.default if meaning is None else meaning
     return Properties(written=written, extra=extra, **values)
+
+
+def _fixing(mistyped: str) -> str:
+    return FIXED_TAG + (mistyped.partition(".")[2] or "NAME")
 
 
 def warn_of_idle_properties(reader: Reader, node: Node, own: Properties, on_root: bool, own_rules: bool) -> None:

@@ -1,11 +1,13 @@
 """A validated configuration. These records are journalled, so they are flat: Avro schemas here never recurse."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import field
 
 from evenhand.model.quantities import NOTHING, Resource
 from evenhand.model.record import Record
+
+FIXED_TAG: Final = "fixedtag."  # Begins the name of a property that fixes the tag which the rest of it names.
 
 
 class Properties(Record, frozen=True):

@@ -5,7 +5,8 @@ from evenhand.engine.handlers import endings
 from evenhand.engine.handlers.allowances import check_new_queues
 from evenhand.engine.handlers.checks import admit_types, check_count, known_app
 from evenhand.engine.handlers.placement import Placement
-from evenhand.engine.state.entities import Queue
+from evenhand.engine.handlers.tags import with_fixed_tags
+from evenhand.engine.state.entities import Queue, fixed_tags
 from evenhand.engine.transitions import Transitions
 from evenhand.model import commands, facts, limits
 from evenhand.model.errors import Refused
@@ -31,6 +32,7 @@ def submit(transitions: Transitions, command: commands.SubmitApplication, actor:
             raise Refused(f"{user!r} is not a valid user name: start with a letter or _, and use no blanks")
         path = placement.path()
         deepest, settings = placement.deepest(path), placement.settings(path)
+        tags = with_fixed_tags(transitions, command.tags, fixed_tags(settings.properties, deepest.policy), path)
         if gang_size:
             _check_gang(gang_size, path, deepest, settings)
         if deepest.path != path or settings is not deepest.settings:
@@ -47,7 +49,7 @@ def submit(transitions: Transitions, command: commands.SubmitApplication, actor:
     _prepare_queue(transitions, path, deepest, settings)
     timeouts = nanos(command.placeholder_timeout) or _PLACEHOLDER_TIMEOUT, nanos(command.completing_timeout)
     transitions.record(
-        facts.AppSubmitted(name, state.last_number + 1, path, command.queue, user, groups, command.tags, gang_size,
+        facts.AppSubmitted(name, state.last_number + 1, path, command.queue, user, groups, tags, gang_size,
                            command.gang_style == "Hard", *timeouts, actor)
     )  # fmt: skip
 

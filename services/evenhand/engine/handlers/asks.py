@@ -2,8 +2,11 @@
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from evenhand.engine.handlers import endings, maintenance, slips, terms
 from evenhand.engine.handlers.checks import check_count, check_sum, known, known_app, sized
+from evenhand.engine.handlers.tags import length_of, with_fixed_tags
 from evenhand.engine.state.entities import App, Ask
 from evenhand.engine.state.fold import State
 from evenhand.engine.state.packing import Size
@@ -27,6 +30,8 @@ def ask(transitions: Transitions, command: commands.Ask, actor: str | None) -> i
     if command.placeholder and not command.task_group:
         raise Refused("a placeholder needs a taskGroup")
     check_takes_asks(app)
+    if fixed := app.queue.policy.fixed_tags:
+        command = replace(command, tags=with_fixed_tags(transitions, command.tags, fixed, app.queue.path))
     if node:
         _check_adoptable(command, live)
     root = state.queues["root"]
@@ -109,7 +114,7 @@ def _add(transitions: Transitions, command: commands.Ask, app: App, size: Size, 
 
 
 def creation_time(tags: dict[str, str], now: int) -> int:
-    if sum(map(len, tags)) + sum(map(len, tags.values())) > limits.TAGS_LENGTH_MAX:
+    if length_of(tags) > limits.TAGS_LENGTH_MAX:
         raise Refused(f"the tags are longer than {limits.TAGS_LENGTH_MAX:,} characters in all, the limit", "limit")
     text = tags.get(CREATION_TAG, "")
     if text.isascii() and text.isdecimal() and len(text) < 20 and int(text) <= _CREATION_SECONDS_MAX:

@@ -2,9 +2,13 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from evenhand.engine.handlers import endings, slips, terms
 from evenhand.engine.handlers.asks import charge_to_group, check_key_is_free, check_takes_asks, creation_time
 from evenhand.engine.handlers.checks import admit_types, check_count, check_sum, known_app
+from evenhand.engine.handlers.tags import with_fixed_tags
+from evenhand.engine.state.entities import Queue
 from evenhand.engine.state.packing import Size
 from evenhand.engine.transitions import Transitions
 from evenhand.model import commands, facts, limits
@@ -19,6 +23,7 @@ def ask_gang(transitions: Transitions, command: commands.AskGang, actor: str | N
     app = known_app(state, command.application_id)
     check_takes_asks(app)
     _check_keys(transitions, command)
+    command = _with_fixed_tags(transitions, command, app.queue)
     _check_length(command)
     check_count(state.waiting_count + len(command.members), limits.WAITING_ASKS_MAX, "waiting asks")
     sizes = _sizes(transitions, command)
@@ -77,6 +82,16 @@ def _check_keys(transitions: Transitions, command: commands.AskGang) -> None:
         if count > 1:
             raise Refused(f"the key {key!r} is used twice in the gang; the gang and each member need their own")
         check_key_is_free(transitions.state, key)
+
+
+def _with_fixed_tags(transitions: Transitions, command: commands.AskGang, leaf: Queue) -> commands.AskGang:
+    if not (fixed := leaf.policy.fixed_tags):
+        return command
+    shared, members = with_fixed_tags(transitions, command.tags, fixed, leaf.path), []
+    for member in command.members:
+        merged = with_fixed_tags(transitions, shared | member.tags, fixed, leaf.path) if member.tags else shared
+        members.append(replace(member, tags={name: merged[name] for name in member.tags}))
+    return replace(command, tags=shared, members=tuple(members))
 
 
 def _check_length(command: commands.AskGang) -> None:

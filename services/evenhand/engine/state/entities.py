@@ -16,7 +16,7 @@ from evenhand.engine.state.packing import Lanes, Size
 from evenhand.model.facts import AppState, AppSubmitted, AskAdded, GangAdded, ReleaseRequested
 from evenhand.model.messages import GangPlace
 from evenhand.model.quantities import SECOND
-from evenhand.model.settings import Limit, QueueSettings
+from evenhand.model.settings import FIXED_TAG, Limit, Properties, QueueSettings
 
 if TYPE_CHECKING:
     from evenhand.engine.index.yunikorn.caps import Cap
@@ -31,6 +31,7 @@ NOT_HELD: Final = (None, None, None)
 NOTICE_BITS: Final = {"OVER_LIMIT": 1, "OVER_MAXIMUM": 2, "NO_VICTIM": 4, "NO_MATCH": 8}
 
 Held: TypeAlias = tuple[str | None, str | None, str | None]  # as in `AppHeld`
+FixedTags: TypeAlias = tuple[tuple[str, str], ...]
 T = TypeVar("T")
 
 
@@ -64,10 +65,17 @@ class Policy(msgspec.Struct, frozen=True):
     relocate: bool = False
     half_life: int = 0
     quarantine: int = 0
+    fixed_tags: FixedTags = ()
 
     @property
     def optional_preemption(self) -> bool:
         return self.within_queue or self.fair_share or self.relocate
+
+
+def fixed_tags(own: Properties, above: Policy) -> FixedTags:
+    """With an empty value, a queue leaves free a tag that it would inherit."""
+    named = {name.removeprefix(FIXED_TAG): str(text) for name, text in own.extra.items() if name.startswith(FIXED_TAG)}
+    return tuple(tag for tag in (dict(above.fixed_tags) | named).items() if tag[1]) if named else above.fixed_tags
 
 
 class Queue:
@@ -124,6 +132,7 @@ class Queue:
             relocate=bool(own.extra.get("preemption.relocate", above.relocate)),
             half_life=int(own.extra.get("fairshare.halflife", above.half_life)),
             quarantine=int(own.extra.get("node.quarantine", 0)),
+            fixed_tags=fixed_tags(own, above),
         )
         for child in self.children.values():
             child._inherit()

@@ -1,4 +1,4 @@
-"""Makes `events` a view on a table that repeats less, and adds the columns and tables of jobs."""
+"""Makes `events` a view on a table that repeats less, and adds the columns and tables of jobs and pruning."""
 
 from typing import Any
 
@@ -12,6 +12,9 @@ down_revision = "0001"
 BIGINT = sa.BigInteger()
 JSON = sa.Text().with_variant(JSONB(), "postgresql")
 TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+_NEW_TABLES: tuple[str, ...] = ("events", "event_rows", "prunings", "daily_usage", "ended_applications", "backups")
+_NEW_TABLES += ("gangs", "dependencies", "plans", "drains", "quarantines", "past_usage")
 
 _USUAL_OBJECT = "CASE e.type WHEN 'NODE' THEN e.node_id ELSE e.application_id END"
 _FIRST_SIZE = """CASE WHEN a.resized
@@ -63,7 +66,7 @@ SELECT e.partition, e.sequence, e.time_ns, e.type, COALESCE(e.object_id, {_USUAL
 FROM ({{}}) e {_WITH_ASK}
 WHERE e.shown"""
 # Users' own views on `events` and their grants must outlive the table. It is renamed, so that they follow it, and each
-# is then made again on the view. Whoever could use the table gets the same rights on both of its successors.
+# is then made again on the view. Whoever could use the table gets the same rights on its successors and the new tables.
 _NOTE_VIEWS = """
 CREATE TEMPORARY TABLE views_on_events ON COMMIT DROP AS
 SELECT DISTINCT CAST(CAST(c.oid AS regclass) AS text) AS name, pg_get_viewdef(c.oid) AS query, c.reloptions AS options
@@ -82,9 +85,7 @@ BEGIN
                         CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END AS role
                  FROM pg_class, aclexplode(COALESCE(relacl, acldefault('r', relowner)))
                  WHERE oid = CAST('old_events' AS regclass) LOOP
-        EXECUTE 'GRANT ' || found.privilege || ' ON events, event_rows TO ' || found.role;
-        EXECUTE 'GRANT ' || found.privilege || ' ON gangs, dependencies, plans, drains, quarantines, past_usage TO '
-            || found.role;
+        EXECUTE 'GRANT ' || found.privilege || ' ON {tables} TO ' || found.role;
     END LOOP;
 END $$
 """
@@ -98,13 +99,14 @@ def upgrade() -> None:
     _sparse_index("asks_by_request", "asks", "requested_ns", ["to_ns", "partition"])
     _add_job_columns()
     _create_job_tables()
+    _create_pruning_tables()
     _create_event_rows()
     op.execute(_COPY)
     if op.get_context().dialect.name == "postgresql":
         op.execute(_NOTE_VIEWS)
         op.rename_table("events", "old_events")
         op.execute(_events_view(postgresql=True))
-        op.execute(_HAND_OVER)
+        op.execute(_HAND_OVER.format(tables=", ".join(_NEW_TABLES)))
         op.drop_table("old_events")
     else:
         op.drop_table("events")
@@ -216,6 +218,47 @@ def _create_spans(name: str, *columns: sa.Column[Any]) -> None:
         *columns,
     )
     op.create_index(f"{name}_by_end", name, ["to_ns", "partition"])
+
+
+def _create_pruning_tables() -> None:
+    op.create_table(
+        "prunings",
+        sa.Column("partition", TEXT, primary_key=True),
+        sa.Column("checkpoint_id", TEXT, nullable=False),
+        sa.Column("entry", BIGINT, nullable=False),
+        sa.Column("before_ns", BIGINT, nullable=False),
+        sa.Column("dimensions", JSON, nullable=False),
+        sa.Column("finished", sa.Boolean(), nullable=False),
+    )
+    figures = ("hours", "within_guarantee", "borrowed", "placeholder", "lost")
+    op.create_table(
+        "daily_usage",
+        sa.Column("partition", TEXT, primary_key=True),
+        sa.Column("number", BIGINT, primary_key=True),
+        sa.Column("from_ns", BIGINT, nullable=False),
+        sa.Column("to_ns", BIGINT, nullable=False),
+        sa.Column("queue", TEXT, nullable=False),
+        sa.Column("user_name", TEXT, nullable=False),
+        sa.Column("labels", JSON, nullable=False),
+        sa.Column("resource", TEXT, nullable=False),
+        *(sa.Column(name, sa.Double(), nullable=False) for name in figures),
+    )
+    op.create_index("daily_usage_by_end", "daily_usage", ["to_ns", "partition"])
+    op.create_table(
+        "ended_applications",
+        sa.Column("partition", TEXT, primary_key=True),
+        sa.Column("application_number", BIGINT, primary_key=True),
+        sa.Column("queue", TEXT),
+        sa.Column("user_name", TEXT, nullable=False),
+    )
+    op.create_table(
+        "backups",
+        sa.Column("partition", TEXT, primary_key=True),
+        sa.Column("place", TEXT, primary_key=True),
+        sa.Column("log_id", TEXT, nullable=False),
+        sa.Column("from_ns", BIGINT, nullable=False),
+        sa.Column("to_ns", BIGINT, nullable=False),
+    )
 
 
 def _create_event_rows() -> None:

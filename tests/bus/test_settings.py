@@ -63,7 +63,7 @@ def test_the_plan_follows_the_settings(capsys):
     assert main(["topics", "plan", "--bus", bus, "--partition", "a,b", "--role", "producer", "--json"]) == 0
     rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     topics = {row["name"]: row for row in rows if row["kind"] == "Topic"}
-    assert len(topics) == 20
+    assert len(topics) == 22
     assert topics["ml.b.journal"]["settings"].items() >= {"retention.ms": "-1", "min.insync.replicas": "1"}.items()
     subjects = {row["name"]: row["schema"] for row in rows if row["kind"] == "Subject"}
     assert {"ml.a.feed-value", "ml.b.commands.workload-evenhand.commands.Ask"} < subjects.keys()

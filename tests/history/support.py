@@ -46,8 +46,8 @@ async def publish(bus, outcomes, partition="default", log_id=LOG_ID):
             records[{EventRecord: EVENTS, Reply: REPLIES}.get(type(message), DECISIONS)].append(record_of(message))
     async with await log.writer() as writer:
         ends = await writer.commit({topic: values for topic, values in records.items() if values})
-    async with await log.reader(dict.fromkeys(ends, 0)) as reader:  # A commit is visible a moment after it returns.
-        async for _ in reader.read_until(ends):
+    async with await log.reader({topic: end - 1 for topic, end in ends.items()}) as reader:
+        async for _ in reader.read_until(ends):  # A commit is visible a moment after it returns.
             pass
     return number
 

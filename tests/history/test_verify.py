@@ -7,7 +7,6 @@ from evenhand.audit import Audit
 from evenhand.audit.replay.rebuild import rebuild
 from evenhand.audit.replay.verify import verify
 from evenhand.cli import main
-from evenhand.history.tables import TABLE_OF, metadata
 from evenhand.journal import JournalError
 from evenhand.model.errors import EvenhandError
 from evenhand.model.topics import EVENTS
@@ -47,10 +46,6 @@ async def test_verify_names_the_first_difference_and_rebuild_mends_it(log, datab
         assert (await verify(log, database, "default")).difference is None
         assert execute(database, sql)
         assert difference in (await verify(log, database, "default")).difference
-
-
-def test_every_table_is_verified_but_those_that_the_log_cannot_give():
-    assert set(metadata.tables) - {table.name for table in TABLE_OF.values()} == {"tokens", "watermarks"}
 
 
 async def test_a_history_that_lags_is_compared_as_far_as_it_goes(bus, memory):

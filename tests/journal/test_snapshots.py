@@ -7,7 +7,7 @@ from evenhand.bus import Denied
 from evenhand.engine import Sequences
 from evenhand.engine.state.snapshot import dump
 from evenhand.journal import Entry, encode_entry, take_snapshot
-from evenhand.journal.snapshots import Chunk
+from evenhand.journal.chunks import Chunk
 from evenhand.model import facts
 from evenhand.model.quantities import Resource
 from evenhand.model.topics import JOURNAL, SNAPSHOTS, WORKLOAD

@@ -41,13 +41,15 @@ NoPreemption: TypeAlias = Literal[
 class Freshness(Record, frozen=True):
     """History runs from `first_nano` and is known to be complete up to `as_of_nano`.
 
-    `lag` is how many seconds ago that was. It stays near one while the projector keeps up.
+    `lag` is how many seconds ago that was. It stays near one while the projector keeps up. If it is `pruned`, all
+    that remains of the time before is the story of the work that was live then, and daily totals of usage.
     """
 
     partition: str
     first_nano: int
     as_of_nano: int
     lag: float
+    pruned: bool = False
 
 
 class Answer(Record, frozen=True):

@@ -105,14 +105,14 @@ class Audit(Auditor):
 
     async def check_against(self, log: Log) -> None:
         """Raises unless the log still holds the very entry at which history stands. It is far quicker than `verify`."""
-        from evenhand.history.feed import open_journal
+        from evenhand.history.batches import check_fit
         from evenhand.history.recorder import read_position
 
         def position() -> rows.Position:
             with self._checked_database().read() as connection:
                 return read_position(connection, self._partition)
 
-        await (await open_journal(log, await asyncio.to_thread(position))).close()
+        await check_fit(log, await asyncio.to_thread(position))
 
     def for_tenant(self, tenant: Tenant) -> "Audit":
         """The gateway's view for a token with a scope. It shares the connections, so it needs no closing."""

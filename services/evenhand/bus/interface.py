@@ -116,6 +116,8 @@ class Writer(Closing):
 class Log(ABC):
     """The topics of one partition."""
 
+    has_retention = True  # Whether old commands, decisions and replies expire by themselves.
+
     @abstractmethod
     def name(self, topic: str) -> str:
         """The topic's full name, for messages."""

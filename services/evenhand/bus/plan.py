@@ -9,6 +9,7 @@ from evenhand.bus.settings import KafkaSettings
 from evenhand.model import limits
 from evenhand.model.topics import (
     ALL_TOPICS,
+    CHECKPOINTS,
     COMMAND_TOPICS,
     DECISIONS,
     EVENTS,
@@ -22,22 +23,29 @@ from evenhand.model.topics import (
     WORKLOAD,
 )
 
-KEPT_FOR_EVER: Final = (JOURNAL, EVENTS, FEED_POSITION)
+KEPT_FOR_EVER: Final = (JOURNAL, EVENTS, CHECKPOINTS, FEED_POSITION)
 COMMITTED_TOPICS: Final = (JOURNAL, DECISIONS, EVENTS, REPLIES)
 _BATCH_BYTES_MIN: Final = limits.RECORD_BYTES_MAX + 1000
 
 _ANSWERS = (DECISIONS, REPLIES)
-_PUBLISHED = (*COMMITTED_TOPICS, SNAPSHOTS, *FEED_TOPICS)
+_PUBLISHED = (*COMMITTED_TOPICS, SNAPSHOTS, CHECKPOINTS, *FEED_TOPICS)
 _TOPIC_ACCESS: Final[Mapping[str, Mapping[str, tuple[str, ...]]]] = {
     "scheduler": {
-        "Read": (*COMMAND_TOPICS, JOURNAL, SNAPSHOTS),
+        "Read": (*COMMAND_TOPICS, JOURNAL, SNAPSHOTS, CHECKPOINTS),
         "Write": (*COMMITTED_TOPICS, SNAPSHOTS),
         "Delete": (SNAPSHOTS,),
         "DescribeConfigs": ALL_TOPICS,
     },
-    "projector": {"Read": (JOURNAL, EVENTS)},
+    "projector": {"Read": (JOURNAL, EVENTS, CHECKPOINTS)},
+    "backup": {"Read": (JOURNAL, EVENTS, CHECKPOINTS)},
+    "prune": {
+        "Read": (JOURNAL, EVENTS, CHECKPOINTS, FEED_POSITION),
+        "Write": (CHECKPOINTS,),
+        "Delete": (JOURNAL, EVENTS, CHECKPOINTS),
+        "DescribeConfigs": (CHECKPOINTS,),
+    },
     "feed": {
-        "Read": (JOURNAL, SNAPSHOTS, *FEED_TOPICS),
+        "Read": (JOURNAL, SNAPSHOTS, CHECKPOINTS, *FEED_TOPICS),
         "Write": FEED_TOPICS,
         "Delete": (FEED_POSITION,),
         "DescribeConfigs": FEED_TOPICS,
@@ -91,7 +99,7 @@ def topic_settings(topic: str, replicas: int) -> dict[str, str]:
         settings |= {"retention.ms": "-1", "retention.bytes": "-1"}
     if topic in COMMAND_TOPICS:
         settings["compression.type"] = "uncompressed"  # The broker then limits the size that a reader unpacks.
-    if topic in (SNAPSHOTS, FEED_POSITION):
+    if topic in (SNAPSHOTS, CHECKPOINTS, FEED_POSITION):
         # Trimmed records leave the disk a whole segment at a time.
         settings |= {"compression.type": "zstd", "segment.bytes": str(64 << 20)}
     return settings
@@ -108,7 +116,7 @@ def faults(topic: str, actual: Mapping[str, str], replicas: int) -> Iterator[tup
         "unclean.leader.election.enable": (kept, "can take back committed records") if replicas > 1 else None,
     }
     if int(actual.get("max.message.bytes", _BATCH_BYTES_MIN)) < _BATCH_BYTES_MIN:
-        harms["max.message.bytes"] = (topic in (*COMMITTED_TOPICS, FEED), "refuses the largest records")
+        harms["max.message.bytes"] = (topic in (*COMMITTED_TOPICS, CHECKPOINTS, FEED), "refuses the largest records")
     if actual.get("min.insync.replicas") == "1":
         harms["min.insync.replicas"] = (False, "can lose committed records with one broker")
     for name, harm in harms.items():

@@ -49,6 +49,7 @@ PANELS: Final[dict[str, list[str]]] = {
         "migrate",
         "topics",
         "verify",
+        "archive",
         "status",
         "token",
         # One module a line.

@@ -141,6 +141,8 @@ class Session:
                 output.table(header, chain.from_iterable(map(lines, rows())))
             else:
                 output.line("Nothing matches.")
+        for note in first.notes:
+            output.note(note)
         if last.next:
             output.note(f"There are more. Add --limit 0 for all, or go on with --cursor {last.next}")
 

@@ -130,6 +130,13 @@ LogLevelOption = Annotated[
 ]
 
 
+def require_both(bus: str | None, db: str | None, reason: str) -> None:
+    """The local `dev` would supply the other, and one cluster's log would be taken with another's history."""
+    dev = find_dev()
+    if bool(bus) != bool(db) and (bus or db) not in (dev.get("EVENHAND_BUS"), dev.get("EVENHAND_DB")):
+        raise EvenhandError(f"{reason}, so give both --bus and --db, or both of their variables.")
+
+
 def bus_url(given: str | None) -> str:
     return given or _from_dev("--bus", "EVENHAND_BUS")
 

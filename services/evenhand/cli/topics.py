@@ -10,7 +10,7 @@ from evenhand.bus import plan as needs
 from evenhand.bus.settings import KafkaSettings, check_partition, parse_url
 from evenhand.cli import options, output
 from evenhand.model.errors import EvenhandError
-from evenhand.model.topics import ALL_TOPICS, COMMAND_TOPICS, FEED, FEED_TOPICS, kinds_on
+from evenhand.model.topics import ALL_TOPICS, CHECKPOINTS, COMMAND_TOPICS, FEED, FEED_TOPICS, kinds_on
 
 _BUS_HELP = "The Kafka URL whose topic pattern, ids and replicas to use. Nothing connects to it."
 
@@ -37,7 +37,7 @@ def plan(
     if not isinstance(settings, KafkaSettings):
         raise EvenhandError("The SQLite log needs no plan. Give a kafka:// URL as --bus, or none for the defaults.")
     names = [check_partition(name) for name in options.partitions(partition)]
-    topics = [_topic(settings, name, topic) for name in names for topic in (*ALL_TOPICS, *FEED_TOPICS)]
+    topics = [_topic(settings, name, topic) for name in names for topic in (*ALL_TOPICS, CHECKPOINTS, *FEED_TOPICS)]
     subjects = [subject for name in names for subject in _subjects(settings, name)]
     every = dict.fromkeys(acl for name in names for acl in needs.acls(settings, name))
     acls = [acl for wanted in role or needs.ROLES for acl in every if acl.role == wanted]

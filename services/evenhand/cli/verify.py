@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import typer
 
-from evenhand.bus.discovery import find_dev
 from evenhand.cli import options, output
-from evenhand.model.errors import EvenhandError
 
 if TYPE_CHECKING:
     from evenhand.bus import Log
@@ -59,10 +57,7 @@ def rebuild(
     """
     from evenhand.audit.replay.rebuild import rebuild as job
 
-    dev = find_dev()
-    if bool(bus) != bool(db) and (bus or db) not in (dev.get("EVENHAND_BUS"), dev.get("EVENHAND_DB")):
-        # The local `dev` would supply the other, and one cluster's log would replace another's history.
-        raise EvenhandError("This replaces history, so give both --bus and --db, or both of their variables.")
+    options.require_both(bus, db, "This replaces history")
     position = _run(job, "Writing entries", bus, db, partition)
     output.line(f"History is rebuilt from {position.entry:,} entries and {position.event_sequence:,} events.")
 

@@ -29,6 +29,7 @@ from evenhand.model.messages import (
 )
 from evenhand.model.quantities import NOTHING, Resource
 from evenhand.model.settings import QueueSettings
+from evenhand.present.times import format_time
 
 _NODE_STATE_BYTES: Final = limits.RECORD_BYTES_MAX - 20_000  # The rest is for the names around the allocations.
 _ALLOCATION_ENDS: Final[dict[TerminationType, ChangeDetail]] = {
@@ -76,6 +77,7 @@ class MessageBuilder:
         """A fact with None has no message."""
         return {
             facts.Configured: None,
+            facts.Restored: self.restored,
             facts.QueueAdded: self._queue_added,
             facts.QueueChanged: self._queue_changed,
             facts.QueueRemoved: self._queue_removed,
@@ -139,6 +141,12 @@ class MessageBuilder:
             Reply(self._partition, self._replies, self._state.now, command_id, not code, reason, code, allocation_id,
                   topic, offset, warnings, result)
         )  # fmt: skip
+
+    def restored(self, fact: facts.Restored) -> None:
+        text = f"Restored from a backup that ends at {format_time(fact.backup_time)}"
+        self._event("QUEUE", "SET", "DETAILS_NONE", "root", message=text)
+        for node_id in self._state.nodes:
+            self.node_state(node_id, None)
 
     def node_state(self, node_id: str, command_id: str | None) -> None:
         node = self._state.nodes.get(node_id)

@@ -7,7 +7,7 @@ from typing import Final, TypeVar
 
 from evenhand.bus import Log, Unavailable
 from evenhand.engine import State
-from evenhand.journal import Replica
+from evenhand.journal import Pruned, Replica
 
 Seen = TypeVar("Seen")
 
@@ -46,6 +46,9 @@ class Mirror:
         replica = replica or await Replica.open(self._log)
         try:
             await replica.catch_up()
+        except Pruned:
+            await replica.close()
+            return await self._caught_up()
         except BaseException:
             await replica.close()
             raise

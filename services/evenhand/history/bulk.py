@@ -21,15 +21,19 @@ _SENT_AS: Final = {sa.Text: "text", sa.BigInteger: "int8", sa.Double: "float8", 
 
 def write(connection: sa.Connection, book: Book) -> None:
     """A changed row is replaced whole, which costs PostgreSQL what an update of an indexed column would."""
-    driver = connection.connection.driver_connection
-    put = _copy if connection.dialect.name == "postgresql" else _insert
-    for kind, table in TABLE_OF.items():
-        added, changed = book.added[kind], book.changed[kind].values()
-        if added or changed:
-            put(driver, table, added, changed)
+    for kind in TABLE_OF:
+        insert(connection, kind, book.added[kind], book.changed[kind].values())
 
 
-def _copy(driver: Any, table: sa.Table, added: list[rows.Row], changed: Collection[rows.Row]) -> None:
+def insert(
+    connection: sa.Connection, kind: type[rows.Row], added: Collection[rows.Row], changed: Collection[rows.Row] = ()
+) -> None:
+    if added or changed:
+        put = _copy if connection.dialect.name == "postgresql" else _insert
+        put(connection.connection.driver_connection, TABLE_OF[kind], added, changed)
+
+
+def _copy(driver: Any, table: sa.Table, added: Collection[rows.Row], changed: Collection[rows.Row]) -> None:
     with driver.cursor() as cursor:
         if changed:
             keys = [astuple(row)[1] for row in changed]
@@ -41,7 +45,7 @@ def _copy(driver: Any, table: sa.Table, added: list[rows.Row], changed: Collecti
                 copy.write_row(values)
 
 
-def _insert(driver: Any, table: sa.Table, added: list[rows.Row], changed: Collection[rows.Row]) -> None:
+def _insert(driver: Any, table: sa.Table, added: Collection[rows.Row], changed: Collection[rows.Row]) -> None:
     into = f"INTO {table.name} ({_names(table)}) VALUES ({', '.join('?' * len(table.c))})"
     driver.executemany(f"REPLACE {into}", _values(table, changed, json_text))
     driver.executemany(f"INSERT {into}", _values(table, added, json_text))

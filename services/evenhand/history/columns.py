@@ -48,8 +48,12 @@ class Json(sa.TypeDecorator[Any]):
         if value is None:
             return None
         if isinstance(value, str) and dialect.name == "sqlite":
-            return _decoder(self.kind).decode(value)
+            return from_json(value, self.kind)
         return from_plain(value, self.kind)
+
+
+def from_json(text: str | bytes, kind: Any) -> Any:
+    return _decoder(kind).decode(text)
 
 
 def from_plain(value: Any, kind: Any) -> Any:

@@ -402,6 +402,7 @@ HANDLERS: Final[dict[type, Callable[[Projection, Any], None]]] = {
     facts.ReleaseOverdue: Projection._fall_overdue,
     facts.AskEnded: Projection._end_ask,
     facts.GroupWaits: Projection._set_reason,
+    facts.Restored: Projection._pass_over,
     facts.QuotaTimerSet: Projection._pass_over,
     facts.QuotaEnforced: Projection._pass_over,
     facts.GangTimerSet: Projection._pass_over,

@@ -8,10 +8,12 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from evenhand.bus import Stored
 from evenhand.history import bulk, rows
 from evenhand.history.book import AnyRow
 from evenhand.history.projection import Projection
-from evenhand.history.tables import TABLE_OF, applications, positions, watermarks
+from evenhand.history.tables import TABLE_OF, applications, ended_applications, positions, watermarks
+from evenhand.journal.records import CODEC, Entry
 from evenhand.model.errors import EvenhandError
 from evenhand.model.facts import AppExpired, Fact
 from evenhand.model.messages import EventRecord
@@ -30,6 +32,11 @@ class Batch(msgspec.Struct, frozen=True):
     journal_offset: int
     events_offset: int
     digest: int = 0
+    records: Sequence[Stored] = ()  # Those of the entry and then of the events, as the log has them.
+
+    def source(self) -> Entry:
+        """The entry in full. Each of its records repeats all but the facts."""
+        return CODEC.decode(self.records[0].value or b"").entry(self.facts)
 
 
 class PositionMoved(EvenhandError):
@@ -84,10 +91,11 @@ class Recorder:
 
     def _recall_expiring(self, connection: sa.Connection, batches: Sequence[Batch]) -> None:
         numbers = (fact.number for batch in batches for fact in batch.facts if type(fact) is AppExpired)
-        ours = applications.c.partition == self.position.partition
         while some := list(islice(numbers, _ROWS_PER_FETCH)):
-            found = select_rows(connection, rows.Application, ours, applications.c.application_number.in_(some))
-            self._projection.ended.update((row.application_number, (row.queue, row.user_name)) for row in found)
+            for table in (applications, ended_applications):  # A prune fills the second before it empties the first.
+                query = sa.select(*table.c["application_number", "queue", "user_name"])
+                query = query.where(table.c.partition == self.position.partition, table.c.application_number.in_(some))
+                self._projection.ended.update((row[0], (row[1], row[2])) for row in connection.execute(query))
 
     def _position_after(self, batches: Sequence[Batch]) -> rows.Position:
         old, last = self.position, batches[-1]

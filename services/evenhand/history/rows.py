@@ -346,3 +346,41 @@ class Preemption(Span):
     victim_leaving: Resource
     victim_guaranteed: Resource
     victim_maximum: Resource
+
+
+# The rest are written by `evenhand prune`.
+
+
+class Pruning(Row):
+    """What had ended by `before_ns` is gone, or is being removed if it is not `finished`. Its key is the partition."""
+
+    checkpoint_id: str
+    entry: int
+    before_ns: int
+    dimensions: tuple[str, ...]  # Those of `DailyUsage.labels`, which the next prune keeps too.
+    finished: bool = True
+
+
+class DailyUsage(Row):
+    """Resource-hours of one type in a day, or in the part of it that one prune covered. Rows are only ever added."""
+
+    number: int
+    from_ns: int
+    to_ns: int
+    queue: str
+    user_name: str
+    labels: dict[str, str | None]  # by dimension, such as `tag:centre`
+    resource: str
+    hours: float
+    within_guarantee: float
+    borrowed: float
+    placeholder: float
+    lost: float
+
+
+class EndedApplication(Row):
+    """The scheduler remembers it for a while yet, and the event with which it forgets it needs its queue and user."""
+
+    application_number: int
+    queue: str | None
+    user_name: str

@@ -93,9 +93,22 @@ preemptions: Final = _table(
     victim="allocation_id",
     preemptor="preemptor_id",
 )
+prunings: Final = _table("prunings", rows.Pruning, key_length=1)
+daily_usage: Final = _table("daily_usage", rows.DailyUsage, end="to_ns partition")
+ended_applications: Final = _table("ended_applications", rows.EndedApplication)
 
-# The log cannot give back the next two, so `verify` and `rebuild` leave them alone.
+# The log cannot give back the next three, so `verify` and `rebuild` leave them alone. A backup holds the tokens.
 
+# What each directory held after its last `evenhand backup`, so that `evenhand prune` can tell what is covered.
+backups: Final = sa.Table(
+    "backups",
+    metadata,
+    sa.Column("partition", TEXT, primary_key=True),
+    sa.Column("place", TEXT, primary_key=True),
+    sa.Column("log_id", TEXT, nullable=False),
+    sa.Column("from_ns", sa.BigInteger, nullable=False),
+    sa.Column("to_ns", sa.BigInteger, nullable=False),
+)
 # The wall time at which an idle projector last found nothing more in the log. It tells idleness from an outage.
 watermarks: Final = sa.Table(
     "watermarks",

@@ -13,7 +13,8 @@ from typing import Final, Self, TypeVar
 
 from evenhand.bus import Log, LostRecords, Reader, Stored
 from evenhand.bus.interface import Closing
-from evenhand.journal.records import CODEC, FORMAT, Entry, JournalError, JournalRecord, Position
+from evenhand.journal.checkpoints import Pruned, find_checkpoint
+from evenhand.journal.records import CODEC, FORMAT, RESTORING, Entry, JournalError, JournalRecord, Position
 from evenhand.model.errors import Refused
 from evenhand.model.facts import Fact
 from evenhand.model.topics import JOURNAL
@@ -22,7 +23,7 @@ from evenhand.wire import avro
 Found = TypeVar("Found")
 
 START: Final = Position()
-RESTORE: Final = "Restore the partition's topics from a backup, or delete them all and its history to start afresh."
+RESTORE: Final = "Restore the partition with `evenhand restore`, or delete its topics and its history to start afresh."
 
 _UPGRADE: Final = "Run that version here too."
 _RECORDS_MAX: Final = 100  # Each may hold thousands of facts.
@@ -36,17 +37,19 @@ class JournalReader(Closing):
         self.position = position
         self.last = last  # The record just before `position`.
         self.marks: list[str] = []  # The leaders whose marks the last `read` passed.
+        self.records: dict[int, list[Stored]] = {}  # Those of each entry that the last `read` gave, by its number.
+        self.restoring = False  # Whether all that was read is only a part of a backup.
         self._log = log
         self._name = log.name(JOURNAL)
         self._reader = reader
-        self._parts = 0  # Read so far of the next entry.
+        self._parts: list[Stored] = []  # Read so far of the next entry.
         self._pieces: list[bytes] = []
         self._facts: list[Fact] = []
 
     @classmethod
     async def open(cls, log: Log, position: Position = START) -> Self:
         """Raises `JournalError` unless the entry that `position` names stands just before it."""
-        last = await _check_position(log, position) if position.number else None
+        last = _decode(log.name(JOURNAL), await record_before(log, position)) if position.number else None
         return cls(log, await log.reader({JOURNAL: position.offset}), position, last)
 
     @property
@@ -56,15 +59,17 @@ class JournalReader(Closing):
 
     async def read(self, timeout: float) -> list[tuple[Entry, Position]]:
         """The next whole entries, each with the position after it. It may return none before the timeout."""
-        self.marks = []
-        with _explained(self._name, self.offset):
+        self.marks, self.records = [], {}
+        try:
             records = await self._reader.read(timeout, _RECORDS_MAX)
+        except LostRecords as loss:
+            raise await _explain_loss(self._log, loss) from None
         if not records:
             return []
         before, last = self.position, self.last
         entries = await asyncio.to_thread(self._assemble, records)
         if last is not None and (self.marks or any(entry.leader != last.leader for entry, _ in entries)):
-            await _check_position(self._log, before)
+            await record_before(self._log, before)
         return entries
 
     async def read_until(self, end: int) -> AsyncGenerator[list[tuple[Entry, Position]], None]:
@@ -82,27 +87,28 @@ class JournalReader(Closing):
             record = _decode(self._name, stored)
             if record.kind == "LEADER":
                 self.marks.append(record.leader)
+                self.restoring = self.restoring or record.leader == RESTORING
                 continue
             self._check_turn(record, stored.offset)
+            self._parts.append(stored)
             self._take_facts(record, stored.offset)
             if record.entry_ends:
                 self.position = Position(stored.offset + 1, record.number, record.log_id, _digest(stored))
-                self.last = record
+                self.last, self.records[record.number], self.restoring = record, self._parts, False
                 entries.append((record.entry(self._facts), self.position))
-                self._parts, self._facts = 0, []
+                self._parts, self._facts = [], []
         return entries
 
     def _check_turn(self, record: JournalRecord, offset: int) -> None:
         if self.position.number and record.log_id != self.position.log_id:
             raise _another_log(self._name, record, self.position)
-        if (record.number, record.part) != (self.position.number + 1, self._parts):
+        if (record.number, record.part) != (self.position.number + 1, len(self._parts)):
             raise JournalError(
                 f"The journal {self._name} has a gap or a repeat: offset {offset} holds entry {record.number} part "
-                f"{record.part}, where entry {self.position.number + 1} part {self._parts} belongs. {RESTORE}"
+                f"{record.part}, where entry {self.position.number + 1} part {len(self._parts)} belongs. {RESTORE}"
             )
 
     def _take_facts(self, record: JournalRecord, offset: int) -> None:
-        self._parts += 1
         if record.facts:
             self._pieces.append(record.facts)
             if record.block_ends:
@@ -142,13 +148,16 @@ async def _records_between(log: Log, topic: str, start: int, end: int) -> list[S
     return [stored for stored in found if stored.offset < end]
 
 
-async def _check_position(log: Log, position: Position) -> JournalRecord:
+async def record_before(log: Log, position: Position) -> Stored:
+    """Raises `JournalError` unless it ends the entry that the position names."""
     name, offset = log.name(JOURNAL), position.offset - 1
     span = (await log.spans([JOURNAL]))[JOURNAL]
-    with _explained(name, offset):
+    try:
         if not span.start <= offset < span.end:
             raise LostRecords(JOURNAL, name, offset, span.start, span.end)
         there = await _records_between(log, JOURNAL, offset, offset + 1)
+    except LostRecords as loss:
+        raise await _explain_loss(log, loss) from None
     found = [_decode(name, stored) for stored in there]
     if found and found[0].kind == "BATCH" and found[0].log_id != position.log_id:
         raise _another_log(name, found[0], position)
@@ -159,7 +168,13 @@ async def _check_position(log: Log, position: Position) -> JournalRecord:
         )
     if position.digest not in (0, _digest(there[0])):
         raise diverged(name, position.number)
-    return found[0]
+    return there[0]
+
+
+async def _explain_loss(log: Log, loss: LostRecords) -> JournalError:
+    if loss.position < loss.start and (checkpoint := await find_checkpoint(log)):
+        return Pruned(log.name(JOURNAL), checkpoint)
+    return JournalError(f"The journal is not whole. {loss} {RESTORE}")
 
 
 def _digest(stored: Stored) -> int:
@@ -195,8 +210,6 @@ def _decode(name: str, stored: Stored) -> JournalRecord:
 def _explained(name: str, offset: int) -> Iterator[None]:
     try:
         yield
-    except LostRecords as error:
-        raise JournalError(f"The journal is not whole. {error} {RESTORE}") from None
     except avro.UnknownSchema as error:
         raise JournalError(
             f"The journal {name} was written by a newer version of Evenhand: at offset {offset}, {error}. {_UPGRADE}"

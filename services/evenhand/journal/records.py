@@ -16,6 +16,7 @@ from evenhand.model.versions import NEWEST
 from evenhand.wire import avro
 
 FORMAT: Final = NEWEST  # The newest that this release reads and can write.
+RESTORING: Final = "evenhand restore"  # A mark with this name ends every commit of a restore but the last.
 
 _BLOCK_FACTS: Final = 2_000
 PIECE_BYTES: Final = limits.RECORD_BYTES_MAX - 10_000  # The rest of a record is far smaller than that.

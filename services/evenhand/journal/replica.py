@@ -1,4 +1,4 @@
-"""A state that follows the committed journal, starting from the newest good snapshot."""
+"""A state that follows the committed journal, starting from the newest good snapshot, or else the checkpoint."""
 
 import asyncio
 import logging
@@ -8,9 +8,11 @@ from typing import Self
 from evenhand.bus import Denied, Log
 from evenhand.bus.interface import Closing
 from evenhand.engine import State
+from evenhand.journal.checkpoints import Pruned, find_checkpoint
+from evenhand.journal.chunks import append_chunks
 from evenhand.journal.reader import JournalReader
 from evenhand.journal.records import Entry, JournalError, Position
-from evenhand.journal.snapshots import encode_snapshot, find_snapshots
+from evenhand.journal.snapshots import decode_state, encode_snapshot, find_snapshots, open_snapshot
 from evenhand.model.errors import Refused
 from evenhand.model.topics import JOURNAL, SNAPSHOTS
 
@@ -38,15 +40,22 @@ class Replica(Closing):
             if not_after is not None and candidate.number > not_after:
                 continue
             try:
-                state, position, offsets = await asyncio.to_thread(candidate.open)
+                state, position, offsets = await asyncio.to_thread(open_snapshot, candidate)
                 replica = cls(log, await JournalReader.open(log, position), state, offsets)
+            except Pruned:
+                break  # The checkpoint is newer.
             except (Refused, JournalError) as error:
                 name = log.name(SNAPSHOTS)
                 logger.warning("Passing over the snapshot of entry %d in %s: %s", candidate.number, name, error)
             else:
                 replica.snapshot_offset, replica.write_version = candidate.offset, candidate.version
                 return replica
-        return cls(log, await JournalReader.open(log), State(), {})
+        if (checkpoint := await find_checkpoint(log)) is None:
+            return cls(log, await JournalReader.open(log), State(), {})
+        state = await asyncio.to_thread(decode_state, checkpoint.state)
+        replica = cls(log, await JournalReader.open(log, checkpoint.position), state, checkpoint.offsets)
+        replica.write_version = checkpoint.write_version
+        return replica
 
     async def follow(self, timeout: float) -> None:
         """Folds the next entries, if any come within the timeout."""
@@ -91,8 +100,7 @@ async def take_snapshot(log: Log) -> None:
         encode_snapshot, replica.state, replica.position, replica.offsets, replica.write_version
     )
     earlier_end = (await log.ends([SNAPSHOTS]))[SNAPSHOTS]
-    for chunk in chunks:  # One at a time, since each call has a deadline.
-        await log.append(SNAPSHOTS, [chunk])
+    await append_chunks(log, SNAPSHOTS, chunks)
     try:
         await log.trim(SNAPSHOTS, earlier_end if replica.snapshot_offset is None else replica.snapshot_offset)
     except Denied as error:

@@ -75,6 +75,13 @@ class Configured(BaseFact, frozen=True):
     message: str = ""  # Why it was changed, in the sender's words.
 
 
+class Restored(BaseFact, frozen=True):
+    """All before this came from a backup, and whatever followed it in the lost log is unknown."""
+
+    backup_time: int
+    last_number: int  # The lost log gave out no higher one.
+
+
 class QueueAdded(BaseFact, frozen=True):
     path: str
     settings: QueueSettings
@@ -450,7 +457,7 @@ class Answered(BaseFact, frozen=True):
 
 
 Fact: TypeAlias = (
-    Configured | QueueAdded | QueueChanged | QueueRemoved | QuotaTimerSet | QuotaEnforced
+    Configured | QueueAdded | QueueChanged | QueueRemoved | QuotaTimerSet | QuotaEnforced | Restored
     | NodeRegistered | NodeChanged | NodeRemoved
     | AppSubmitted | AppRejected | AppCharged | AppStateChanged | AppHeld | AppClosing | AppRemovalRequested
     | AppRemoved | AppExpired | GangTimerSet | GangCompleted

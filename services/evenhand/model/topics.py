@@ -12,6 +12,7 @@ EVENTS: Final = "events"
 REPLIES: Final = "replies"
 JOURNAL: Final = "journal"
 SNAPSHOTS: Final = "snapshots"
+CHECKPOINTS: Final = "checkpoints"  # only where the log is pruned
 FEED: Final = "feed"
 FEED_POSITION: Final = "feed.position"
 

@@ -14,8 +14,10 @@ import msgspec
 
 from evenhand.bus import Bus, Log, MissingTopic, Unavailable
 from evenhand.history import Database, DatabaseUnavailable, rows
-from evenhand.history.feed import Feed, open_feed
+from evenhand.history.batches import BatchReader, open_batches
+from evenhand.history.checkpoints import begin_history
 from evenhand.history.recorder import Batch, PositionMoved, Recorder, mark_caught_up, read_caught_up, read_position
+from evenhand.journal import Checkpoint, Pruned, find_checkpoint
 from evenhand.model.topics import EVENTS, JOURNAL
 
 logger: Final = logging.getLogger(__name__)
@@ -67,7 +69,7 @@ class Projector:
                 if self.status.entry:
                     raise
                 await self._wait("a scheduler to create the topics", logging.INFO)
-            except Unavailable as error:
+            except (Unavailable, Pruned) as error:
                 await self._wait(f"the log: {error}")
             except DatabaseUnavailable as error:
                 await self._wait(f"the database: {error}")
@@ -75,17 +77,19 @@ class Projector:
     async def _follow(self) -> None:
         if self.status.role == "standby":
             await self._stand_by()
-        recorder = self._recorder = self._recorder or await asyncio.to_thread(self._load)
+        recorder = self._recorder = await asyncio.to_thread(self._load)
         self._note(recorder.position)
         await self._log.ends([JOURNAL])
-        async with open_feed(self._log, recorder.position) as feed:
+        if not recorder.position.entry and (checkpoint := await find_checkpoint(self._log)):
+            recorder = self._recorder = await asyncio.to_thread(self._begin_at, checkpoint)
+        async with open_batches(self._log, recorder.position) as reader:
             while True:
                 if not self._failures:  # Otherwise it has yet to show that it can write.
                     self._become("following")
-                if batches := await feed.read(_IDLE_SECONDS):
+                if batches := await reader.read(_IDLE_SECONDS):
                     await self._write(recorder, batches)
                 else:
-                    await self._confirm_idle(feed, recorder.position)
+                    await self._confirm_idle(reader, recorder.position)
                 self._failures = 0
 
     async def _write(self, recorder: Recorder, batches: Sequence[Batch]) -> None:
@@ -106,7 +110,7 @@ class Projector:
         self.status.events_written += sum(len(batch.events) for batch in batches)
         await asyncio.sleep(next_write - loop.time())
 
-    async def _confirm_idle(self, feed: Feed, position: rows.Position) -> None:
+    async def _confirm_idle(self, reader: BatchReader, position: rows.Position) -> None:
         def mark() -> None:
             with self._database.write() as connection:
                 stored = read_position(connection, self._partition)
@@ -117,7 +121,7 @@ class Projector:
 
         now = time.time_ns()
         ends = await self._log.ends([JOURNAL, EVENTS])
-        if feed.has_passed(ends[JOURNAL]):
+        if reader.has_passed(ends[JOURNAL]):
             await asyncio.to_thread(mark)
             self._log.report("projector", ends)  # They are past the last commit's markers, which would show as lag.
             self._note(position, now)
@@ -131,9 +135,17 @@ class Projector:
             await asyncio.sleep(_STANDBY_SECONDS)
 
     def _load(self) -> Recorder:
+        """The open rows that it remembers serve only if nobody has written since, who may also have pruned the log."""
         self._database.check()
         with self._database.read(patient=True) as connection:
+            if self._recorder and self._recorder.position == read_position(connection, self._partition):
+                return self._recorder
             return Recorder(connection, self._partition)
+
+    def _begin_at(self, checkpoint: Checkpoint) -> Recorder:
+        with self._database.write() as connection:
+            begin_history(connection, self._partition, checkpoint)
+        return self._load()
 
     def _signs_of_life(self) -> tuple[rows.Position, int]:
         with self._database.read() as connection:

@@ -6,7 +6,7 @@ from typing import Final
 
 from evenhand.bus import BusError, Log, LostRecords, Stored
 from evenhand.engine import Sequences
-from evenhand.journal import JournalError
+from evenhand.journal import JournalError, Replica, find_checkpoint
 from evenhand.journal.reader import RESTORE, find_last
 from evenhand.model.errors import Refused
 from evenhand.model.topics import COMMAND_TOPICS, DECISIONS, EVENTS, JOURNAL, REPLIES
@@ -19,10 +19,18 @@ _OUTPUTS: Final = (DECISIONS, EVENTS, REPLIES)  # in the order of `Sequences`
 
 async def check_journal_start(log: Log) -> None:
     """A snapshot would hide the loss, until the day when the snapshot is damaged or history is rebuilt."""
-    if start := (await log.spans([JOURNAL]))[JOURNAL].start:
+    if (start := (await log.spans([JOURNAL]))[JOURNAL].start) and await find_checkpoint(log) is None:
         raise JournalError(
             f"The journal {log.name(JOURNAL)} was truncated: its records before offset {start} are gone. {RESTORE} "
             "If a snapshot covers what is gone, --allow-trimmed-journal goes on from it."
+        )
+
+
+def check_restore_finished(log: Log, replica: Replica) -> None:
+    """Half of a backup looks like a whole journal, from which old allocationIDs would be given out again."""
+    if replica.reader.restoring:
+        raise JournalError(
+            f"A restore into {log.name(JOURNAL)} has not finished. Wait for it, or run `evenhand restore` again."
         )
 
 

@@ -15,7 +15,7 @@ from typing import Any, Final, Literal
 
 from evenhand import config
 from evenhand.bus import Bus, CommitFailed, LostRecords, Membership, Term, Unavailable
-from evenhand.journal import FORMAT, Replica, encode_mark, take_snapshot
+from evenhand.journal import FORMAT, Pruned, Replica, encode_mark, take_snapshot
 from evenhand.model.errors import EvenhandError
 from evenhand.model.topics import COMMAND_TOPICS, JOURNAL
 from evenhand.scheduler import checks
@@ -108,7 +108,7 @@ class _Partition:
             try:
                 await attempt()
                 return
-            except (Unavailable, CommitFailed) as error:
+            except (Unavailable, CommitFailed, Pruned) as error:
                 await self.drop_state()
                 self.status.role, self.status.waiting_for = "waiting", str(error)
                 logger.warning("Partition %s: waiting for the log, and will then stand by. %s", self.name, error)
@@ -123,6 +123,7 @@ class _Partition:
         self.status.role, self.status.waiting_for = "recovering", ""
         replica = self.status.replica = await Replica.open(self._log)
         await replica.catch_up()
+        checks.check_restore_finished(self._log, replica)
         self.status.role = "standby"
         logger.info("Partition %s: standing by at entry %d.", self.name, replica.position.number)
         return replica
@@ -166,6 +167,7 @@ class _Partition:
             published = await checks.last_published(log)  # Before the mark: after it, a successor may publish more.
             await writer.commit({JOURNAL: [encode_mark(name, replica.write_version)]})
             await folded.wait()
+            checks.check_restore_finished(log, replica)
             checks.check_published(log, published, replica.state.sequences)
             status.offsets = await checks.command_offsets(log, replica.offsets, settings.skip_lost_commands)
             commands = await stack.enter_async_context(await log.reader(status.offsets))

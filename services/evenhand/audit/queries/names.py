@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from evenhand.audit.answers import NameRow, Page
 from evenhand.audit.queries.scope import Scope
-from evenhand.audit.questions import Asked, Names, Why
+from evenhand.audit.questions import Asked, Names, Usage, Why
 from evenhand.history import tables
 from evenhand.model.errors import Refused
 from evenhand.model.limits import QUEUE_PATH_LENGTH_MAX
 from evenhand.model.quantities import SECOND
-from evenhand.present.times import spoken_duration
+from evenhand.present.times import format_time, spoken_duration
 from evenhand.present.words import some
 
 # By the field of a question: what it names, and an indexed column that has every such name.
@@ -25,6 +25,7 @@ _NAMES: Final[dict[str, tuple[str, sa.Column[Any]]]] = {
     "node": ("node", tables.nodes.c.node_id),
     "user": ("user", tables.event_rows.c.user_name),
 }
+_IN_TOTALS: Final = {"queue": [tables.daily_usage.c.queue], "user": [tables.daily_usage.c.user_name]}
 _USUAL_LAG_SECONDS: Final = 10
 _NEIGHBOURS: Final = 30
 _NEWEST: Final = 500
@@ -46,16 +47,17 @@ def with_known_names(scope: Scope, question: Asked) -> Asked:
     """The question with its names as history has them. Raises `UnknownName`."""
     for field in (*_NAMES, "from_queue"):
         if (name := getattr(question, field, None)) is not None:
-            also = ["app"] if isinstance(question, Why) else []
+            also = [_NAMES["app"][1]] if isinstance(question, Why) else []
+            also += _IN_TOTALS.get(field, []) if isinstance(question, Usage) else []
             question = replace(question, **{field: _resolve(scope, name, field, also)})
     return question
 
 
-def _resolve(scope: Scope, typed: str, field: str, also: list[str]) -> str:
+def _resolve(scope: Scope, typed: str, field: str, also: list[sa.Column[Any]]) -> str:
     """A name may really have spaces around it, so it is tried as it was typed first."""
     kind = field.removeprefix("from_")
     name = typed.lower() if kind == "queue" else typed
-    columns = [_NAMES[each][1] for each in (kind, *also)]
+    columns = [_NAMES[kind][1], *also]
     for spelling in (name, name.strip()):
         if any(_first(scope, column, column.in_([spelling, spelling]), column, 1) for column in columns):
             return spelling
@@ -67,7 +69,7 @@ def _resolve(scope: Scope, typed: str, field: str, also: list[str]) -> str:
         raise UnknownName(f"several queues are called {name[:200]!r}: {listed}", field, paths[:_NEIGHBOURS])
     near = _best(name, {found for column in columns for found in _near(scope, column, name[:QUEUE_PATH_LENGTH_MAX])})
     hint = f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
-    raise UnknownName(f"history has no {noun} {name[:200]!r}{hint}{_behind(scope)}", field, near)
+    raise UnknownName(f"history has no {noun} {name[:200]!r}{hint}{_pruned(scope)}{_behind(scope)}", field, near)
 
 
 def _queues_ending(scope: Scope, short: str) -> list[str]:
@@ -94,6 +96,10 @@ def search(scope: Scope, question: Names) -> Page[NameRow]:
 
 def not_yet(noun: str, name: str) -> Refused:
     return Refused(f"there was no {noun} {name!r} yet at that time", "unknown")
+
+
+def _pruned(scope: Scope) -> str:
+    return f" (what had ended by {format_time(scope.freshness.first_nano)} was pruned)" * scope.freshness.pruned
 
 
 def _behind(scope: Scope) -> str:

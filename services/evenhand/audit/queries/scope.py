@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from evenhand.audit.answers import Freshness, Page, Row
 from evenhand.audit.queries.cuts import Cut, cut_before
-from evenhand.audit.questions import Listing, Moment, Question, Report, to_parameters
+from evenhand.audit.questions import Listing, Moment, Question, Report, Usage, to_parameters
 from evenhand.history import rows, tables
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
@@ -57,6 +57,9 @@ class Scope:
     def start(self) -> int:
         """Where the window begins, within history."""
         return self.freshness.first_nano if self.since is None else max(self.since, self.freshness.first_nano)
+
+    def is_pruned(self, moment: int) -> bool:
+        return self.freshness.pruned and moment < self.freshness.first_nano
 
     @property
     def past(self) -> bool:
@@ -117,7 +120,7 @@ class Scope:
     def touches(self, table: sa.FromClause) -> Condition:
         """Like `overlaps`, for a look-up by another column: the planner is not tempted by the index on `to_ns`."""
         end = sa.func.coalesce(self.as_then(table.c.to_ns), MOMENT_MAX + 1)
-        return sa.and_(self.begun(table), end > self.start)
+        return sa.and_(self.begun(table), end > (-1 if self.since is None else self.since))
 
     def first(self, key: sa.Column[int], where: list[Condition], live: bool, count: int) -> list[Condition]:
         """Picks the rows of a page that goes by `key`, so that only those get worked out.
@@ -156,6 +159,9 @@ class Scope:
             cursor = Cursor(self.filters, self.since, self.until, place(listing.limit - 1), victim)
             following = base64.urlsafe_b64encode(msgspec.msgpack.encode(cursor)).decode().rstrip("=")
         notes = notes_on_end(getattr(listing, "until", None))
+        looks_back = (hasattr(listing, "since") or getattr(listing, "ended", False)) and not isinstance(listing, Usage)
+        if looks_back and self.is_pruned(self.since or 0):
+            notes += (f"What had ended by {format_time(self.freshness.first_nano)} was pruned, and is left out.",)
         return Page(*self.header, tuple(found[: listing.limit]), following, notes)
 
     def page_of_all(self, listing: Listing[Row], everything: Sequence[Row]) -> Page[Row]:
@@ -181,12 +187,14 @@ def open_scope(connection: sa.Connection, partition: str, question: Question[Any
             pinned = cut.time if cut else min(cursor.until, scope.until)
             return replace(scope, since=cursor.since, until=pinned, cursor=cursor, cut=cut)
     if month:
+        _check_not_pruned(scope, question, month[1])
         return replace(scope, since=month[0], until=min(month[1], scope.until))
     end: Moment = getattr(question, "at", getattr(question, "until", None))
     cut = _cut(scope, victim_in(end) if isinstance(end, str) else None)
     since = _moment(getattr(question, "since", None), now, scope.zone)
     until = cut.time if cut else _moment(end, now, scope.zone)
     at = until if hasattr(question, "at") else None
+    _check_not_pruned(scope, question, until)
     if at is not None and at < freshness.first_nano:
         raise Refused(f"history begins at {format_time(freshness.first_nano)}, which is after {format_time(at)}")
     if since is not None and until is not None and since > until:
@@ -194,21 +202,31 @@ def open_scope(connection: sa.Connection, partition: str, question: Question[Any
     return replace(scope, since=since, until=scope.until if until is None else min(until, scope.until), cut=cut)
 
 
+def _check_not_pruned(scope: Scope, question: Question[Any], until: int | None) -> None:
+    if until is not None and scope.is_pruned(until) and not isinstance(question, Usage):
+        raise Refused(
+            f"history before {format_time(scope.freshness.first_nano)} was pruned, so {format_time(until)} is gone; "
+            "restore a backup from before the prune to see it"
+        )
+
+
 def _cut(scope: Scope, victim: int | None) -> Cut | None:
     return None if victim is None else cut_before(scope.connection, scope.freshness.partition, victim)
 
 
 def _reach(connection: sa.Connection, partition: str, now: int) -> tuple[Freshness, int]:
-    positions, watermarks = tables.positions, tables.watermarks
+    positions, watermarks, prunings = tables.positions, tables.watermarks, tables.prunings
     query = sa.select(positions.c.partition, positions.c.first_ns, positions.c.time_ns, watermarks.c.caught_up_ns)
     query = query.outerjoin(watermarks, watermarks.c.partition == positions.c.partition)
+    query = query.add_columns(prunings.c.before_ns).outerjoin(prunings, prunings.c.partition == positions.c.partition)
     found = {row.partition: row for row in connection.execute(query.where(positions.c.first_ns.is_not(None)))}
     row = found.get(partition)
     if row is None:
         hint = f"it has {', '.join(sorted(found)[:10])}" if found else "are the scheduler and the projector running?"
         raise Refused(f"history has nothing of the partition {partition[:80]!r} yet; {hint}", "unknown")
     as_of = max(row.time_ns, row.caught_up_ns or 0)
-    return Freshness(row.partition, row.first_ns, as_of, round(max(now - as_of, 0) / SECOND, 3)), row.time_ns
+    first, lag = max(row.first_ns, row.before_ns or 0), round(max(now - as_of, 0) / SECOND, 3)
+    return Freshness(row.partition, first, as_of, lag, row.before_ns is not None), row.time_ns
 
 
 def _month(report: Report[Any], zone: tzinfo, now: int) -> tuple[int, int] | None:

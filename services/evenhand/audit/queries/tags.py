@@ -43,14 +43,17 @@ def on_event(scope: Scope, filters: Iterable[str]) -> Condition:
     return on_ask_with_id(scope, event.allocation_id, filters) | (event.allocation_id.is_(None) & application)
 
 
+def parsed(text: str) -> tuple[str, str | None]:
+    """A filter's name and value, which is None for any."""
+    name, equals, value = text.partition("=")
+    if not name.strip():
+        raise Refused(f"the tag {text[:80]!r} has no name; write NAME=VALUE, or NAME for any value")
+    return name, value if equals else None
+
+
 def _conditions(filters: Iterable[str], value_of: Callable[[str], Value]) -> list[Condition]:
-    where = []
-    for text in filters:
-        name, equals, value = text.partition("=")
-        if not name.strip():
-            raise Refused(f"the tag {text[:80]!r} has no name; write NAME=VALUE, or NAME for any value")
-        where.append(value_of(name) == value if equals else value_of(name).is_not(None))
-    return where
+    wanted = map(parsed, filters)
+    return [value_of(name).is_not(None) if value is None else value_of(name) == value for name, value in wanted]
 
 
 def _value(scope: Scope, table: sa.FromClause, name: str) -> Value:

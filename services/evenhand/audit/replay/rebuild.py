@@ -8,10 +8,11 @@ import sqlalchemy as sa
 
 from evenhand.bus import Log
 from evenhand.history import Database, rows
-from evenhand.history.feed import replay
+from evenhand.history.batches import replay
+from evenhand.history.checkpoints import begin_history
 from evenhand.history.recorder import Recorder, ensure_position, read_position
 from evenhand.history.tables import TABLE_OF, positions
-from evenhand.journal import last_entry
+from evenhand.journal import find_checkpoint, last_entry
 from evenhand.model.errors import EvenhandError
 
 
@@ -23,8 +24,9 @@ async def rebuild(
         raise EvenhandError(f"the journal of partition {partition} is empty, so its history is left as it is")
     with database.write() as connection:
         _clear(connection, partition)
+        begin_history(connection, partition, await find_checkpoint(log))
         recorder = Recorder(connection, partition)
-        async with aclosing(replay(log, partition)) as chunks:
+        async with aclosing(replay(log, recorder.position)) as chunks:
             async for batches in chunks:
                 recorder.record(connection, batches)
                 if advance is not None:

@@ -25,6 +25,7 @@ from evenhand.model.commands import Ask
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
 from evenhand.present.periods import notes_on_end
+from evenhand.present.times import format_time
 from evenhand.simulation import Simulation
 from evenhand.wire.script import ScriptLine
 
@@ -92,7 +93,7 @@ def _demand(connection: sa.Connection, partition: str, since: Moment, until: Mom
     scope = open_scope(connection, partition, QueueHistory(queue="root", since=since, until=until))
     if scope.start > scope.until:
         raise Refused("history has nothing in that window")
-    midway = scope.start > scope.freshness.first_nano
+    midway = scope.start > scope.freshness.first_nano or scope.freshness.pruned
     return scope, Demand(connection, scope.freshness.partition, scope.start if midway else None, scope.until)
 
 
@@ -203,6 +204,8 @@ def _assumptions(scope: Scope, demand: Demand, confirm_after: int) -> Iterable[s
         "were live before the window: each arrives at its start, on its node if it ran": asks.from_ns < scope.start,
     }
     query = sa.select(*(sa.func.count().filter(case) for case in cases.values())).where(demand.in_window(tables.asks))
+    if scope.is_pruned(scope.since or 0):
+        yield f"History before {format_time(scope.start)} was pruned, so the replay begins then."
     yield "Asks and nodes arrive at their recorded times, even those that were a reaction to a decision."
     yield f"Owners confirm each requested release as fast as they did, and a new one in {confirm_after / SECOND:.3g} s."
     for text, count in zip(cases, scope.connection.execute(query).one(), strict=True):

@@ -17,6 +17,7 @@ from evenhand.audit.why.obstacles import Scene
 from evenhand.config import advice
 from evenhand.history import rows, tables
 from evenhand.model.workers import log_path
+from evenhand.present.labels import REASONS
 from evenhand.present.times import spoken_duration
 from evenhand.present.words import by_whom, sentence
 
@@ -97,7 +98,7 @@ def _warnings(wait: Wait) -> Iterator[Step]:
     """What is probably a slip in the ask, or in the bounds that were meant for it, going by the nodes of the time."""
     ask, scope = wait.ask, wait.scope
     ended = scope.known(ask.to_ns)
-    tree = Tree(scope if ended is None else scope.at(ask.from_ns))
+    tree = Tree(scope if ended is None else scope.at(max(ask.from_ns, scope.freshness.first_nano)))
     size = next((each.resource for each in reversed(wait.sizes)), ask.resource)
     warnings = advice.about_size(size, tree.capacity)
     for path in filter(tree.queues.__contains__, lineage(ask.queue)):
@@ -122,6 +123,11 @@ def _waiting(wait: Wait, stretches: list[Stretch]) -> Iterator[Step]:
     versions = scope.load(rows.Node, scope.between(stretches[0].since, scope.until).overlaps(tables.nodes))
     for stretch in stretches:
         obstacle, moment = stretch.obstacle, scope.until if stretch.until is None else stretch.since
+        if scope.is_pruned(moment):  # What else was there is known only from where history now begins.
+            moment = scope.freshness.first_nano
+            if stretch.until is not None and stretch.until <= moment:
+                yield _without_figures(stretch)
+                continue
         scene = Scene(wait, app, versions, obstacle, moment)
         text = scene.explain()
         waiting = Waiting(
@@ -134,6 +140,22 @@ def _waiting(wait: Wait, stretches: list[Stretch]) -> Iterator[Step]:
             no_preemption_text=restraints.explain(scene),
         )
         yield Step(stretch.since, stretch.until, obstacle.reason, text, waiting)
+
+
+def _without_figures(stretch: Stretch) -> Step:
+    obstacle = stretch.obstacle
+    where = f" ({obstacle.subject})" if obstacle.subject else ""
+    text = f"{REASONS[obstacle.reason]}{where}. What else ran at that time was pruned."
+    waiting = Waiting(
+        measured_nano=stretch.since,
+        subject=obstacle.subject,
+        never_fits=False,
+        nodes_ruled_out={},
+        holders=(),
+        no_preemption=obstacle.no_preemption,
+        no_preemption_text=None,
+    )
+    return Step(stretch.since, stretch.until, obstacle.reason, text, waiting)
 
 
 def _running(scope: Scope, wait: Wait, log: str | None) -> Iterator[Step]:

@@ -82,6 +82,8 @@ class SqliteBus(Bus):
 
 
 class SqliteLog(Log):
+    has_retention = False
+
     def __init__(self, bus: SqliteBus, partition: str) -> None:
         self.bus = bus
         self.partition = partition

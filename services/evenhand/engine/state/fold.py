@@ -63,6 +63,7 @@ class State:
     def _table(self) -> dict[type, Listener]:
         return {
             facts.Configured: self._configured,
+            facts.Restored: self._restored,
             facts.QueueAdded: self._queue_added,
             facts.QueueChanged: self._queue_changed,
             facts.QueueRemoved: self._queue_removed,
@@ -129,6 +130,9 @@ class State:
         for own in (queue.settings for queue in self.queues.values()):
             names.update(own.max, own.guaranteed, *(limit.max_resources for limit in own.limits))
         return names
+
+    def _restored(self, fact: facts.Restored) -> None:
+        self.last_number = fact.last_number
 
     # Queues
 

@@ -74,7 +74,8 @@ class View:
             # A page leaves out the date of its own day, so a time that was copied from it is on that day.
             at = parse_time(typed, parse_time(shown, now) if shown and is_time_of_day(typed) else now)
             if at < self.freshness.first_nano:
-                raise Refused(f"history begins at {format_time(self.freshness.first_nano)}; choose a later time")
+                cause = "history was pruned, and begins" if self.freshness.pruned else "history begins"
+                raise Refused(f"{cause} at {format_time(self.freshness.first_nano)}; choose a later time")
             self.at, self.typed_at = at, format_time(at)
         self.parameters["at"] = self.typed_at
 

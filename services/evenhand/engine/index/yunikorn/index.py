@@ -66,6 +66,7 @@ class Index:
         }
         self.after: dict[type, Listener | None] = {
             facts.Configured: None,
+            facts.Restored: None,
             facts.QueueAdded: self._queue_added,
             facts.QueueChanged: lambda fact: drop(),
             facts.QueueRemoved: None,

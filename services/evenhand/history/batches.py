@@ -4,31 +4,35 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Final
+from itertools import islice, starmap
+from typing import Final, TypeAlias
 
 from evenhand.bus import Log, LostRecords, Reader, Stored, Unavailable
 from evenhand.history import rows
 from evenhand.history.recorder import Batch
-from evenhand.journal import Entry, JournalError, JournalReader, Position
-from evenhand.journal.reader import diverged
+from evenhand.journal import Entry, JournalError, JournalReader, Position, Pruned, find_checkpoint
+from evenhand.journal.reader import diverged, record_before
+from evenhand.journal.records import CODEC
 from evenhand.model.errors import Refused
 from evenhand.model.messages import EventRecord
 from evenhand.model.topics import EVENTS, JOURNAL
 from evenhand.wire.events import EventDecoder
+
+_Read: TypeAlias = tuple[Entry, Position, list[Stored]]
 
 _WEIGHT_MAX: Final = 20_000  # Entries, facts and events in one read, unless a single batch has more.
 _EVENTS_PATIENCE_SECONDS: Final = 10.0  # The topics of one commit become visible one by one.
 _REBUILD: Final = "To replace the history with what this log holds, run `evenhand rebuild`."
 
 
-class Feed:
-    """Get one from `open_feed`. After an error, open another."""
+class BatchReader:
+    """Get one from `open_batches`. After an error, open another."""
 
     def __init__(self, log: Log, journal: JournalReader, events: Reader, position: rows.Position) -> None:
         self._log = log
         self._journal = journal
         self._events = events
-        self._entries: deque[tuple[Entry, Position]] = deque()
+        self._entries: deque[_Read] = deque()
         self._stored: deque[Stored] = deque()
         self._sequence = position.event_sequence
         self._offset = position.events_offset
@@ -52,7 +56,7 @@ class Feed:
             await asyncio.gather(self._ahead, return_exceptions=True)
 
     async def _read(self, timeout: float) -> list[Batch]:
-        entries: list[tuple[Entry, Position]] = []
+        entries: list[_Read] = []
         weight = count = 0
         while weight + count < _WEIGHT_MAX:
             if not self._entries:
@@ -65,13 +69,16 @@ class Feed:
         if not entries:
             return []
         await self._await_events(count)
-        return await asyncio.to_thread(lambda: [self._batch(entry, position) for entry, position in entries])
+        return await asyncio.to_thread(lambda: list(starmap(self._batch, entries)))
 
-    async def _read_journal(self, timeout: float) -> list[tuple[Entry, Position]]:
+    async def _read_journal(self, timeout: float) -> list[_Read]:
         try:
-            return await self._journal.read(timeout)
+            found = await self._journal.read(timeout)
+        except Pruned:
+            raise
         except JournalError as error:
             raise JournalError(f"{error} If the log was restored: {_REBUILD}") from None
+        return [(entry, position, self._journal.records[entry.number]) for entry, position in found]
 
     async def _await_events(self, count: int) -> None:
         try:
@@ -83,11 +90,16 @@ class Feed:
                     raise Unavailable(f"{self._log.name(EVENTS)} does not yield event {missing}, which the journal has")
                 self._stored += found
         except LostRecords as error:
+            if (
+                checkpoint := await find_checkpoint(self._log)
+            ) and checkpoint.events_offset >= error.start > self._offset:
+                raise Pruned(self._log.name(JOURNAL), checkpoint) from None
             raise JournalError(f"History needs every event. {error} Restore the topic from a backup.") from None
 
-    def _batch(self, entry: Entry, position: Position) -> Batch:
-        decoder = EventDecoder()
-        events = [self._next_event(decoder) for _ in range(entry.sequences.events - self._sequence)]
+    def _batch(self, entry: Entry, position: Position, records: list[Stored]) -> Batch:
+        decoder, count = EventDecoder(), entry.sequences.events - self._sequence
+        records = [*records, *islice(self._stored, count)]
+        events = [self._next_event(decoder) for _ in range(count)]
         return Batch(
             log_id=entry.log_id,
             entry=entry.number,
@@ -97,6 +109,7 @@ class Feed:
             journal_offset=position.offset,
             events_offset=self._offset,
             digest=position.digest,
+            records=records,
         )
 
     def _next_event(self, decoder: EventDecoder) -> EventRecord:
@@ -118,38 +131,49 @@ class Feed:
         )
 
 
-async def open_journal(log: Log, position: rows.Position) -> JournalReader:
-    """Raises `JournalError` unless the log still holds the very entry at which history stands."""
+async def check_position(log: Log, position: rows.Position) -> Stored:
+    """The last record of the position's entry. Raises `JournalError` unless the log still holds that very one."""
+    stored = await record_before(log, _in_journal(position))
+    record = CODEC.decode(stored.value or b"")
+    if (record.time, record.events) != (position.time_ns, position.event_sequence):
+        # A history of release 0.1 has no digest, but the time in nanoseconds tells as much.
+        raise diverged(log.name(JOURNAL), position.entry)
+    return stored
+
+
+async def check_fit(log: Log, position: rows.Position) -> None:
+    """Raises `JournalError` unless history can go on from this log."""
     try:
-        start = Position(position.journal_offset, position.entry, position.log_id, position.digest)
-        journal = await JournalReader.open(log, start)
-        if journal.last and (journal.last.time, journal.last.events) != (position.time_ns, position.event_sequence):
-            await journal.close()  # A history of release 0.1 has no digest, but the time in nanoseconds tells as much.
-            raise diverged(log.name(JOURNAL), position.entry)
+        if position.entry:
+            await check_position(log, position)
     except JournalError as error:
         raise JournalError(
             f"The database's history of partition {position.partition} does not fit this log. {error} {_REBUILD}"
         ) from None
-    return journal
+
+
+def _in_journal(position: rows.Position) -> Position:
+    return Position(position.journal_offset, position.entry, position.log_id, position.digest)
 
 
 @asynccontextmanager
-async def open_feed(log: Log, position: rows.Position) -> AsyncIterator[Feed]:
-    """Raises what `open_journal` does."""
+async def open_batches(log: Log, position: rows.Position) -> AsyncIterator[BatchReader]:
+    """Raises what `check_fit` does."""
+    await check_fit(log, position)
     async with AsyncExitStack() as stack:
-        journal = await stack.enter_async_context(await open_journal(log, position))
+        journal = await stack.enter_async_context(await JournalReader.open(log, _in_journal(position)))
         events = await stack.enter_async_context(await log.reader({EVENTS: position.events_offset}))
-        feed = Feed(log, journal, events, position)
-        stack.push_async_callback(feed.stop_reading_ahead)
-        yield feed
+        reader = BatchReader(log, journal, events, position)
+        stack.push_async_callback(reader.stop_reading_ahead)
+        yield reader
 
 
-async def replay(log: Log, partition: str) -> AsyncGenerator[list[Batch], None]:
-    """All that the log holds, from its start. Newer batches may come along. Close it with `aclosing`."""
+async def replay(log: Log, position: rows.Position) -> AsyncGenerator[list[Batch], None]:
+    """All that the log holds after the position. Newer batches may come along. Close it with `aclosing`."""
     end = (await log.ends([JOURNAL]))[JOURNAL]
-    async with open_feed(log, rows.Position(partition)) as feed:
-        while not feed.has_passed(end):
-            if batches := await feed.read(0.1):
+    async with open_batches(log, position) as reader:
+        while not reader.has_passed(end):
+            if batches := await reader.read(0.1):
                 yield batches
                 if batches[-1].journal_offset >= end:
                     return

@@ -1,0 +1,1 @@
+"""Keeping a partition for years: backup, restore and prune."""

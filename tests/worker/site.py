@@ -7,6 +7,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -98,3 +100,14 @@ class Site:
         for log in self.logs.glob("*.log"):
             print(f"--- {log.name}\n{log.read_text(errors='replace')[-1000:]}")
         shutil.rmtree(self.home, ignore_errors=True)  # Without a lease, the supervisors end their jobs.
+
+
+@contextmanager
+def open_site():
+    """Not in pytest's directory, which no other user may enter."""
+    site = Site(Path(tempfile.mkdtemp(prefix="evenhand-site-")))
+    site.home.chmod(0o1777)
+    try:
+        yield site
+    finally:
+        site.close()

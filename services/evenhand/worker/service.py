@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 from urllib.parse import quote
 
 from evenhand.client.connection import Connection, command_of
@@ -17,6 +18,9 @@ from evenhand.model.workers import ADDRESS_ATTRIBUTE, LOGS_ATTRIBUTE
 from evenhand.worker.accounts import Accounts
 from evenhand.worker.machine import Machine
 from evenhand.worker.processes import Processes, logger
+from evenhand.worker.supervisor import prctl
+
+_PR_SET_DUMPABLE: Final = 4
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Settings:
 
 async def serve(connection: Connection, settings: Settings) -> None:
     """Runs until it is cancelled."""
+    prctl(_PR_SET_DUMPABLE, 0)  # Or a job of the same user could read this process's environment and memory.
     state, logs = _directories(settings)
     machine = settings.machine
     node = command_of(

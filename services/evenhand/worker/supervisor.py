@@ -9,8 +9,10 @@ job runs, or else tells why it does not.
 """
 
 import ctypes
+import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -58,13 +60,13 @@ def supervise(launch: Launch) -> None:
     state = Path(launch.state)
     signal.signal(signal.SIGTERM, lambda *_: (state / STOP).touch())  # The machine is shutting down.
     # Launchers such as torchrun move their children out of the process group. As orphans, those now come to us.
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)
     try:
         job = _start(launch)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        cause = f"{launch.command[0]}: {getattr(error, 'strerror', None) or error}"
+        exit_code, cause = _failure(launch, error)
         print(f"evenhand: {cause}", file=sys.stderr)
-        print(json.dumps([NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE, cause]), flush=True)
+        print(json.dumps([exit_code, cause]), flush=True)
         return
     try:
         write(state / GROUP, job.pid)
@@ -81,7 +83,7 @@ def supervise(launch: Launch) -> None:
 def _start(launch: Launch) -> subprocess.Popen[bytes]:
     def prepare() -> None:
         """Runs as the job's user, so that root's rights open no directory for it."""
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         try:
             os.chdir(launch.directory)
         except OSError as error:
@@ -104,6 +106,17 @@ def _start(launch: Launch) -> subprocess.Popen[bytes]:
         extra_groups=launch.groups if root else None,
         preexec_fn=prepare,
     )
+
+
+def _failure(launch: Launch, error: Exception) -> tuple[int, str]:
+    program = launch.command[0]
+    if isinstance(error, PermissionError) and os.sep not in program:
+        # One directory of the PATH that is closed to the job's user is enough for that error.
+        if not (found := shutil.which(program, path=launch.environment["PATH"])):
+            return NOT_FOUND, f"{program}: {os.strerror(errno.ENOENT)}"
+        program = found
+    exit_code = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
+    return exit_code, f"{program}: {getattr(error, 'strerror', None) or error}"
 
 
 def _watch(job: int, state: Path, lease: Path) -> int | None:
@@ -160,7 +173,7 @@ def _signal_group(group: int, number: int) -> bool:
     return True
 
 
-def _prctl(option: int, value: int) -> None:
+def prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
 

@@ -31,6 +31,7 @@ C = TypeVar("C", bound=Command)
 logger: Final = logging.getLogger("evenhand.client")
 
 _RETRY_SECONDS: Final = 0.25
+_REPEAT_SECONDS: Final = 30.0  # A restore passes over commands, so who waits without a bound must send them again.
 
 
 class Connection:
@@ -132,9 +133,12 @@ class Connection:
         async with within(None if patient else self.timeout, complaint):
             while True:
                 try:
-                    result = await attempt()
+                    async with asyncio.timeout(_REPEAT_SECONDS if patient else None):
+                        result = await attempt()
                     self._fail_fast = False
                     return result
+                except TimeoutError:
+                    logger.info("No scheduler has answered for %g s. Trying again.", _REPEAT_SECONDS)
                 except Unavailable as error:
                     if self._fail_fast and isinstance(error, Unreachable):
                         raise

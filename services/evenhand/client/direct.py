@@ -67,6 +67,8 @@ class DirectTransport:
                 values = [sending.encode(command) for command in commands[first : first + _COMMANDS_PER_APPEND]]
                 await self.log.append(topic_of(commands[0]), values)
             await sending.settled.wait()
+        except MissingTopic as missing:  # The log may be being restored.
+            raise Unavailable(str(missing)) from None
         finally:
             if sending.missing:
                 self._abandon(sending)
@@ -90,7 +92,7 @@ class DirectTransport:
                         if until is None:  # Past Kafka's commit marker, whose expiry would look like a gap.
                             batch[-1] = reader.positions[topic], batch[-1][1]
                         yield batch
-        except LostRecords as lost:
+        except (LostRecords, MissingTopic) as lost:
             raise Gap(str(lost)) from None
 
     async def close(self) -> None:

@@ -2,6 +2,8 @@
 
 import gc
 import sys
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -29,6 +31,7 @@ def scheduler(
         ),
     ] = None,
     create_topics: options.CreateTopicsOption = True,
+    registry: options.RegistryOption = None,
     write_version: Annotated[
         int | None,
         typer.Option(
@@ -77,6 +80,7 @@ def scheduler(
     from evenhand.operations.probes import SchedulerProbe
     from evenhand.scheduler import Scheduler, Settings
     from evenhand.scheduler.snapshotter import take_in_child
+    from evenhand.wire.registry import Registry
 
     url = options.bus_url(bus)
     settings = Settings(
@@ -90,8 +94,8 @@ def scheduler(
     )
 
     async def serve() -> None:
-        async with open_bus(url) as opened:
-            service = Scheduler(opened, options.partitions(partition), settings)
+        async with open_bus(url) as opened, Registry(registry) if registry else nullcontext() as used:
+            service = Scheduler(opened, options.partitions(partition), replace(settings, registry=used))
             async with monitored(metrics_host, metrics_port, SchedulerProbe(service.statuses)):
                 await service.run()
 

@@ -4,7 +4,7 @@ Facts are encoded in blocks, so that no single call holds the interpreter for lo
 records as its bytes need. An entry's records are written in one transaction, so nothing comes between them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Final, Literal
 
 from evenhand.engine import Sequences
@@ -12,6 +12,7 @@ from evenhand.model import limits
 from evenhand.model.errors import EvenhandError
 from evenhand.model.facts import Fact
 from evenhand.model.record import Record
+from evenhand.model.topics import COMMAND_TOPICS
 from evenhand.model.versions import NEWEST
 from evenhand.wire import avro
 
@@ -42,11 +43,21 @@ class Entry(Record, frozen=True):
     number: int  # gapless, from 1
     leader: str
     time: int
-    offsets: dict[str, int]  # the next to read, by command topic
+    offsets: dict[str, int]  # the next to read, by command topic and by any `deferred_key`
     sequences: Sequences  # the last of each output topic
     unfinished: bool  # the batch was cut short, and the next one goes on deciding
     facts: Sequence[Fact]
     version: int = FORMAT  # the write version, which a later entry may raise and none lowers
+
+
+def deferred_key(topic: str) -> str:
+    """Among an entry's offsets: from where on the topic's commands in a schema registry's framing are still unread."""
+    return f"{topic}/framed"
+
+
+def oldest_unread(offsets: Mapping[str, int]) -> dict[str, int]:
+    """By command topic, given an entry's offsets."""
+    return {topic: offsets.get(deferred_key(topic), offsets[topic]) for topic in COMMAND_TOPICS if topic in offsets}
 
 
 class JournalRecord(Record, frozen=True):

@@ -11,6 +11,7 @@ from evenhand.client.connection import Connection
 from evenhand.config import advice
 from evenhand.journal import JournalError, JournalReader, last_entry
 from evenhand.journal.feed import last_bookmark
+from evenhand.journal.records import deferred_key, oldest_unread
 from evenhand.model.commands import Heartbeat, Sender
 from evenhand.model.errors import EvenhandError
 from evenhand.model.quantities import SECOND
@@ -58,7 +59,7 @@ class Status(Record, frozen=True):
 
 async def leadership(log: Log) -> Leadership:
     entry, spans = await last_entry(log), await log.spans(COMMAND_TOPICS)
-    offsets = entry.offsets if entry else {}
+    offsets = oldest_unread(entry.offsets) if entry else {}
     waiting = sum(max(0, span.end - offsets.get(topic, span.start)) for topic, span in spans.items())
     if entry is None:
         return Leadership(None, 0, None, waiting, NEWEST)
@@ -115,10 +116,21 @@ async def _examine_log(
         problems += [_held_up(log.name(topic), offset) for topic, offset in held.items()]
         if seconds is None:
             problems.append(f"No scheduler answered within {ANSWER_SECONDS:g} s: none runs, or it is far behind.")
+        problems += await _deferred(log)
         return await leadership(log), seconds
     except EvenhandError as error:
         problems.append(str(error))
         return None, None
+
+
+async def _deferred(log: Log) -> list[str]:
+    offsets = entry.offsets if (entry := await last_entry(log)) else {}
+    return [
+        f"Commands in a registry's framing wait on {log.name(topic)} from offset {offsets[deferred_key(topic)]}, "
+        "until the schema registry gives their schema. The scheduler's log has the cause."
+        for topic in COMMAND_TOPICS
+        if deferred_key(topic) in offsets
+    ]
 
 
 def _held_up(name: str, offset: int) -> str:

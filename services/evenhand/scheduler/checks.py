@@ -8,6 +8,7 @@ from evenhand.bus import BusError, Log, LostRecords, Stored
 from evenhand.engine import Sequences
 from evenhand.journal import JournalError, Replica, find_checkpoint
 from evenhand.journal.reader import RESTORE, find_last
+from evenhand.journal.records import deferred_key
 from evenhand.model.errors import Refused
 from evenhand.model.topics import COMMAND_TOPICS, DECISIONS, EVENTS, JOURNAL, REPLIES
 from evenhand.wire import avro
@@ -60,13 +61,16 @@ async def command_offsets(log: Log, journalled: dict[str, int], skip_lost: bool)
     """Where to go on reading."""
     offsets = {}
     for topic, span in (await log.spans(COMMAND_TOPICS)).items():
-        offset = offsets[topic] = journalled.get(topic, 0)
-        if not span.start <= offset <= span.end:
-            loss = LostRecords(topic, log.name(topic), offset, span.start, span.end)
-            if not skip_lost:
-                raise commands_lost(loss)
-            logger.warning("Skipping lost commands, as told. %s", loss)
-            offsets[topic] = span.start
+        for key in (topic, deferred_key(topic)) if deferred_key(topic) in journalled else (topic,):
+            offset = offsets[key] = journalled.get(key, 0)
+            if not span.start <= offset <= span.end:
+                loss = LostRecords(topic, log.name(topic), offset, span.start, span.end)
+                if not skip_lost:
+                    raise commands_lost(loss)
+                logger.warning("Skipping lost commands, as told. %s", loss)
+                offsets[key] = span.start
+        if offsets.get(deferred_key(topic), 0) > offsets[topic]:  # The topic was replaced.
+            del offsets[deferred_key(topic)]
     return offsets
 
 

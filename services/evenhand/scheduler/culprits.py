@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Final, TypeVar
 
 from evenhand.bus import Log, Stored
-from evenhand.model.commands import Delivery, Unreadable
+from evenhand.model.commands import Command, Delivery, Unreadable
 from evenhand.model.errors import EvenhandError
+from evenhand.scheduler.intake import Framed
 from evenhand.wire import avro
 
 logger = logging.getLogger(__name__)
@@ -27,10 +28,15 @@ class Stuck(EvenhandError):
 
 
 def deliveries_of(commands: Sequence[Pending]) -> list[Delivery]:
-    return [
-        Delivery(avro.read_command(one.value), one.topic, one.offset) if isinstance(one, Stored) else one
-        for one in commands
-    ]
+    return [Delivery(_read(one), one.topic, one.offset) if isinstance(one, Stored) else one for one in commands]
+
+
+def _read(stored: Stored) -> Command | Unreadable:
+    return stored.command() if isinstance(stored, Framed) else avro.read_command(stored.value)
+
+
+def _command_id(stored: Stored) -> str | None:
+    return stored.command().command_id if isinstance(stored, Framed) else avro.find_command_id(stored.value or b"")
 
 
 async def without_culprits(
@@ -57,7 +63,7 @@ async def without_culprits(
                 f"Start with --skip-command {name}:{culprit.offset} to pass over it without a Reply."
             ) from failure
         logger.error("Rejecting the command at offset %d of %s, which failed.", culprit.offset, name, exc_info=failure)
-        rejection = Unreadable(_REASON, "internal", avro.find_command_id(culprit.value or b""))
+        rejection = Unreadable(_REASON, "internal", _command_id(culprit))
         commands[sound] = Delivery(rejection, culprit.topic, culprit.offset)
 
 

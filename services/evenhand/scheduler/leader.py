@@ -12,15 +12,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final, NoReturn
 
-from evenhand.bus import Fenced, Log, Outgoing, Reader, Stored, Writer
+from evenhand.bus import Fenced, Log, Outgoing, Stored, Writer
 from evenhand.engine import Engine, Outcome, State
 from evenhand.engine.state import snapshot
 from evenhand.journal import Entry, Replica
+from evenhand.journal.records import oldest_unread
 from evenhand.journal.replica import weight
 from evenhand.model import topics
 from evenhand.model.quantities import SECOND
 from evenhand.scheduler.clock import Clock
 from evenhand.scheduler.culprits import Pending, deliveries_of, without_culprits
+from evenhand.scheduler.intake import Intake
 from evenhand.scheduler.outputs import encode_batch
 from evenhand.scheduler.settings import Settings
 from evenhand.scheduler.snapshotter import Snapshotter
@@ -57,7 +59,7 @@ class Leader:
         partition: str,
         log: Log,
         replica: Replica,
-        commands: Reader,
+        commands: Intake,
         writer: Writer,
         snapshotter: Snapshotter,
         settings: Settings,
@@ -120,8 +122,8 @@ class Leader:
             self._barrier = _Barrier(now, await self._log.ends(topics.COMMAND_TOPICS))
         timeout = self._patience(now) if waiting and not self._unfinished and not self._barrier_reached() else 0
         records = await self._commands.read(timeout, self._settings.commands_max)
-        if self._loop.time() - started > timeout + _OUTAGE_SECONDS:
-            self._engine.restart_leases()
+        if self._loop.time() - started > timeout + _OUTAGE_SECONDS or self._commands.defers(topics.NODES):
+            self._engine.restart_leases()  # Heartbeats may have been held up.
         if self._barrier is not None and self._barrier_reached():
             self._caught_up, self._barrier = self._barrier.time, None
         return [stored for stored in records if not self._skips(stored)] if self._settings.skip_commands else records
@@ -133,8 +135,7 @@ class Leader:
         return skips
 
     def _barrier_reached(self) -> bool:
-        positions = self._commands.positions
-        return self._barrier is not None and all(positions[topic] >= end for topic, end in self._barrier.ends.items())
+        return self._barrier is not None and self._commands.has_reached(self._barrier.ends)
 
     def _patience(self, now: int) -> float:
         if self._barrier is not None:
@@ -148,7 +149,8 @@ class Leader:
 
     async def _decide(self, records: list[Stored]) -> _Batch | None:
         now = self._clock.now()
-        offsets = self._status.offsets = dict(self._commands.positions)
+        offsets = self._commands.positions
+        self._status.offsets = oldest_unread(offsets)
         entry_due = self._unfinished or self._loop.time() >= self._pulse_at()
         self._uncounted_commands += len(records)
         step = partial(self._step, now=now, offsets=offsets, entry_due=entry_due)
@@ -212,7 +214,7 @@ class Leader:
     async def _commit(self, batch: _Batch, started: float) -> None:
         commands, self._uncounted_commands = self._uncounted_commands, 0
         await self._writer.commit(batch.records)
-        self._log.report("scheduler", batch.entry.offsets)
+        self._log.report("scheduler", oldest_unread(batch.entry.offsets))
         status = self._status
         status.batches += 1
         status.commands += commands

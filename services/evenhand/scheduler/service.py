@@ -16,9 +16,11 @@ from typing import Any, Final, Literal
 from evenhand import config
 from evenhand.bus import Bus, CommitFailed, LostRecords, Membership, Term, Unavailable
 from evenhand.journal import FORMAT, Pruned, Replica, encode_mark, take_snapshot
+from evenhand.journal.records import oldest_unread
 from evenhand.model.errors import EvenhandError
 from evenhand.model.topics import COMMAND_TOPICS, JOURNAL
 from evenhand.scheduler import checks
+from evenhand.scheduler.intake import Intake
 from evenhand.scheduler.leader import Leader
 from evenhand.scheduler.settings import Settings
 from evenhand.scheduler.snapshotter import Snapshotter
@@ -169,8 +171,9 @@ class _Partition:
             await folded.wait()
             checks.check_restore_finished(log, replica)
             checks.check_published(log, published, replica.state.sequences)
-            status.offsets = await checks.command_offsets(log, replica.offsets, settings.skip_lost_commands)
-            commands = await stack.enter_async_context(await log.reader(status.offsets))
+            offsets = await checks.command_offsets(log, replica.offsets, settings.skip_lost_commands)
+            commands = await stack.enter_async_context(await Intake.open(log, offsets, settings.registry))
+            status.offsets = oldest_unread(offsets)
             take = partial(settings.take_snapshot, self.name) if settings.take_snapshot else partial(take_snapshot, log)
             snapshotter = Snapshotter(take, settings.snapshot_facts_min, status)
             snapshotter.count(replica.folded, replica.state)

@@ -6,6 +6,8 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
+from evenhand.wire.registry import Registry
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -13,6 +15,7 @@ class Settings:
     name: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     create_topics: bool = True
     write_version: int | None = None  # By default an old journal keeps its own, and a new one gets the newest.
+    registry: Registry | None = None  # For commands in its framing.
     skip_lost_commands: bool = False
     allow_trimmed_journal: bool = False
     skip_commands: Collection[tuple[str, int]] = ()  # Each is a topic's full name and an offset.

@@ -61,7 +61,7 @@ def read_command(data: bytes | None) -> Command | Unreadable:
     if not data:
         return Unreadable("the record is empty")
     if data[0] == 0:
-        return Unreadable("the record starts with a zero byte: schema registry framing is not supported")
+        return Unreadable("a zero byte begins schema registry framing, which needs a schema ID and --registry")
     if not data.startswith(MARKER):
         return json.read_command(data)
     reader = None

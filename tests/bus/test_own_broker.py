@@ -20,6 +20,7 @@ from evenhand.history.migrate import migrate
 from evenhand.local.jars import kafka_jars
 from evenhand.local.kafka import LocalKafka
 from evenhand.model.topics import CONFIG, JOURNAL, NODES, WORKLOAD
+from tests.feed.support import steps
 from tests.support.kafka_admin import Admin
 from tests.support.logs import read_values, stored_values
 from tests.support.processes import evenhand
@@ -27,7 +28,7 @@ from tests.support.token_server import TokenServer
 from tests.support.waiting import TIMEOUT, eventually
 
 PASSWORD = "s3cret-" + secrets.token_hex(4)
-USERS = ["scheduler", "projector", "operator", "producer", "node"]
+USERS = ["scheduler", "projector", "feed", "operator", "producer", "node"]
 POLICY = Path(__file__).with_name("ReadOnlySettings.java")
 QUEUES = "partitions: [{name: default, queues: [{name: root, submitacl: '*', queues: [{name: lab}]}]}]"
 
@@ -124,6 +125,7 @@ async def test_the_whole_stack_runs_with_exactly_the_planned_acls(site, postgres
     migrate(postgres_url)
     scheduler = spawn("scheduler", "--no-create-topics", env={"EVENHAND_BUS": site.login("scheduler")})
     projector = spawn("projector", "--db", postgres_url, env={"EVENHAND_BUS": site.login("projector")})
+    feed = spawn("feed", "--no-create-topics", env={"EVENHAND_BUS": site.login("feed")})
 
     async with Client(site.login("operator")) as operator:
         [reply] = await operator.send({"kind": "Configure", "config": QUEUES})
@@ -143,8 +145,9 @@ async def test_the_whole_stack_runs_with_exactly_the_planned_acls(site, postgres
         assert await bus.log("default").ends([CONFIG]) == {CONFIG: 1}
 
     await eventually(lambda: "APP_ALLOC" in evenhand("events", "--db", postgres_url, "--key", "job", "--json").stdout)
-    assert (scheduler.stop(), projector.stop()) == (0, 0)
-    printed = scheduler.output + projector.output + refused.stderr
+    assert [step["step"] for step in await steps(site.login("operator"))] == ["ASKED", "STARTED"]
+    assert (scheduler.stop(), projector.stop(), feed.stop()) == (0, 0, 0)
+    printed = scheduler.output + projector.output + feed.output + refused.stderr
     assert "WARNING" not in printed and PASSWORD not in printed
 
 

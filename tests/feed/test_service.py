@@ -4,6 +4,8 @@ import asyncio
 import io
 import json
 import random
+from pathlib import Path
+from typing import get_args
 
 import fastavro
 import httpx
@@ -12,10 +14,12 @@ import pytest
 
 from evenhand.bus import CommitFailed, open_bus
 from evenhand.bus.sqlite import log as sqlite_log
-from evenhand.client import Client, Release
+from evenhand.client import Allocation, Client, Release
 from evenhand.feed import publisher, service
 from evenhand.journal import JournalError, Position, feed_position, take_snapshot
 from evenhand.journal.feed import Bookmark
+from evenhand.model.facts import Cause, PreemptionRule
+from evenhand.model.steps import JobStep
 from evenhand.model.topics import FEED_POSITION
 from evenhand.operations import status as operations
 from evenhand.wire.feed import decode_step
@@ -201,3 +205,30 @@ async def test_the_command_serves_metrics_and_status_notices_when_it_has_stopped
 def test_avro_needs_a_registry(sqlite_url, flags, cause):
     refused = evenhand("feed", "--bus", sqlite_url, "--format", "AVRO", *flags)
     assert refused.returncode and cause in refused.stderr
+
+
+async def test_a_requeued_job_keeps_its_job_id_and_each_attempt_has_its_own_steps(client, quick_url):
+    await client.send(node("n1", gpu=2) | {"devices": {"gpu": 2}})
+    await client.submit("train", queue="root.default")
+    await (await client.ask("train", "job", {"gpu": 1}, requeue=1, time_limit=60)).allocated(TIMEOUT)
+    await client.send({"kind": "RemoveNode", "nodeID": "n1"})
+    await client.send(node("n2", gpu=1))
+    await decided(client, Allocation, attempt=2)
+    async with feeding(quick_url):
+        found = await steps(quick_url)
+    assert [(step["step"], step["attempt"], step["nodeID"], step["requeued"]) for step in found] == [
+        ("ASKED", 1, None, False),
+        ("STARTED", 1, "n1", False),
+        ("ENDED", 1, "n1", True),
+        ("REQUEUED", 2, None, False),
+        ("STARTED", 2, "n2", False),
+    ]
+    assert {step["jobID"] for step in found} == {found[0]["allocationID"]} != {found[-1]["allocationID"]}
+    assert (found[2]["cause"], found[2]["devices"]) == ("NODE_REMOVED", {"gpu": [0]})
+    assert found[1]["endsByNano"] == found[1]["startedNano"] + 60 * 10**9
+
+
+def test_the_manual_names_every_field_and_code():
+    page = (Path(__file__).parents[2] / "docs" / "feed.md").read_text()
+    codes = {*get_args(Cause), *get_args(PreemptionRule)} - {"DEADLINE"}  # That only completes a request.
+    assert [name for name in (*JobStep.__struct_encode_fields__, *codes) if f"`{name}`" not in page] == []

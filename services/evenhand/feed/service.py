@@ -20,7 +20,7 @@ from evenhand.bus.parts import cancel
 from evenhand.bus.plan import feed_subject
 from evenhand.feed.cursor import Cursor
 from evenhand.feed.publisher import Publisher
-from evenhand.journal import JournalError, JournalReader, Position, feed_position
+from evenhand.journal import JournalError, JournalReader, Position, Pruned, feed_position
 from evenhand.model.topics import FEED, FEED_TOPICS, JOURNAL
 from evenhand.wire.feed import SCHEMA, step_writer
 from evenhand.wire.registry import Registry, RegistryAway
@@ -112,7 +112,7 @@ class _Partition:
         while True:
             try:
                 return await attempt()
-            except (Unavailable, CommitFailed, MissingTopic, RegistryAway) as error:
+            except (Unavailable, CommitFailed, MissingTopic, Pruned, RegistryAway) as error:
                 await self.drop_state()
                 if self.status.role != "waiting" or str(error) != said:
                     logger.warning("Partition %s: the feed waits, and will then stand by. %s", self.name, error)

@@ -26,7 +26,11 @@ def fold_steps(state: State, entry: Entry, partition: str) -> list[JobStep]:
                 add(steps.ENDED, ask, **_end(ask, fact))
             yield fact
             if isinstance(fact, facts.AskAdded):
-                add(steps.ASKED, state.asks[fact.allocation_key], actor=fact.actor)
+                add(
+                    steps.ASKED if fact.attempt == 1 else steps.REQUEUED,
+                    state.asks[fact.allocation_key],
+                    actor=fact.actor,
+                )
             elif isinstance(fact, facts.Allocated):
                 add(steps.STARTED, state.asks[fact.allocation_key])
             elif isinstance(fact, facts.ReleaseRequested):
@@ -48,17 +52,23 @@ def _step(step: str, ask: Ask, partition: str, time: int, own: dict[str, Any]) -
         application_id=app.id,
         allocation_key=ask.key,
         allocation_id=spec.allocation_id,
-        job_id=spec.allocation_id,
+        job_id=ask.job_id,
         user=app.spec.user,
         queue=app.queue.path,
         resource=ask.size.resource,
         tags=spec.tags,
         priority=spec.priority,
+        attempt=spec.attempt,
+        gang_key=spec.gang_key,
+        rank=spec.rank if ask.gang else None,
+        gang_size=ask.gang.spec.size if ask.gang else None,
         placeholder=spec.placeholder,
         task_group=spec.task_group,
         node_id=ask.node.id if ask.node else None,
+        devices=ask.devices or {},
         asked_nano=spec.created,
         started_nano=ask.allocated_at if ask.node else None,
+        ends_by_nano=ask.ends_by,
         **own,
     )
 
@@ -70,6 +80,7 @@ def _request(ask: Ask, fact: facts.ReleaseRequested) -> dict[str, Any]:
         "cause": fact.cause,
         "message": fact.message,
         "deadline_nano": fact.deadline,
+        "requeued": fact.requeue,
         "preemption_rule": fact.preemption.rule if fact.preemption else None,
         "preemptor_allocation_key": key,
         "preemptor_application_id": application_id,
@@ -85,5 +96,6 @@ def _end(ask: Ask, fact: facts.AskEnded) -> dict[str, Any]:
         "termination_type": fact.termination_type,
         "message": fact.message or before["message"],
         "exit_code": fact.exit_code,
+        "requeued": fact.requeued,
         "actor": fact.actor,
     }

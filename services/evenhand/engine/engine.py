@@ -14,7 +14,7 @@ from evenhand.engine.index.protocol import Index
 from evenhand.engine.state.fold import Sequences, State
 from evenhand.engine.transitions import Transitions
 from evenhand.model import digests, facts, limits
-from evenhand.model.commands import AskGang, Command, Configure, Delivery, Heartbeat, Query, Unreadable
+from evenhand.model.commands import Configure, Delivery, Heartbeat, Query, Unreadable
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Message
 from evenhand.model.topics import belongs_on, topic_of
@@ -128,7 +128,6 @@ class Engine:
                 actor = command.sender.user
                 check_access(self.state, command, command.sender)
             check_version(command, self.write_version)
-            _check_served(command)
             allocation_id = HANDLERS[type(command)](self.transitions, command, actor)
             warnings = _bounded(self.transitions.reply_warnings) if self.transitions.reply_warnings else ()
         except Refused as refusal:
@@ -172,11 +171,6 @@ class Engine:
             if quotas:
                 cancel_quota_timers(transitions)
         return True
-
-
-def _check_served(command: Command) -> None:
-    if type(command) is AskGang:
-        raise Refused("this scheduler does not serve AskGang yet", "unsupported")
 
 
 def _bounded(warnings: list[str]) -> tuple[str, ...]:

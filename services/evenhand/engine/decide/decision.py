@@ -8,6 +8,7 @@ from evenhand.engine.rules.fit import why_unsuited
 from evenhand.engine.state.entities import Ask, Node, Queue
 from evenhand.engine.state.errors import BrokenInvariant
 from evenhand.engine.state.fold import State
+from evenhand.engine.state.layout import Devices
 from evenhand.engine.transitions import Transitions
 from evenhand.model.facts import PreemptionRule
 
@@ -15,12 +16,14 @@ from evenhand.model.facts import PreemptionRule
 class Placement(NamedTuple):
     ask: Ask
     node: Node
+    devices: Devices | None = None  # For a start. Without it, the ask takes the usual ones.
 
 
 class Victim(NamedTuple):
     ask: Ask
     rule: PreemptionRule
     claimant: Ask  # The ask, among the decision's claims, for which it is taken.
+    moves_to: Node | None = None  # Where room is held for its next attempt.
 
 
 class Decision(NamedTuple):
@@ -84,7 +87,7 @@ def flaw(state: State, decision: Decision) -> str | None:
         if victim.ask.node is None or victim.ask.ending or victim.claimant not in claimants:
             return f"the victim {victim.ask} is not running, has been asked to end already, or has no claimant"
         view.preempt(victim.ask, victim.ask.node)
-    for ask, node in placements:
+    for ask, node, _ in placements:
         if ask.node or state.nodes.get(node.id) is not node:
             return f"{ask} runs already, or {node} is gone"
         if reason := why_unsuited(node, ask):
@@ -99,15 +102,17 @@ def commit(transitions: Transitions, decision: Decision) -> None:
     """Records all of the decision, or raises `BrokenInvariant` before recording any of it."""
     if problem := flaw(transitions.state, decision):
         raise BrokenInvariant(f"a decision is unsound: {problem}")
-    standings = {ask: transitions.standing(ask.app.queue) for ask, _ in decision.claims}
-    victims: dict[Ask, list[Ask]] = {ask: [] for ask, _ in decision.claims}
+    standings = {
+        ask: transitions.standing(ask.app.queue) for ask in dict.fromkeys(own.claimant for own in decision.victims)
+    }
+    victims: dict[Ask, list[Ask]] = {claim.ask: [] for claim in decision.claims}
     for victim in decision.victims:
         victims[victim.claimant].append(victim.ask)
     for ask in decision.displaced:
         transitions.unreserve(ask)
-    for ask, node in decision.starts:
-        transitions.allocate(ask, node)
-    for ask, node in decision.claims:
+    for ask, node, devices in decision.starts:
+        transitions.allocate(ask, node, devices=devices)
+    for ask, node, _ in decision.claims:
         transitions.claim(ask, node, victims[ask])
     for victim in decision.victims:
-        transitions.preempt(victim.ask, victim.rule, victim.claimant, standings[victim.claimant])
+        transitions.preempt(victim.ask, victim.rule, victim.claimant, standings[victim.claimant], victim.moves_to)

@@ -81,9 +81,10 @@ class Layout:
                 usable -= beyond << bank.shift
         return usable
 
-    def choose(self, size: Size, room: int) -> Devices:
+    def choose(self, size: Size, room: int, shun: int = 0) -> Devices:
         """A part of a device goes where it leaves least, and whole devices are the first that are free.
 
+        Of devices that are alike, those with less of the room `shun` go first.
         Adopted work need not fit. It gets the devices with the most room.
         """
         if not self.banks:
@@ -92,8 +93,9 @@ class Layout:
         for bank in self.banks:
             if amount := size.packed >> bank.shift & LANE:
                 each, count = min(amount, bank.unit), -(-amount // bank.unit)
-                ranked = sorted((left < each, abs(left - each), at) for at, left in enumerate(bank.rooms(room)))
-                chosen[bank.name] = tuple(sorted(at for _, _, at in ranked[:count]))
+                rooms = enumerate(zip(bank.rooms(room), bank.rooms(shun), strict=True))
+                ranked = sorted([(left < each, abs(left - each), shunned, at) for at, (left, shunned) in rooms])
+                chosen[bank.name] = tuple(sorted([device[-1] for device in ranked[:count]]))
         return chosen
 
     def footprint(self, size: Size, devices: Devices | None) -> int:
@@ -114,6 +116,17 @@ class Layout:
         if not self.banks:
             return room - (size.packed & self.amounts)
         return room - self.footprint(size, self.choose(size, room))
+
+    def count(self, size: Size, room: int) -> int:
+        """How many asks of the size fit the room."""
+        room = self.positive(room)
+        count = min([(room >> shift & LANE) // amount for shift, amount in size.parts])
+        for bank in self.banks if count else ():
+            if (amount := size.packed >> bank.shift & LANE) > bank.unit:
+                count = min(count, bank.rooms(room).count(bank.unit) // (amount // bank.unit))
+            elif amount:
+                count = min(count, sum([left // amount for left in bank.rooms(room)]))
+        return count
 
     def fits(self, size: Size, room: int) -> bool:
         """The node must have every type of the size, and its devices must divide it."""

@@ -1,0 +1,206 @@
+"""What it would cost to make room for one member of a job on one host."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from heapq import heappop, heappush
+from typing import Final, NamedTuple, TypeAlias
+
+from evenhand.engine.index.evenhand.hosts import Demand, Host
+from evenhand.engine.index.evenhand.index import Index
+from evenhand.engine.index.evenhand.jobs import Job
+from evenhand.engine.rules import shares
+from evenhand.engine.rules.guarantees import Asking, Ground, RunningJob
+from evenhand.engine.state.entities import Queue
+
+Reluctance: TypeAlias = tuple[int, ...]  # The ground, then as `RunningJob.reluctance`, then the rank of its priority.
+Cost: TypeAlias = tuple[Reluctance, float, float]  # The greatest reluctance, the work lost, the share of the cluster.
+Victims: TypeAlias = dict[RunningJob, Ground]
+
+FREE: Final[Cost] = ((), 0.0, 0.0)
+
+
+class Offer(NamedTuple):
+    cost: Cost
+    victims: Victims
+
+
+class _Candidate(NamedTuple):
+    cost: Cost
+    newness: int
+    victim: RunningJob
+    footprint: int
+
+
+class Appraiser:
+    """Finds the cheapest victims for one job.
+
+    A gang is priced whole, unless `spread` is above 1: then its cost is spread over the members that it serves.
+    """
+
+    def __init__(self, index: Index, job: Job, asking: Asking, spread: int = 1) -> None:
+        self.asking = asking
+        self.scope: Queue | None = None  # Victims come only from beneath this.
+        self.immovable: set[RunningJob] = set()
+        self.scant = False  # A victim was spared, or made dearer, only because its queue has so little to give.
+        self._index, self._job, self._spread = index, job, spread
+        self._shares: dict[int, float] = {}
+
+    def ground(self, victim: RunningJob, short: int, taken: Collection[RunningJob]) -> Ground | None:
+        if self.scope and self.scope not in victim.leaf.lineage:
+            return None
+        verdict = self.asking.verdict(victim, short, taken)
+        if verdict is Ground.PARTLY_BORROWED or (taken and verdict == "WITHIN_GUARANTEE"):
+            self.scant = True
+        if isinstance(verdict, Ground):
+            return None if verdict is Ground.RELOCATION and not self._can_move(victim) else verdict
+        if verdict == "TOO_YOUNG":
+            self._index.touch_at(self.asking.safe_until(victim), victim.first)
+        return None
+
+    def _can_move(self, victim: RunningJob) -> bool:
+        hosts, first = self._index.hosts, victim.first
+        if victim in self.immovable or first.node is None:
+            return False
+        elsewhere = ~hosts.of[first.node].bit & ~hosts.closing
+        if not hosts.with_room(first.size, hosts.pool(first.size, first.spec, elsewhere)):
+            self.immovable.add(victim)
+        return victim not in self.immovable
+
+    def _share(self, packed: int) -> float:
+        if packed not in self._shares:
+            self._shares[packed] = shares.of_cluster(self._index.state, packed)
+        return self._shares[packed]
+
+    def price(self, victim: RunningJob, ground: Ground) -> Cost:
+        rank = bisect_left(self._index.running.priorities(victim.leaf), victim.first.spec.priority)
+        share = self._share(victim.total)
+        if ground is Ground.REQUIRED_NODE:
+            rank = victim.first.spec.priority
+        return (ground, *victim.reluctance, rank), share * (self._index.state.now - victim.started), share
+
+    def total(self, victims: Victims) -> Cost:
+        return _sum([self.price(victim, ground) for victim, ground in victims.items()])
+
+    def offer(self, demand: Demand, host: Host, room: int, taken: Collection[RunningJob]) -> Offer | None:
+        """The cheapest victims that make the member fit the room, beside those that are taken already."""
+        size, layout = demand.size, host.layout
+        short = size.short_in(layout.usable(room))
+        if not short:
+            return Offer(FREE, {})
+        candidates, reach = [], room
+        for victim, footprint in self._index.running.on(host):
+            if (
+                victim.types & short
+                and victim not in taken
+                and (ground := self.ground(victim, short, taken)) is not None
+            ):
+                cost = self.price(victim, ground)
+                if self._spread > 1 and len(victim.asks) > 1:
+                    part = min(max(1 / self._spread, self._share(size.packed) / (cost[2] or 1)), 1)
+                    cost = cost[0], cost[1] * part, cost[2] * part
+                candidates.append(_Candidate(cost, -victim.first.spec.allocation_id, victim, footprint))
+                reach += footprint
+        if not layout.fits(size, reach):
+            return None
+        candidates.sort()
+        alone = next((own for own in candidates if layout.fits(size, room + own.footprint)), None)
+        best = Offer(alone.cost, {alone.victim: Ground(alone.cost[0][0])}) if alone else None
+        if alone is candidates[0]:
+            return best
+        for highest in sorted({own.cost[0][0] for own in candidates} | {Ground.PARTLY_BORROWED}):
+            if several := self._several(
+                demand, host, room, [own for own in candidates if own.cost[0][0] <= highest], highest, taken
+            ):
+                return best if best and best.cost <= several.cost else several
+        return best
+
+    def _several(
+        self,
+        demand: Demand,
+        host: Host,
+        room: int,
+        candidates: Sequence[_Candidate],
+        highest: int,
+        taken: Collection[RunningJob],
+    ) -> Offer | None:
+        """Takes the candidates in order until the member fits, and then spares those that it turns out not to need."""
+        size, layout = demand.size, host.layout
+        short = lacking = size.short_in(layout.usable(room))
+        chosen: list[_Candidate] = []
+        for candidate in candidates:
+            if candidate.victim.types & lacking:
+                ground = self.ground(candidate.victim, short, [*taken, *(own.victim for own in chosen)])
+                if ground is not None and ground <= highest:
+                    chosen.append(candidate)
+                    room += candidate.footprint
+                    if not (lacking := size.short_in(layout.usable(room))):
+                        break
+        if lacking:
+            return None
+        for candidate in chosen[-2::-1]:
+            if layout.fits(size, room - candidate.footprint):
+                chosen.remove(candidate)
+                room -= candidate.footprint
+        victims: Victims = {}
+        costs = []
+        for (reluctance, lost, share), _, victim, _ in chosen:
+            ground = self.ground(victim, short, [*taken, *victims])
+            victims[victim] = Ground(reluctance[0]) if ground is None else ground
+            costs.append(((victims[victim], *reluctance[1:]), lost, share))
+        return Offer(_sum(costs), victims)
+
+
+def _sum(costs: Sequence[Cost]) -> Cost:
+    if not costs:
+        return FREE
+    return max([cost[0] for cost in costs]), sum([cost[1] for cost in costs]), sum([cost[2] for cost in costs])
+
+
+class Market:
+    """The hosts by the least that room for one demand could cost there. It serves search after search.
+
+    Work only grows dearer as it runs, so an old price is still a lower bound. A host is priced again when it has
+    changed or has been drawn, and all are when `Running.bargains` says that some may have become cheaper.
+    """
+
+    def __init__(self, index: Index, demand: Demand) -> None:
+        self._index, self._demand = index, demand
+        self._heap: list[tuple[Cost, int, int | None, Host]] = []
+        self._unpriced: dict[Host, None] = {}
+        self._scant: dict[Host, None] = {}  # Their prices may fall whenever work starts elsewhere.
+        self._seen = self._starts = 0
+        self._bargains = -1
+
+    @property
+    def scant(self) -> bool:
+        return bool(self._scant)
+
+    def open(self, appraiser: Appraiser) -> None:
+        index, hosts, pool = self._index, self._index.hosts, self._demand.pool & ~self._index.hosts.closing
+        if self._bargains != index.running.bargains or len(self._heap) > 2 * len(hosts.of):
+            self._heap, self._scant = [], {}
+            self._unpriced = dict.fromkeys(hosts.slots.of(pool))
+        else:
+            self._unpriced.update(dict.fromkeys(hosts.changed_since(self._seen)))
+        if self._starts != index.starts:
+            self._unpriced.update(self._scant)
+        self._seen, self._starts, self._bargains = hosts.changes, index.starts, index.running.bargains
+        for host in self._unpriced:
+            self._scant.pop(host, None)
+            if host.bit & pool and (change := hosts.last_change(host)) is not None:
+                appraiser.scant = False
+                if offer := appraiser.offer(self._demand, host, host.soon, ()):
+                    heappush(self._heap, (offer.cost, host.node.number, change, host))
+                if appraiser.scant:
+                    self._scant[host] = None
+        self._unpriced.clear()
+
+    def draw(self, below: tuple[Cost, int] | None) -> Host | None:
+        """The next host that could be cheaper than that, if there is one."""
+        heap, hosts = self._heap, self._index.hosts
+        while heap and (below is None or heap[0][:2] < below):
+            _, _, change, host = heappop(heap)
+            if hosts.last_change(host) == change and host not in self._unpriced:
+                self._unpriced[host] = None
+                return host
+        return None

@@ -1,0 +1,141 @@
+"""Preemption for one job: which searches are made, and what becomes of the cheapest proposal."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from functools import partial
+from typing import Final
+
+from evenhand.engine.decide import decision
+from evenhand.engine.decide.evenhand.arranging import RoomOf, arrange, domains
+from evenhand.engine.decide.evenhand.backfill import Allowance
+from evenhand.engine.decide.evenhand.offers import Appraiser, Market
+from evenhand.engine.decide.evenhand.victims import Proposal, Search
+from evenhand.engine.index.evenhand.hosts import Demand, Host
+from evenhand.engine.index.evenhand.index import Index
+from evenhand.engine.index.evenhand.jobs import Job, shape_of
+from evenhand.engine.rules import guarantees
+from evenhand.engine.rules.guarantees import Asking, Ground, RunningJob
+from evenhand.engine.state.entities import Ask, Node
+
+_MARKETS_KEPT: Final = 256
+_MOVE_TRIES: Final = 8  # So often a search is repeated without a victim that turned out to have nowhere to go.
+
+
+class Preemption:
+    def __init__(self, index: Index) -> None:
+        self.near_miss = False  # The last search failed for a reason that any change may cure.
+        self._index = index
+        self._markets: OrderedDict[Hashable, Market] = OrderedDict()
+
+    def for_guarantee(self, job: Job) -> decision.Decision | None:
+        """Also for a required node. The decision may have no victims, if the room is there or soon will be."""
+        index, job_class = self._index, job.job_class
+        asking = Asking(index.state, job.first, job_class.total, index.quotas.claimed, index.timers.settled, True)
+        self.near_miss = not index.waiting.required & job_class.bit and not index.waiting.is_entitled(job_class)
+        proposal = self._cheapest(job, asking, _room_soon, set())
+        if proposal is None:
+            return None
+        entitled = guarantees.entitled(job_class.leaf, job_class.total, index.quotas.claimed, list(proposal.victims))
+        return _decision(job, proposal, {}) if entitled or index.waiting.required & job_class.bit else None
+
+    def by_options(self, job: Job) -> decision.Decision | None:
+        """No plan yields to these, so the job may use only its victims' room, and what the plans can spare."""
+        index, job_class = self._index, job.job_class
+        entitled = index.waiting.is_entitled(job_class)
+        asking = Asking(
+            index.state, job.first, job_class.total, index.quotas.claimed, index.timers.settled, entitled, optional=True
+        )
+        if not self._has_prospects(job, asking):
+            return None
+        allowance, immovable = Allowance(index, job, soon=True), set[RunningJob]()
+        for _ in range(_MOVE_TRIES):
+            proposal = self._cheapest(job, asking, allowance.room, immovable)
+            if proposal is None:
+                break
+            stuck, moves = self._moves(proposal, allowance)
+            if stuck is None:
+                return _decision(job, proposal, moves)
+            immovable.add(stuck)
+        return None
+
+    def _has_prospects(self, job: Job, asking: Asking) -> bool:
+        """Rules out most searches from totals alone."""
+        index, leaf = self._index, job.job_class.leaf
+        if leaf.policy.within_queue and index.running.priorities(leaf)[:1] < [job.first.spec.priority] and leaf.used:
+            return True
+        if leaf.policy.relocate and not job.job_class.total.short_in(
+            index.state.capacity - leaf.lineage[-1].used + leaf.lineage[-1].leaving
+        ):
+            return True
+        return leaf.policy.fair_share and any(map(asking.has_more, index.running.leaves))
+
+    def _cheapest(self, job: Job, asking: Asking, room_of: RoomOf, immovable: set[RunningJob]) -> Proposal | None:
+        return min(self._proposals(job, asking, room_of, immovable), key=lambda proposal: proposal.cost, default=None)
+
+    def _proposals(self, job: Job, asking: Asking, room_of: RoomOf, immovable: set[RunningJob]) -> Iterator[Proposal]:
+        """A greedy search can go wrong in known ways, so it is made in each way that could matter."""
+        index, job_class = self._index, job.job_class
+        shape = job_class.shape
+        full = [q.queue for q in job_class.quotas if q.code == "QUEUE_MAX" and q.short(job_class.total, q.soon)]
+        spreads = (1, len(job.asks)) if len(job.asks) > 1 and index.state.gangs else (1,)
+        shared = not asking.optional and shape.same_attribute is None and job.first.spec.required_node is None
+        for domain in domains(index.hosts, shape, [demand.pool for demand, _ in shape.parts]):
+            for scope in [None, *full[:1]]:  # Beneath a maximum that is in the way, one victim may serve twice.
+                for spread in spreads:
+                    appraiser = Appraiser(index, job, asking, spread)
+                    appraiser.scope, appraiser.immovable = scope, immovable
+                    market_for = partial(self._market, job, asking, spread) if shared and scope is None else None
+                    if proposal := Search(index, job, appraiser, room_of, domain).run(market_for):
+                        yield proposal
+                    self.near_miss |= appraiser.scant
+
+    def _market(self, job: Job, asking: Asking, spread: int, demand: Demand) -> Market:
+        """Sibling leaves that are set up alike share one, priced as if for a further sibling."""
+        spread = 1 << (spread - 1).bit_length()
+        key = demand, spread, asking.kind()
+        market = self._markets[key] = self._markets.get(key) or Market(self._index, demand)
+        self._markets.move_to_end(key)
+        if len(self._markets) > _MARKETS_KEPT:
+            self._markets.popitem(last=False)
+        market.open(Appraiser(self._index, job, asking.as_sibling(), spread))
+        self.near_miss |= market.scant
+        return market
+
+    def _moves(self, proposal: Proposal, allowance: Allowance) -> tuple[RunningJob | None, dict[Ask, Node]]:
+        """Where each allocation that is to be moved can start at once. It also gives a victim that cannot."""
+        index, hosts, moves = self._index, self._index.hosts, dict[Ask, Node]()
+        elsewhere, taken = ~sum({host.bit for host in proposal.hosts}) & ~hosts.closing, dict[Host, int]()
+
+        def room(host: Host) -> int:
+            return host.layout.least(host.room, allowance.room(host)) - taken.get(host, 0)
+
+        for victim in [victim for victim, ground in proposal.victims.items() if ground is Ground.RELOCATION]:
+            shape, asks = shape_of(hosts, victim.asks)
+            roomy = [hosts.slots.of(hosts.with_room(demand.size, demand.pool & elsewhere)) for demand, _ in shape.parts]
+            among = [
+                sum(host.bit for host in some if host.layout.fits(demand.size, room(host)))
+                for (demand, _), some in zip(shape.parts, roomy, strict=True)
+            ]
+            spots = arrange(hosts, shape, among, room, index.node_order)
+            shape.release(hosts)
+            if spots is None:
+                return victim, {}
+            for ask, (host, devices) in zip(asks, spots, strict=True):
+                moves[ask] = host.node
+                taken[host] = taken.get(host, 0) + host.layout.footprint(ask.size, devices)
+        return None, moves
+
+
+def _room_soon(host: Host) -> int:
+    return host.soon
+
+
+def _decision(job: Job, proposal: Proposal, moves: dict[Ask, Node]) -> decision.Decision:
+    return decision.Decision(
+        claims=[decision.Placement(ask, host.node) for ask, host in zip(job.asks, proposal.hosts, strict=True)],
+        victims=[
+            decision.Victim(ask, guarantees.RULES[ground], job.first, moves.get(ask))
+            for victim, ground in proposal.victims.items()
+            for ask in victim.asks
+        ],
+    )

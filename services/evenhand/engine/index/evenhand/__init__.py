@@ -1,0 +1,1 @@
+"""The index for Evenhand's own rules. `index.py` joins its parts."""

@@ -1,0 +1,271 @@
+"""The room on each node, and the pool of nodes that suit each kind of ask."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from typing import Final, TypeAlias, TypeVar
+
+from evenhand.engine.index.evenhand.bitsets import SizeIndex, Slots
+from evenhand.engine.rules.fit import why_unsuited_for
+from evenhand.engine.state.entities import Ask, Node
+from evenhand.engine.state.layout import Devices
+from evenhand.engine.state.packing import Size
+from evenhand.model.commands import AskSpec
+
+DemandKey: TypeAlias = tuple[int, tuple[tuple[str, tuple[str, ...]], ...], tuple[str, ...], str | None]
+K = TypeVar("K", bound=Hashable)
+
+_FEW: Final = 8  # So few hosts are tested one by one.
+
+
+def is_leaving(allocation: Ask) -> bool:
+    """Whether its room can be counted on soon. That of an overdue one cannot, and that of a swap is spoken for."""
+    return allocation.ending is not None and not allocation.overdue and allocation.partner is None
+
+
+class Host:
+    """A node as the index sees it. Its rooms are in the form of `Layout`."""
+
+    __slots__ = (
+        "amounts", "arriving", "bit", "claims", "free", "indexed", "layout", "node", "room", "slot", "soon", "usable",
+    )  # fmt: skip
+
+    def __init__(self, node: Node, slot: int) -> None:
+        self.node, self.layout, self.slot, self.bit = node, node.layout, slot, 1 << slot
+        self.arriving: dict[Ask, None] = {}  # The allocations that are being moved here.
+        self.claims: dict[Ask, Devices] = {}  # Those that `soon` has room for, the earliest first.
+        self.free = 0  # What is neither used nor held for a swap.
+        self.soon = 0  # The room once the leaving allocations are gone and the claims have started.
+        self.room = 0  # What is there both now and then, and so what a job without a claim may take.
+        self.usable = 0  # The largest ask that fits `room`.
+        self.amounts = 0  # The part of `room` that is in the lanes of types.
+        self.indexed = 0  # `usable`, as the index of rooms last heard it.
+
+    @property
+    def empty(self) -> int:
+        """The room if nothing were allocated."""
+        return self.layout.full - (self.node.occupied.packed & self.layout.amounts)
+
+    def footprint(self, allocation: Ask) -> int:
+        return self.layout.footprint(allocation.size, allocation.devices)
+
+    def settle(self) -> None:
+        node, layout = self.node, self.layout
+        free = node.free
+        for ask in node.incoming:
+            if ask.partner and ask.partner.node is not node:
+                free = layout.after(ask.size, free)
+        self.free = self.soon = room = free
+        if node.leaving or node.holders or self.arriving or self.claims:
+            self._count_claims()
+            room = layout.least(free, self.soon)
+        self.room = self.usable = self.amounts = room = layout.positive(room)
+        if layout.banks:
+            self.usable, self.amounts = layout.usable(room), room & layout.amounts
+
+    def _count_claims(self) -> None:
+        node, layout = self.node, self.layout
+        soon = self.free + sum([self.footprint(ask) for ask in node.allocations.values() if is_leaving(ask)])
+        self.claims = {}
+        for ask in [*sorted(node.holders, key=_seniority), *self.arriving]:
+            if layout.fits(ask.size, soon):
+                self.claims[ask] = devices = layout.choose(
+                    ask.size, soon, shun=layout.full - layout.positive(self.free)
+                )
+                soon -= layout.footprint(ask.size, devices)
+        self.soon = soon
+
+    def __repr__(self) -> str:
+        return f"Host({self.node.id!r})"
+
+
+def _seniority(claim: Ask) -> tuple[int, int]:
+    return claim.reserved_at, claim.spec.allocation_id
+
+
+class Demand:
+    """All that decides which nodes will do for one ask. Its *pool* is the set of hosts that suit it."""
+
+    __slots__ = ("key", "pool", "sample", "size", "users")
+
+    def __init__(self, key: DemandKey, sample: Ask) -> None:
+        self.key, self.size, self.sample = key, sample.size, sample.spec
+        self.pool = self.users = 0
+
+
+def demand_key(size: Size, spec: AskSpec) -> DemandKey:
+    selector = tuple(sorted(spec.node_selector.items())) if spec.node_selector else ()
+    return size.packed, selector, spec.tolerations, spec.required_node
+
+
+class Hosts:
+    """Every set of hosts here is an integer, with the bit of each member set.
+
+    Nodes that differ only in their attributes share a *model*, so a pool costs one test for each model.
+    """
+
+    def __init__(self) -> None:
+        self.of: dict[Node, Host] = {}
+        self.slots = Slots[Host]()
+        self.closing = 0  # The hosts of a drain that will evict. They take short jobs, but no plan or claim.
+        self.freeing = 0  # Those that will soon have more room than now.
+        self.total_room = 0
+        self.changes = 0
+        self.pools_version = 0
+        self.unranked: dict[Host, None] = {}  # Those that have changed since the node order last looked.
+        self.demands: dict[DemandKey, Demand] = {}
+        self.models: dict[Hashable, int] = {}
+        self._recent: OrderedDict[Host, int] = OrderedDict()  # With the number of its last change, the newest last.
+        self._all = 0
+        self._by_id: dict[str, int] = {}
+        self._having: dict[str, dict[str, int]] = {}  # By attribute, then by value.
+        self._redefined = 0  # The hosts that the pools have not been tested against yet.
+        self._rooms = SizeIndex()
+        self._unindexed: dict[Host, None] = {}
+
+    # Changes
+
+    def add(self, node: Node) -> Host:
+        host = self.of[node] = Host(node, self.slots.next())
+        self.slots.members[host.slot], self._by_id[node.id] = host, host.bit
+        self._all |= host.bit
+        self.enter(host)
+        return host
+
+    def remove(self, node: Node) -> Host:
+        host = self.of.pop(node)
+        self.leave(host)
+        self._rooms.change(host.bit, host.indexed)
+        self.total_room -= host.amounts
+        self.freeing &= ~host.bit
+        self._all ^= host.bit
+        self.slots.free(host.slot)
+        self._recent.pop(host, None)
+        self._unindexed.pop(host, None)
+        self.unranked.pop(host, None)
+        del self._by_id[node.id]
+        return host
+
+    def enter(self, host: Host) -> None:
+        """Files a host under its node's definition. `leave` must come before that changes."""
+        node, bit = host.node, host.bit
+        host.layout = node.layout
+        for name, value in node.attributes.items():
+            having = self._having.setdefault(name, {})
+            having[value] = having.get(value, 0) | bit
+        model = _model(node)
+        self.models[model] = self.models.get(model, 0) | bit
+        if node.closes_at is not None:
+            self.closing |= bit
+        self._redefined |= bit
+
+    def leave(self, host: Host) -> None:
+        for name, value in host.node.attributes.items():
+            _discard(self._having[name], value, host.bit)
+            if not self._having[name]:
+                del self._having[name]
+        _discard(self.models, _model(host.node), host.bit)
+        self.closing &= ~host.bit
+        self._redefined |= host.bit
+
+    def settle(self, host: Host) -> None:
+        amounts, was_freeing = host.amounts, host.soon != host.free
+        host.settle()
+        self.total_room += host.amounts - amounts
+        if host.soon != host.free:
+            self.freeing |= host.bit
+        elif was_freeing:
+            self.freeing &= ~host.bit
+        self._recent[host] = self.changes = self.changes + 1
+        self._recent.move_to_end(host)
+        self._unindexed[host] = self.unranked[host] = None
+
+    def changed_since(self, changes: int) -> Iterator[Host]:
+        """The newest change first."""
+        for host, change in reversed(self._recent.items()):
+            if change <= changes:
+                return
+            yield host
+
+    def last_change(self, host: Host) -> int | None:
+        """It is None for a host that has been removed."""
+        return self._recent.get(host)
+
+    # Pools
+
+    def acquire(self, ask: Ask) -> Demand:
+        key = demand_key(ask.size, ask.spec)
+        demand = self.demands.get(key)
+        if demand is None:
+            demand = self.demands[key] = Demand(key, ask)
+            demand.pool = self.pool(ask.size, ask.spec)
+        demand.users += 1
+        return demand
+
+    def release(self, demand: Demand) -> None:
+        demand.users -= 1
+        if not demand.users:
+            del self.demands[demand.key]
+
+    def domains(self, attribute: str) -> dict[str, int]:
+        """The hosts that have each value of the attribute."""
+        return self._having.get(attribute, {})
+
+    def matching(self, selector: dict[str, tuple[str, ...]], among: int = -1) -> int:
+        for name, values in selector.items():
+            accepted, having = 0, self.domains(name)
+            for value in values:
+                accepted |= having.get(value, 0)
+            among &= accepted
+        return among
+
+    def pool(self, size: Size, spec: AskSpec, among: int = -1) -> int:
+        if spec.required_node is not None:
+            among &= self._by_id.get(spec.required_node, 0)
+        among, pool = self.matching(spec.node_selector, among), 0
+        few = among >= 0 and among.bit_count() < len(self.models)
+        for alike in [host.bit for host in self.slots.of(self.present(among))] if few else self.models.values():
+            if alike := alike & among:
+                host = self.slots.members[alike.bit_length() - 1]
+                if why_unsuited_for(host.node, size, spec) is None and host.layout.fits(size, host.empty):
+                    pool |= alike
+        return pool
+
+    def present(self, hosts: int) -> int:
+        """The set without the bits of hosts that have been removed."""
+        return hosts & self._all
+
+    def update_pools(self) -> int:
+        """Returns the hosts that have come, gone or been redefined."""
+        redefined, self._redefined = self._redefined, 0
+        self.pools_version += 1
+        for demand in self.demands.values() if redefined else ():
+            demand.pool = demand.pool & ~redefined | self.pool(demand.size, demand.sample, redefined)
+        return redefined
+
+    # Rooms
+
+    def with_room(self, size: Size, among: int) -> int:
+        """Those of the hosts that the size fits now."""
+        if among.bit_count() <= _FEW:
+            test, types = size.test, size.types
+            return sum([host.bit for host in self.slots.of(among) if (host.usable + test) & types == types])
+        return self.rooms().at_least(size.parts, among)
+
+    def rooms(self) -> SizeIndex:
+        """The hosts by their usable room."""
+        for host in self._unindexed:
+            self._rooms.change(host.bit, host.indexed ^ host.usable)
+            host.indexed = host.usable
+        self._unindexed.clear()
+        return self._rooms
+
+
+def _model(node: Node) -> Hashable:
+    openness = node.schedulable, node.lapsed, node.drained, node.quarantined
+    return node.capacity.packed, node.occupied.packed, tuple(node.devices.items()), node.taints, openness
+
+
+def _discard(sets: dict[K, int], key: K, bit: int) -> None:
+    sets[key] &= ~bit
+    if not sets[key]:
+        del sets[key]

@@ -1,0 +1,129 @@
+"""Waiting jobs, and the classes of jobs that can or cannot start together."""
+
+from collections.abc import Iterator, Sequence
+from heapq import heapify, heappop, heappush
+from typing import Any, Final, NamedTuple, TypeAlias
+
+from evenhand.engine.index.admission import AdmissionGate
+from evenhand.engine.index.evenhand.hosts import Demand, Hosts, demand_key
+from evenhand.engine.index.evenhand.quotas import Quota
+from evenhand.engine.rules.plans import Place, place
+from evenhand.engine.state.entities import Ask
+from evenhand.engine.state.packing import Size
+from evenhand.model.facts import NoPreemptionCode
+
+Key: TypeAlias = tuple[Any, ...]
+
+_SLACK: Final = 16
+
+
+class Shape(NamedTuple):
+    """What a job needs of the nodes. A single ask has one part, with a count of 1."""
+
+    parts: tuple[tuple[Demand, int], ...]
+    same_attribute: str | None = None
+    one_per_node: bool = False
+
+    def pool(self) -> int:
+        """The hosts that suit any member."""
+        found = 0
+        for demand, _ in self.parts:
+            found |= demand.pool
+        return found
+
+    def members(self) -> list[Demand]:
+        return [demand for demand, count in self.parts for _ in range(count)]
+
+    def release(self, hosts: Hosts) -> None:
+        for demand, _ in self.parts:
+            hosts.release(demand)
+
+
+def shape_of(hosts: Hosts, asks: Sequence[Ask]) -> tuple[Shape, tuple[Ask, ...]]:
+    """The shape of a job, and its asks in the order of the parts. The caller must release the shape."""
+    members: dict[object, list[Ask]] = {}
+    for ask in asks:
+        members.setdefault(demand_key(ask.size, ask.spec), []).append(ask)
+    parts = tuple([(hosts.acquire(alike[0]), len(alike)) for alike in members.values()])
+    gang = asks[0].gang
+    shape = Shape(parts, gang.spec.same_attribute, gang.spec.one_per_node) if gang else Shape(parts)
+    return shape, tuple([ask for alike in members.values() for ask in alike])
+
+
+class Job:
+    """A single ask, a gang, or the waiting placeholders of one application.
+
+    `asks` are in the order of the shape's parts, and `first` is the one by which facts name the job.
+    """
+
+    __slots__ = ("asks", "first", "job_class", "place", "ripening", "waiting")
+
+    def __init__(self, asks: tuple[Ask, ...], job_class: "JobClass") -> None:
+        self.asks, self.first, self.job_class = asks, asks[0], job_class
+        self.place = place(self.first)
+        self.waiting = True
+        self.ripening = False  # It has a wake-up for the end of its `preemption.delay`.
+
+    def __repr__(self) -> str:
+        return f"Job({self.first.key!r})"
+
+
+class JobHeap:
+    """Jobs by their places. One that no longer waits is dropped when it comes to the top, or when there are many."""
+
+    __slots__ = ("_entries", "_pushed")
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[Place, int, Job]] = []
+        self._pushed = 0  # It parts a job from its own earlier self, which may have had the same place.
+
+    def push(self, job: Job, waiting: int) -> None:
+        if len(self._entries) > 2 * waiting + _SLACK:
+            self._entries = [entry for entry in self._entries if entry[2].waiting]
+            heapify(self._entries)
+        self._pushed += 1
+        heappush(self._entries, (job.place, self._pushed, job))
+
+    def first(self) -> Job | None:
+        entries = self._entries
+        while entries:
+            if (job := entries[0][2]).waiting:
+                return job
+            heappop(entries)
+        return None
+
+    def __iter__(self) -> Iterator[Job]:
+        return (entry[2] for entry in self._entries if entry[2].waiting)
+
+
+class JobClass:
+    """The waiting jobs of one leaf that are alike in all but priority and age. One try stands for all of them."""
+
+    __slots__ = (
+        "backfill_key", "bar", "bit", "count", "gate", "head", "jobs", "key", "labels", "leaf", "limit", "order_key",
+        "owner", "pool", "preemptors", "quotas", "shape", "single", "slot", "told", "total", "untold",
+    )  # fmt: skip
+
+    head: Job  # The first of `jobs`.
+    owner: object  # The application or user by whose usage its leaf orders it, if any.
+    quotas: tuple[Quota, ...]  # The limits on its user and group, then the maxima from the leaf up.
+    gate: AdmissionGate | None
+    bar: NoPreemptionCode | None  # What keeps it from preempting, however the cluster is used.
+
+    def __init__(self, key: Key, slot: int, first: Ask, shape: Shape, total: Size) -> None:
+        self.key, self.slot, self.bit = key, slot, 1 << slot
+        self.leaf, self.limit = first.app.queue, first.limit
+        self.shape, self.total, self.pool = shape, total, shape.pool()
+        alone = len(shape.parts) == 1 and shape.parts[0][1] == 1 and shape.same_attribute is None
+        self.single = shape.parts[0][0] if alone else None
+        self.count = 0
+        self.jobs = JobHeap()
+        self.preemptors = JobHeap()  # The jobs that have waited for `preemption.delay`.
+        self.order_key: Key = ()
+        self.backfill_key: Key = ()
+        self.labels: dict[int, int] = {}  # How many of its asks carry each journalled `group_id`.
+        self.told: dict[int, object] = {}  # By label, the reason that was last journalled.
+        self.untold: dict[str, list[Job]] = {}  # By notice, the jobs that have joined since the class last had it.
+
+    def __repr__(self) -> str:
+        return f"JobClass({self.head.first.key!r}, {self.count})"

@@ -1,0 +1,295 @@
+"""Service order: which of some waiting classes comes first. It is kept up to date change by change.
+
+Queues are ordered by `priority.offset`, then by past usage if they have a half-life, then by share. An ask's own
+priority counts only inside its leaf.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from typing import Any, Final, TypeAlias
+
+from evenhand.engine.index.evenhand.bitsets import Slots
+from evenhand.engine.index.evenhand.jobs import Job, JobClass, Key
+from evenhand.engine.rules import guarantees, order, shares
+from evenhand.engine.state.entities import App, Queue
+from evenhand.engine.state.fold import State
+from evenhand.engine.state.packing import LANE, LANE_BITS
+from evenhand.model.quantities import SECOND
+
+_Entry: TypeAlias = tuple[Any, ...]  # A sort key whose last item is the thing that it sorts.
+
+_REWEIGHED_A_SECOND: Final = 200  # Past usage drifts all the time, so many lines are re-sorted less often than few.
+
+
+def _remove(entries: list[_Entry], entry: _Entry) -> None:
+    del entries[0 if entries[0] is entry else bisect_left(entries, entry)]
+
+
+class Owner:
+    """The classes of one application in a `fair` leaf, of one user under a half-life, or else of a whole leaf."""
+
+    __slots__ = ("classes", "entry", "subject", "weight")
+
+    def __init__(self, subject: object) -> None:
+        self.subject = subject
+        self.classes: list[_Entry] = []
+        self.weight: Any = 0.0
+        self.entry: _Entry | None = None
+
+
+class Line:
+    """What waits beneath one queue."""
+
+    __slots__ = (
+        "backfill", "bases", "children", "classes", "depth", "entry", "offset", "owners", "parent", "past", "path",
+        "queue", "ranked", "unsorted",
+    )  # fmt: skip
+
+    def __init__(self, queue: Queue, parent: Line | None) -> None:
+        self.queue, self.parent = queue, parent
+        self.path: tuple[Line, ...] = (*parent.path, self) if parent else (self,)
+        self.depth = len(self.path)
+        self.classes = self.offset = 0
+        self.past = 0.0
+        self.entry: _Entry | None = None  # Its place among its parent's `children`.
+        self.bases: order.Bases | None = None
+        self.children: list[_Entry] = []
+        self.owners: dict[object, Owner] = {}
+        self.ranked: list[_Entry] = []  # The owners, each by its first class.
+        self.backfill: list[_Entry] = []
+        self.unsorted: dict[JobClass, None] = {}  # The classes whose place in `backfill` is out of date.
+
+
+class ServiceOrder:
+    def __init__(self, state: State, classes: Slots[JobClass], backfill_key: Callable[[JobClass], Key]) -> None:
+        self.moved: dict[Queue, None] = {}  # The leaves whose usage or waiting asks have changed.
+        self.lines: dict[Queue, Line] = {}
+        self.root = self.line(state.queues["root"])
+        self._state, self._classes, self._backfill_key = state, classes, backfill_key
+        self._moved_owners: dict[Owner, Line] = {}
+        self._basis = state.capacity, state.lanes.by_name
+        self._weighed_at = state.now
+        self._weighed: dict[Line, None] = {}  # The lines that are ordered by past usage, or order their users so.
+
+    def line(self, queue: Queue) -> Line:
+        found = self.lines.get(queue)
+        if found is None:
+            found = self.lines[queue] = Line(queue, self.line(queue.parent) if queue.parent else None)
+        return found
+
+    def beneath(self, queue: Queue) -> int:
+        """The classes that wait beneath the queue."""
+        line = self.lines.get(queue)
+        return line.classes if line else 0
+
+    # Changes
+
+    def add(self, job_class: JobClass) -> None:
+        leaf = self.line(job_class.leaf)
+        for line in leaf.path:
+            line.classes |= job_class.bit
+        if job_class.owner not in leaf.owners:
+            leaf.owners[job_class.owner] = Owner(job_class.owner)
+
+    def place(self, job_class: JobClass) -> None:
+        """Files the class by its new head."""
+        leaf = self.lines[job_class.leaf]
+        owner = leaf.owners[job_class.owner]
+        if job_class.order_key:
+            _remove(owner.classes, job_class.order_key)
+        job_class.order_key = (job_class.head.place, job_class.slot, job_class)
+        insort(owner.classes, job_class.order_key)
+        leaf.unsorted[job_class] = self.moved[leaf.queue] = None
+        if owner.subject is not None:
+            self._moved_owners[owner] = leaf
+
+    def remove(self, job_class: JobClass) -> None:
+        leaf = self.lines[job_class.leaf]
+        for line in leaf.path:
+            line.classes ^= job_class.bit
+        owner = leaf.owners[job_class.owner]
+        _remove(owner.classes, job_class.order_key)
+        if job_class.backfill_key:
+            _remove(leaf.backfill, job_class.backfill_key)
+        leaf.unsorted.pop(job_class, None)
+        self.moved[leaf.queue] = None
+        if not owner.classes:
+            del leaf.owners[owner.subject]
+        if owner.subject is not None:
+            self._moved_owners[owner] = leaf
+
+    def usage_changed(self, app: App) -> None:
+        self.moved[app.queue] = None
+        if app.queue.policy.fair and (leaf := self.lines.get(app.queue)) and (owner := leaf.owners.get(app)):
+            self._moved_owners[owner] = leaf
+
+    def settle(self) -> None:
+        state = self._state
+        if self._basis[0] != state.capacity or self._basis[1] is not state.lanes.by_name:
+            self._basis = state.capacity, state.lanes.by_name
+            for line in self.lines.values():
+                line.bases = None
+                if line.owners:
+                    self.moved[line.queue] = None
+        if self._weighed and state.now > self._weighed_at:
+            self._reweigh()
+        if self._moved_owners:
+            for owner, leaf in self._moved_owners.items():
+                self._rank_owner(owner, leaf)
+            self._moved_owners.clear()
+        for queue in self.moved:
+            moved = self.lines.get(queue)
+            while moved and moved.parent:
+                self._rank_queue(moved, moved.parent)
+                moved = moved.parent
+        self.moved.clear()
+
+    def _reweigh(self) -> None:
+        count = sum(1 + len(line.owners) for line in self._weighed)
+        if (self._state.now - self._weighed_at) * _REWEIGHED_A_SECOND < count * SECOND:
+            return
+        self._weighed_at, weighed, self._weighed = self._state.now, self._weighed, {}
+        for line in weighed:
+            if line.classes:
+                self.moved[line.queue] = None
+                self._moved_owners.update((owner, line) for owner in line.owners.values() if owner.subject is not None)
+
+    def _past_usage(self, line: Line, user: str | None) -> float:
+        if not self._weighed:
+            self._weighed_at = self._state.now
+        self._weighed[line] = None
+        return shares.past_usage(self._state.past_usage.get((line.queue.path, user)), self._weighed_at)
+
+    def _rank_owner(self, owner: Owner, leaf: Line) -> None:
+        if owner.entry:
+            _remove(leaf.ranked, owner.entry)
+            owner.entry = None
+        if owner.classes:
+            if isinstance(owner.subject, App):
+                owner.weight = order.application_share(self._state, owner.subject)
+            elif isinstance(owner.subject, str):
+                owner.weight = self._past_usage(leaf, owner.subject)
+            owner.entry = (_weighted(leaf, owner, owner.classes[0][-1]), owner)
+            insort(leaf.ranked, owner.entry)
+
+    def _rank_queue(self, line: Line, parent: Line) -> None:
+        if line.entry:
+            _remove(parent.children, line.entry)
+            line.entry = None
+        if not line.classes:
+            return
+        queue, state = line.queue, self._state
+        line.offset = queue.policy.priority_offset
+        if line.children and not queue.policy.priority_fence:
+            children = line.children[:1] if queue.policy.by_priority else line.children
+            line.offset += max([child[-1].offset for child in children])
+        if line.bases is None:
+            line.bases = order.share_bases(state, queue)
+        share, wanted = order.queue_share(queue.used, line.bases), 0
+        for shift, _ in line.bases:
+            wanted = (wanted << LANE_BITS) - (queue.pending >> shift & LANE)
+        policy = parent.queue.policy
+        past = line.past = self._past_usage(line, None) if policy.half_life else 0.0
+        if policy.by_priority:
+            line.entry = (-line.offset, past, share, wanted, queue.path, line)
+        else:
+            line.entry = (past, share, -line.offset, wanted, queue.path, line)
+        insort(parent.children, line.entry)
+
+    # Questions
+
+    def first(self, among: int, backfill: bool = False) -> JobClass:
+        """The first of some classes. `backfill` orders those of a leaf by priority, then by how short and small."""
+        line = self.root
+        while among & (among - 1) and line.children:
+            line = self._first_child(line, among)
+            among &= line.classes
+        count = among.bit_count()
+        if count == 1:
+            return self._classes.members[among.bit_length() - 1]
+        if backfill:
+            self._sort_backfill(line)
+            if count * count < len(line.backfill):
+                return min(self._classes.of(among), key=lambda job_class: job_class.backfill_key)
+            return _first_of(line.backfill, among)
+        if not line.ranked:
+            classes = line.owners[None].classes
+            if count * count < len(classes):
+                return min(self._classes.of(among), key=lambda job_class: job_class.order_key)
+            return _first_of(classes, among)
+        if count < 8:
+            return min(self._classes.of(among), key=self._key_in_leaf)
+        return self._first_weighted(line, among)
+
+    def _first_child(self, line: Line, among: int) -> Line:
+        if len(line.children) > 16 and among.bit_count() ** 2 < len(line.children):
+            beneath = (self.lines[job_class.leaf].path[line.depth] for job_class in self._classes.of(among))
+            return min(beneath, key=lambda child: child.entry or ())
+        for entry in line.children:
+            child: Line = entry[-1]
+            if child.classes & among:
+                return child
+        raise LookupError("none of the classes waits beneath the queue")
+
+    def _first_weighted(self, leaf: Line, among: int) -> JobClass:
+        best: _Entry = ()
+        for least, owner in leaf.ranked:
+            if best and least >= best[0]:
+                break
+            for entry in owner.classes:
+                if entry[-1].bit & among:
+                    key = _weighted(leaf, owner, entry[-1])
+                    best = min(best, (key, entry[-1])) if best else (key, entry[-1])
+                    break
+        found: JobClass = best[1]
+        return found
+
+    def _sort_backfill(self, leaf: Line) -> None:
+        for job_class in leaf.unsorted:
+            if job_class.backfill_key:
+                _remove(leaf.backfill, job_class.backfill_key)
+            job_class.backfill_key = (*self._backfill_key(job_class), job_class.slot, job_class)
+            insort(leaf.backfill, job_class.backfill_key)
+        leaf.unsorted.clear()
+
+    def _key_in_leaf(self, job_class: JobClass) -> Key:
+        leaf = self.lines[job_class.leaf]
+        return _weighted(leaf, leaf.owners[job_class.owner], job_class)
+
+    def is_lighter(self, job: Job, other: Job) -> bool:
+        """Whether the job comes before the other because its queue, or its user in their leaf, has used less."""
+        own, theirs = self.lines[job.job_class.leaf], self.lines[other.job_class.leaf]
+        if own is theirs:
+            weights = [own.owners[one.job_class.owner].weight for one in (job, other)]
+            ahead = _with_weight(own, weights[0], job.place) < _with_weight(own, weights[1], other.place)
+            return bool(ahead and weights[0] < weights[1])
+        first, second = next((a, b) for a, b in zip(own.path, theirs.path, strict=False) if a is not b)
+        return first.past < second.past and (first.entry or ()) < (second.entry or ())
+
+    def by_offset(self) -> dict[int, int]:
+        """The classes by the `priority.offset` of their leaves, as root sees it."""
+        found: dict[int, int] = {}
+        for line in self.lines.values():
+            if line.owners:
+                offset = guarantees.offset_of(line.queue.lineage)
+                found[offset] = found.get(offset, 0) | line.classes
+        return found
+
+
+def _first_of(entries: list[_Entry], among: int) -> JobClass:
+    for entry in entries:
+        job_class: JobClass = entry[-1]
+        if job_class.bit & among:
+            return job_class
+    raise LookupError("none of the classes waits in the leaf")
+
+
+def _weighted(leaf: Line, owner: Owner, job_class: JobClass) -> Key:
+    return _with_weight(leaf, owner.weight, job_class.head.place)
+
+
+def _with_weight(leaf: Line, weight: object, key: Key) -> Key:
+    """A job's key starts with its priority, unless the leaf has `application.sort.priority: disabled`."""
+    return (key[0], weight, *key[1:]) if leaf.queue.policy.by_priority else (weight, *key)

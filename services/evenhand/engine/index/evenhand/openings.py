@@ -1,0 +1,75 @@
+"""Which classes that have failed to find room are worth another try."""
+
+from typing import Final
+
+from evenhand.engine.index.evenhand.hosts import Host, Hosts
+from evenhand.engine.index.evenhand.plans import Plan, Plans
+from evenhand.engine.index.evenhand.waiting import Waiting
+
+_HOSTS_A_FAILURE: Final = 8  # Narrowing looks at every opening, and must not cost more than the tries that it saves.
+
+
+class Openings:
+    """An *opening* is a host that has gained room. It wakes, in bulk, the classes of which a member fits there.
+
+    The first of them to start may take that room again. So after a failure the woken ones are narrowed to those that
+    still fit an opening, instead of being tried one by one.
+    """
+
+    def __init__(self, hosts: Hosts, waiting: Waiting, plans: Plans) -> None:
+        self._hosts, self._waiting, self._plans = hosts, waiting, plans
+        self._open = 0
+        self._failures = 0
+
+    def widen(self, grown: int) -> None:
+        waiting = self._waiting
+        if waiting.no_room:
+            self._open |= grown
+            if asleep := waiting.no_room & ~waiting.may_fit:
+                waiting.may_fit |= self._fitting(grown, asleep)[0]
+
+    def forget(self, host: Host) -> None:
+        self._open &= ~host.bit
+
+    def failed(self, bit: int) -> None:
+        waiting = self._waiting
+        waiting.may_fit &= ~bit
+        waiting.no_room |= bit
+        woken = waiting.may_fit & waiting.no_room
+        self._failures += 1
+        if not woken:
+            self._open = self._failures = 0
+        elif self._failures * _HOSTS_A_FAILURE >= self._open.bit_count():
+            fitting, self._open = self._fitting(self._open, woken)
+            waiting.may_fit ^= woken ^ fitting
+            self._failures = 0
+
+    def _fitting(self, hosts: int, among: int) -> tuple[int, int]:
+        """Those of some classes that may fit on one of the hosts, and the hosts on which any may."""
+        plans, catalogue = self._plans, self._waiting.catalogue
+        alike: dict[tuple[int, tuple[tuple[Plan, int], ...]], int] = {}
+        for host in self._hosts.slots.of(hosts):
+            if host.usable:
+                key = host.usable, self._spared(host) if host.bit & plans.kept else ()
+                alike[key] = alike.get(key, 0) | host.bit
+        fitting = useful = 0
+        for (usable, spared), members in alike.items():
+            found = among & catalogue.suited_by(members)
+            if found := found and found & ~catalogue.too_large(usable):
+                for plan, spare in spared:
+                    found &= ~(plans.surely_bound(plan) & catalogue.too_large(spare))
+                fitting, useful = fitting | found, useful | (members if found else 0)
+        if gangs := fitting & self._waiting.gangs:
+            fitting ^= self._too_wide(gangs)
+        return fitting, useful
+
+    def _spared(self, host: Host) -> tuple[tuple[Plan, int], ...]:
+        layout, stale = host.layout, self._plans.stale
+        spares = self._plans.on_host[host].items()
+        return tuple(
+            [(plan, layout.usable(layout.least(host.room, spare))) for plan, spare in spares if plan not in stale]
+        )
+
+    def _too_wide(self, gangs: int) -> int:
+        """Those that need more than all hosts together have, or can spare."""
+        return self._waiting.catalogue.beyond(self._hosts.total_room, -1, gangs)

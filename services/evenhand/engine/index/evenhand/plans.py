@@ -1,0 +1,318 @@
+"""The plans: which jobs have one, what each keeps, and which other jobs each binds.
+
+A plan *keeps* some hosts and quotas. On each it can *spare* what will be left when its job has started. A job that the
+plan binds, and that might *outlast* it by running past its horizon, may take no more than that.
+"""
+
+from collections.abc import Iterator
+from typing import Final
+
+from evenhand.engine.index.evenhand.hosts import Demand, Host, Hosts
+from evenhand.engine.index.evenhand.jobs import Job, JobClass
+from evenhand.engine.index.evenhand.quotas import Quota
+from evenhand.engine.index.evenhand.running import end_of
+from evenhand.engine.index.evenhand.waiting import Waiting
+from evenhand.engine.rules import guarantees
+from evenhand.engine.rules.plans import outranks, precedes
+from evenhand.engine.state.entities import Ask, Queue
+from evenhand.engine.state.fold import State
+from evenhand.engine.state.packing import Size
+from evenhand.model import facts
+
+_WIDE: Final = 8  # A plan on more hosts than this remembers which of them are closed to each demand.
+
+
+class Plan:
+    __slots__ = (
+        "candidates", "closed", "extra", "horizon", "hosts", "job", "lacks_quota", "members", "moved", "quotas", "seen",
+        "seniority", "since", "spots", "starts",
+    )  # fmt: skip
+
+    def __init__(self, job: Job, seniority: float, since: int) -> None:
+        self.job, self.seniority, self.since = job, seniority, since
+        self.extra = False  # It was given against starvation, beside the usual plan of its pool.
+        self.moved = since  # When its hosts were last chosen afresh.
+        self.starts: int | None = None
+        self.horizon = since  # The job cannot start before this. It is `starts`, if that is known.
+        self.spots: list[Host] = []  # For each of the job's asks.
+        self.members: dict[Host, list[Size]] = {}
+        self.hosts = 0
+        self.quotas: tuple[Quota, ...] = ()
+        self.lacks_quota = False
+        self.closed: dict[Demand, int] = {}
+        self.candidates = 0  # Only these hosts, and those that have changed since `seen`, can bring it forward.
+        self.seen = 0
+
+    def __repr__(self) -> str:
+        return f"Plan({self.job.first.key!r})"
+
+
+class Plans:
+    def __init__(self, state: State, hosts: Hosts, waiting: Waiting) -> None:
+        self.by_ask: dict[Ask, Plan] = {}
+        self.by_class: dict[JobClass, list[Plan]] = {}
+        self.by_leaf: dict[Queue, list[Plan]] = {}
+        self.on_host: dict[Host, dict[Plan, int]] = {}  # What each can spare there.
+        self.on_quota: dict[Quota, dict[Plan, None]] = {}
+        self.wide: dict[Plan, None] = {}
+        self.holders = 0  # The classes that have a job with a plan.
+        self.kept = 0  # The hosts.
+        self.opened = 0  # The hosts on which plans have come to keep less.
+        self.stale: dict[Plan, None] = {}  # These must be worked out anew before they bind anybody.
+        self.improvable: dict[Plan, None] = {}  # These hold, but might keep less of what is free.
+        self.unjournalled: dict[Ask, None] = {}
+        self._state, self._hosts, self._waiting = state, hosts, waiting
+        self._parked: dict[Ask, Plan] = {}  # Their jobs have changed, and may be filed again.
+        self._version = 0
+        self._coverage: tuple[object, int] = None, 0
+        self._offsets = any(queue.policy.priority_offset for queue in state.queues.values())
+
+    # Who has a plan
+
+    def add(self, plan: Plan) -> None:
+        job_class = plan.job.job_class
+        self.by_ask[plan.job.first] = plan
+        self.by_class.setdefault(job_class, []).append(plan)
+        self.by_leaf.setdefault(job_class.leaf, []).append(plan)
+        self.holders |= job_class.bit
+        self._waiting.stirred |= self._waiting.order.beneath(job_class.leaf)
+        self.stale[plan] = None
+        self._version += 1
+
+    def remove(self, plan: Plan) -> None:
+        job_class = plan.job.job_class
+        self.keep(plan, [], ())
+        del self.by_ask[plan.job.first]
+        self.by_class[job_class].remove(plan)
+        if not self.by_class[job_class]:
+            del self.by_class[job_class]
+            self.holders ^= job_class.bit
+        self.by_leaf[job_class.leaf].remove(plan)
+        if not self.by_leaf[job_class.leaf]:
+            del self.by_leaf[job_class.leaf]
+        self.stale.pop(plan, None)
+        self.improvable.pop(plan, None)
+        self._waiting.deferred = 0
+        self._version += 1
+
+    def park(self, job: Job) -> None:
+        """The job is about to leave its class. It keeps its plan if it joins one again before the next decision."""
+        if plan := self.by_ask.get(job.first):
+            spots = plan.spots
+            self.remove(plan)
+            plan.spots = spots
+            self._parked[job.first] = plan
+
+    def resume(self, job: Job) -> None:
+        """The job has joined a class."""
+        if plan := self._parked.pop(job.first, None):
+            plan.job, plan.candidates = job, 0
+            self.add(plan)
+            self._waiting.retry(job.job_class.bit)
+
+    def forget_parked(self) -> None:
+        self._parked.clear()
+
+    def load(self, job: Job, fact: facts.Planned) -> None:
+        plan = Plan(job, fact.seniority, fact.since)
+        plan.moved = fact.moved
+        plan.spots = [self._hosts.of[node] for name in fact.nodes if (node := self._state.nodes.get(name))]
+        self.add(plan)
+
+    def of(self, classes: int) -> Iterator[Plan]:
+        for job_class in self._waiting.slots.of(classes & self.holders):
+            yield from self.by_class[job_class]
+
+    # What a plan keeps
+
+    def keep(self, plan: Plan, spots: list[Host], quotas: tuple[Quota, ...], horizon: int | None = None) -> None:
+        before = {host: self.on_host[host].pop(plan) for host in plan.members}
+        later = horizon is not None and horizon > plan.horizon
+        plan.spots, plan.members, plan.hosts, plan.horizon = spots, {}, 0, horizon or plan.horizon
+        plan.closed.clear()
+        for host, ask in zip(spots, plan.job.asks, strict=False):
+            plan.members.setdefault(host, []).append(ask.size)
+        for host in plan.members:
+            plan.hosts |= host.bit
+            self.on_host.setdefault(host, {})[plan] = spare = self._spare(plan, host)
+            if host in before and not later and before[host] == spare:
+                del before[host]
+        self.kept |= plan.hosts
+        for host in before:
+            self.opened |= host.bit if host.usable else 0
+            if not self.on_host[host]:
+                del self.on_host[host]
+                self.kept ^= host.bit
+        self.wide.pop(plan, None)
+        if len(plan.members) > _WIDE:
+            self.wide[plan] = None
+        if plan.quotas or quotas:
+            self._keep_quotas(plan, quotas, later)
+        self.unjournalled[plan.job.first] = None
+
+    def _keep_quotas(self, plan: Plan, quotas: tuple[Quota, ...], later: bool) -> None:
+        if later or quotas != plan.quotas:
+            self._waiting.deferred = 0
+        for quota in plan.quotas:
+            del self.on_quota[quota][plan]
+            if not self.on_quota[quota]:
+                del self.on_quota[quota]
+        plan.quotas = quotas
+        for quota in quotas:
+            self.on_quota.setdefault(quota, {})[plan] = None
+
+    def set_lacks_quota(self, plan: Plan, lacks: bool) -> None:
+        self._version += lacks != plan.lacks_quota
+        plan.lacks_quota = lacks
+
+    def _spare(self, plan: Plan, host: Host) -> int:
+        layout, room = host.layout, room_at(host, plan.horizon)
+        for size in plan.members[host]:
+            if plan.starts is not None and not layout.fits(size, room):
+                plan.candidates = 0
+                self.stale[plan] = None
+            room -= layout.footprint(size, layout.choose(size, room, shun=host.room))
+        return layout.positive(room)
+
+    def host_changed(self, host: Host) -> None:
+        spares = self.on_host[host]
+        for plan, before in spares.items():
+            spares[plan] = spare = self._spare(plan, host)
+            if spare != before and host.layout.positive(spare - before):
+                plan.closed.clear()
+                self.opened |= host.bit
+
+    def forget_host(self, host: Host) -> None:
+        for plan in list(self.on_host.get(host, ())):
+            spots = plan.spots
+            self.keep(plan, [], ())
+            plan.spots, plan.candidates = [other for other in spots if other is not host], 0
+            self.stale[plan] = None
+        self.opened &= ~host.bit
+
+    def closed_to(self, plan: Plan, demand: Demand) -> int:
+        """The hosts on which the plan cannot spare that much."""
+        if demand not in plan.closed:
+            short = (host for host in plan.members if not host.layout.fits(demand.size, self.on_host[host][plan]))
+            plan.closed[demand] = sum(host.bit for host in short)
+        return plan.closed[demand]
+
+    # Whom a plan binds
+
+    def queue_added(self, queue: Queue) -> None:
+        self._offsets |= bool(queue.policy.priority_offset)
+
+    def gives_way(self, plan: Plan, job: Job) -> bool:
+        """Whether the job's own plan would be senior to this one."""
+        holder, waiting = plan.job, self._waiting
+        if holder.job_class.leaf is job.job_class.leaf:
+            return outranks(job.first, holder.first)
+        if (self._offsets or waiting.required) and outranks(job.first, holder.first):
+            return True
+        if (self._offsets or waiting.required) and outranks(holder.first, job.first):
+            return False
+        return waiting.is_entitled(job.job_class) and not waiting.is_entitled(holder.job_class)
+
+    def binds(self, plan: Plan, job: Job, starting: bool = True) -> bool:
+        own, holder, waiting = self.by_ask.get(job.first), plan.job, self._waiting
+        if own and (own.seniority, own.job.place) <= (plan.seniority, holder.place):
+            return False
+        same_leaf = holder.job_class.leaf is job.job_class.leaf
+        if (same_leaf or self._offsets or waiting.required) and outranks(job.first, holder.first):
+            return False
+        if not same_leaf and not waiting.required & holder.job_class.bit and waiting.is_entitled(job.job_class):
+            return False
+        return not (starting and waiting.by_usage & job.job_class.bit and waiting.order.is_lighter(job, holder))
+
+    def surely_bound(self, plan: Plan) -> int:
+        """The classes that the plan is known to bind, and that might outlast it."""
+        waiting, leaf = self._waiting, plan.job.job_class.leaf
+        free = self.holders | waiting.challengers | waiting.stirred | waiting.by_usage | waiting.required
+        free |= (waiting.promised & ~waiting.unentitled | self._with_offsets()) & ~waiting.order.beneath(leaf)
+        return waiting.catalogue.outlasting(plan.horizon) & ~free
+
+    def _with_offsets(self) -> int:
+        """The classes that may outrank another leaf's."""
+        return self._waiting.all if self._offsets else 0
+
+    def find_challengers(self) -> None:
+        """Among the classes that are stirred, those to which a plan of their own leaf yields."""
+        waiting = self._waiting
+        stirred, waiting.stirred = waiting.stirred & ~waiting.challengers, 0
+        few = stirred.bit_count() < len(self.by_leaf)
+        leaves = dict.fromkeys(own.leaf for own in waiting.slots.of(stirred)) if few else self.by_leaf
+        for leaf in leaves:
+            plans, among = self.by_leaf.get(leaf, ()), stirred & waiting.order.beneath(leaf)
+            if not (plans and among):
+                continue
+            last = max([plan.job for plan in plans], key=lambda job: job.place)
+            while among and precedes((job_class := waiting.order.first(among)).head.first, last.first):
+                among ^= job_class.bit
+                if job_class.head.first not in self.by_ask:
+                    waiting.challengers |= job_class.bit
+                    waiting.retry(job_class.bit)
+
+    # Who needs a plan
+
+    def uncovered(self) -> int:
+        """The classes that could use a host which is in the pool of no plan that would bind them."""
+        waiting = self._waiting
+        if not self.by_ask:
+            return waiting.all
+        entitled = waiting.promised & ~waiting.unentitled
+        key = self._version, waiting.catalogue.version, entitled
+        if self._coverage[0] != key:
+            self._coverage = key, self._find_uncovered(entitled)
+        return self._coverage[1] & waiting.all
+
+    def _find_uncovered(self, entitled: int) -> int:
+        waiting, suited_by = self._waiting, self._waiting.catalogue.suited_by
+        classes = [plan.job.job_class for plan in self.by_ask.values() if not plan.lacks_quota]
+        found = suited_by(~_pools(classes) & ~self._hosts.closing) | waiting.required
+        if entitled & ~found:
+            for leaf in self.by_leaf:
+                entitled &= ~waiting.order.beneath(leaf)
+            found |= entitled and entitled & suited_by(~_pools([own for own in classes if own.bit & self._entitled()]))
+        if self._offsets:
+            offsets = {own: guarantees.offset_of(own.leaf.lineage) for own in classes}
+            for offset, alike in waiting.order.by_offset().items():
+                found |= alike & suited_by(~_pools([own for own in classes if offsets[own] >= offset]))
+        return found & ~self.holders
+
+    def _entitled(self) -> int:
+        return self._waiting.promised & ~self._waiting.unentitled
+
+    def uncovered_without_quota(self) -> int:
+        """The same for the classes that lack quota, and their plans."""
+        classes = [plan.job.job_class for plan in self.by_ask.values() if plan.lacks_quota]
+        return self._waiting.catalogue.suited_by(~_pools(classes)) & ~self.holders
+
+    # The journal
+
+    def judge(self) -> Iterator[facts.Fact]:
+        for first in self.unjournalled:
+            plan, journalled = self.by_ask.get(first), self._state.plans.get(first)
+            if plan:
+                nodes = tuple([host.node.id for host in plan.members])
+                fact = facts.Planned(first.key, plan.seniority, plan.since, plan.moved, plan.starts, nodes)
+                if fact != journalled:
+                    yield fact
+            elif journalled:
+                yield facts.PlanEnded(first.key)
+        self.unjournalled.clear()
+
+
+def room_at(host: Host, time: int) -> int:
+    """The room then, by the time limits of the host's work."""
+    room = host.soon
+    for ask in host.node.allocations.values():
+        if ask.limit and (end := end_of(ask)) and end[0] <= time:
+            room += host.footprint(ask)
+    return room
+
+
+def _pools(classes: list[JobClass]) -> int:
+    pools = 0
+    for job_class in classes:
+        pools |= job_class.pool
+    return pools

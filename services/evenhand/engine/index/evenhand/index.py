@@ -77,7 +77,7 @@ class Index:
             facts.Configured, facts.QuotaTimerSet, facts.QuotaEnforced, facts.AppSubmitted, facts.AppRejected,
             facts.AppCharged, facts.AppHeld, facts.AppClosing, facts.AppRemovalRequested, facts.AppExpired,
             facts.GangTimerSet, facts.AskNoticed, facts.GroupWaits, facts.Answered, facts.GangAdded, facts.GangEnded,
-            facts.Planned, facts.PlanEnded, facts.PastUsage,
+            facts.Planned, facts.PlanEnded, facts.PastUsage, facts.Restored,
         )  # fmt: skip
         only_before: dict[type, Listener] = {
             facts.QueueRemoved: self._before_queue_removed,

@@ -11,6 +11,8 @@ NAMES = (
     "memory",
     "end_to_end",
     "projector",
+    "keeping_up",
+    "pruning",
     "failover",
     "restart",
     "events",

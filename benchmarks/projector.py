@@ -6,6 +6,7 @@ commit.
 """
 
 import asyncio
+import os
 import tempfile
 import time
 from collections import Counter
@@ -25,10 +26,11 @@ from evenhand.model.commands import Ask, Command, Release
 from evenhand.model.topics import ALL_TOPICS, DECISIONS, EVENTS, JOURNAL
 from evenhand.wire.json import parse_command
 from tests.history.support import execute, position_of
-from tests.support.processes import EVENHAND
+from tests.support.processes import EVENHAND, evenhand
 from tests.support.waiting import eventually
 
 RATIO_MIN = 1.5
+SQL_BYTES_MAX = 2_300
 
 
 async def schedule(stand: Stand, commands: list[Command], decisions: int) -> None:
@@ -78,9 +80,25 @@ def postgresql_bytes(url: str) -> dict[str, int]:
         return {name: execute(database, f"SELECT pg_total_relation_size('{name}')")[0][0] for name in names}
 
 
-def per_ask(name: str, sizes: dict[str, int], counted: list[str], asks: int) -> Result:
+def per_ask(name: str, sizes: dict[str, int], counted: list[str], asks: int, most: int | None = None) -> Result:
     detail = ", ".join(f"{part} {size / asks:,.0f}" for part, size in sizes.items() if size >= asks)
-    return Result(name, sum(sizes[part] for part in counted) / asks, "bytes", "", True, detail)
+    total = sum(sizes[part] for part in counted) / asks
+    return Result(name, total, "bytes", f"at most {most:,}" if most else "", not most or total <= most, detail)
+
+
+def back_up_and_prune(stand: Stand, url: str, asks: int) -> list[Result]:
+    """Each by the CPU time of its command, which leaves out the servers'."""
+    here, saved = ("--bus", stand.url, "--db", url), stand.home / "saved"
+    copy = ("--bus", f"sqlite:///{stand.home}/log.db", "--db", f"sqlite:///{stand.home}/history.db")
+    jobs = {"backup": (saved, *here), "restore": (saved, *copy), "prune": ("--before", "now", "--yes", *here)}
+    results = []
+    for name, arguments in jobs.items():
+        before, started = sum(os.times()[2:4]), time.perf_counter()
+        evenhand(name, *arguments, timeout=PATIENCE_SECONDS, check=True)
+        rate, detail = asks / (sum(os.times()[2:4]) - before), f"{time.perf_counter() - started:.0f} s"
+        results.append(Result(name, rate, "asks a CPU second", "", True, detail))
+    size = sum(file.stat().st_size for file in saved.glob("*/*"))
+    return [*results, Result("backup per finished ask", size / asks, "bytes", "", True)]
 
 
 async def measure(server: str, url: str, kafka_home: Path, scale: float) -> list[Result]:
@@ -94,13 +112,15 @@ async def measure(server: str, url: str, kafka_home: Path, scale: float) -> list
         release_rate = count / await project(stand, url)
         in_kafka, in_sql = kafka_bytes(stand, kafka_home), postgresql_bytes(url)
         uncompressed = await record_bytes(stand)
+        upkeep = await asyncio.to_thread(back_up_and_prune, stand, url, count)
     ratio = rate / theirs
     detail = f"{rate:,.0f} allocations/s against {theirs:,.0f}; then {release_rate:,.0f} releases/s"
     return [
         Result("projector against YuniKorn", ratio, "x", f"at least {RATIO_MIN}", ratio >= RATIO_MIN, detail),
-        per_ask("kept for ever in Kafka per finished ask", in_kafka, [JOURNAL, EVENTS], count),
+        per_ask("in Kafka per finished ask", in_kafka, [JOURNAL, EVENTS], count),
         per_ask("the same before compression", uncompressed, [JOURNAL, EVENTS], count),
-        per_ask("PostgreSQL per finished ask, with indexes", in_sql, list(in_sql), count),
+        per_ask("PostgreSQL per finished ask, with indexes", in_sql, list(in_sql), count, SQL_BYTES_MAX),
+        *upkeep,
     ]
 
 

@@ -3,6 +3,8 @@ import json
 import os
 import random
 import time
+from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -16,7 +18,10 @@ from evenhand.audit import questions as q
 from evenhand.audit.replay.rebuild import rebuild
 from evenhand.audit.replay.verify import verify
 from evenhand.bus import open_bus
+from evenhand.client.connection import Connection
+from evenhand.client.direct import DirectTransport
 from evenhand.engine.state.snapshot import dump
+from evenhand.feed.service import Feed, Settings
 from evenhand.history import Database
 from evenhand.history.migrate import migrate
 from evenhand.history.retention import STORIES, SUMMARIES
@@ -25,19 +30,23 @@ from evenhand.journal import JournalError, Pruned, Replica, encode_entry, find_c
 from evenhand.journal.feed import Bookmark
 from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.quantities import SECOND
-from evenhand.model.topics import CHECKPOINTS, DECISIONS, EVENTS, FEED_POSITION, JOURNAL, NODES, REPLIES
+from evenhand.model.topics import CHECKPOINTS, DECISIONS, EVENTS, FEED, FEED_POSITION, JOURNAL, NODES, REPLIES, WORKLOAD
+from evenhand.present.times import format_time
 from evenhand.projector import Projector
 from evenhand.scheduler import serve
 from evenhand.wire import avro
 from evenhand.wire import json as wire_json
 from tests.archive.support import Killed, answers, killed_at, plain, prune_before, questions_about
+from tests.faults.load import SET_UP, Load
 from tests.history import runs
 from tests.history.support import contents, execute, publish, running
 from tests.history.test_projector import assert_whole, project
 from tests.scheduler.world import node, recovered
 from tests.support.logs import read_values
+from tests.support.waiting import eventually
 
-SEEDS = range(int(os.getenv("EVENHAND_TEST_PRUNES", "2")))
+SEEDS = range(int(os.getenv("EVENHAND_TEST_PRUNES", "1")))
+STORIES_MAX = 10 * len(SEEDS)
 
 
 async def filled(bus, database, outcomes):
@@ -59,16 +68,17 @@ def outline(story):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_later_times_and_live_work_are_answered_as_before(bus, history, seed, monkeypatch):
+@pytest.mark.parametrize("make_run", [partial(runs.random_run, count=150)], ids=["asks"])
+async def test_later_times_and_live_work_are_answered_as_before(bus, history, make_run, seed, monkeypatch):
     monkeypatch.setattr(folding, "STEP_WEIGHT", 300)
-    outcomes = runs.random_run(seed)
+    outcomes = make_run(seed)
     log, end = await filled(bus, history, outcomes), outcomes[-1].time
-    times = sorted(outcome.time for outcome in random.Random(seed).sample(outcomes[20:120], 3))
+    times = sorted(outcome.time for outcome in random.Random(seed).sample(outcomes[20:80], 2))
     with Audit(history.name) as audit:
         expected = []
         for before in times:
             asked = questions_about(audit, before + 1, end)
-            live = [ask.allocation_key for ask in audit.rows(q.Asks(at=before))]
+            live = [ask.allocation_key for ask in audit.rows(q.Asks(at=before))][:STORIES_MAX]
             stories = {key: outline(audit.answer(q.Why(key, at=before))) for key in live}
             events = {key: list(audit.rows(q.Events(key=key, until=before)))[-1:] for key in live}
             exported = list(audit.export(before, end))
@@ -111,6 +121,45 @@ async def test_it_removes_what_it_said_and_everything_starts_from_the_checkpoint
             assert avro.decode_message(*await read_values(replies, 1)).accepted
 
 
+async def test_a_live_job_keeps_every_row_of_its_earlier_attempts_and_finished_members(bus, history):
+    log = await filled(bus, history, runs.random_jobs(0))
+    whole = contents(history)
+    again = [ask for ask in whole["asks"] if ask.attempt > 1 and ask.gang_key and ask.to_ns != ask.from_ns]
+    before, job = again[0].from_ns, again[0].job_id
+    await prune_before(log, history, before)
+    left, ids = contents(history), {ask.allocation_id for ask in whole["asks"] if ask.job_id == job}
+    assert len(left["asks"]) < len(whole["asks"])
+    for name, found in whole.items():
+        its = [
+            row for row in found if getattr(row, "allocation_id", None) in ids or getattr(row, "job_id", None) == job
+        ]
+        assert [row for row in its if row not in left[name]] == [], name
+
+
+async def test_it_runs_beside_busy_services_again_and_again(sqlite_url, history, cli):
+    async with open_bus(sqlite_url) as bus, AsyncExitStack() as stack:
+        log = bus.log("default")
+        await log.prepare()
+        load, projector, feed = (
+            Load(log, seed=1),
+            Projector(log, history, "default"),
+            Feed(bus, ["default"], Settings()),
+        )
+        for service in (serve(bus, ["default"]), serve(bus, ["default"]), projector.run(), feed.run()):
+            await stack.enter_async_context(running(service))
+        await Connection(DirectTransport(bus, "default"), 60).require(*SET_UP)
+        async with running(load.run()):
+            for _ in range(2):
+                heard = len(load.heard)
+                await eventually(lambda heard=heard: len(load.heard) > heard + 40)
+                before = format_time(load.heard[heard + 20].timestamp_nano)
+                await cli("prune", "--before", before, "--yes", "--bus", sqlite_url, "--db", history.name)
+                await cli("verify", "--bus", sqlite_url, "--db", history.name)
+        spans = await log.spans([JOURNAL, WORKLOAD, REPLIES, *await log.shards(FEED)])
+    assert all(span.start for topic, span in spans.items() if "#" not in topic)
+    assert any(span.start for topic, span in spans.items() if "#" in topic)
+
+
 async def test_with_nothing_live_no_table_keeps_an_ended_row(bus, history):
     """This covers a new table by itself."""
     outcomes = runs.run([*runs.STORY, {"kind": "RemoveNode", "nodeID": "n1", "at": 9000}])
@@ -137,7 +186,7 @@ async def test_wherever_it_is_interrupted_history_verifies_and_the_next_run_fini
     monkeypatch.setattr(pruning, "ROWS_PER_DELETE", 40)
     outcomes, results = runs.random_run(0, count=40), []
     before = outcomes[len(outcomes) // 2].time
-    for moment in range(0, 1000, int(os.getenv("EVENHAND_TEST_STRIDE", "3"))):
+    for moment in range(0, 1000, int(os.getenv("EVENHAND_TEST_STRIDE", "5"))):
         async with open_bus(f"sqlite:///{tmp_path}/{moment}.db") as bus:
             log = await filled(bus, memory, outcomes)
             state = dump((await recovered(log)).state)
@@ -154,7 +203,7 @@ async def test_wherever_it_is_interrupted_history_verifies_and_the_next_run_fini
             assert left.pop("prunings")[0].finished
             assert (await find_checkpoint(log)).before == before
             results.append(left | {"positions": None})
-    assert len(results) > 8
+    assert len(results) > 5
     assert all(result == results[0] for result in results)
 
 

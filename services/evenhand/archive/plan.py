@@ -9,10 +9,11 @@ from evenhand.history.batches import check_fit
 from evenhand.history.checkpoints import read_pruning
 from evenhand.history.recorder import read_position
 from evenhand.history.retention import Retention
-from evenhand.history.tables import backups
+from evenhand.history.tables import backups, queues
 from evenhand.journal import Entry, JournalReader, feed_position, last_entry
 from evenhand.model.errors import EvenhandError
 from evenhand.model.record import Record
+from evenhand.model.settings import FIXED_TAG
 from evenhand.model.topics import FEED_POSITION
 
 
@@ -35,7 +36,8 @@ async def make_plan(
 ) -> Plan:
     with database.read() as connection:
         position, pruning = read_position(connection, partition), read_pruning(connection, partition)
-    dimensions = kept_dimensions([*(pruning.dimensions if pruning else ()), *keep])
+        fixed = _fixed_tags(connection, partition)
+    dimensions = tuple(dict.fromkeys([*(pruning.dimensions if pruning else ()), *fixed, *kept_dimensions(keep)]))
     newest = await last_entry(log)
     if newest is None or not position.entry:
         raise EvenhandError(
@@ -69,6 +71,13 @@ async def make_plan(
             dimensions=dimensions,
             backup=_covering_backup(connection, partition, newest, pruning, before),
         )
+
+
+def _fixed_tags(connection: sa.Connection, partition: str) -> list[str]:
+    """A tag that a queue fixes is there to bill by."""
+    configured = sa.select(queues.c.settings).where(queues.c.partition == partition, ~queues.c.dynamic)
+    names = {name for settings in connection.scalars(configured) for name in settings.properties.extra}
+    return sorted(f"tag:{name.removeprefix(FIXED_TAG)}" for name in names if name.startswith(FIXED_TAG))
 
 
 def _covering_backup(

@@ -21,7 +21,8 @@ import sqlalchemy as sa
 
 from evenhand.archive.folding import checkpoints_after
 from evenhand.archive.plan import Plan
-from evenhand.bus import Log, MissingTopic, Stored
+from evenhand.archive.transient import trim_transient_topics
+from evenhand.bus import Log, MissingTopic
 from evenhand.history import Database, bulk, rows, tables
 from evenhand.history.checkpoints import blocks_in, read_pruning
 from evenhand.history.retention import STORIES, ended_by, key_of
@@ -29,11 +30,8 @@ from evenhand.history.tables import TABLE_OF, positions, prunings
 from evenhand.journal import Checkpoint, find_checkpoint
 from evenhand.journal.checkpoints import encode_checkpoint, usable_checkpoints
 from evenhand.journal.chunks import append_chunks
-from evenhand.journal.records import oldest_unread
 from evenhand.model.errors import EvenhandError
-from evenhand.model.topics import CHECKPOINTS, COMMAND_TOPICS, DECISIONS, EVENTS, FEED, FEED_POSITION, JOURNAL, REPLIES
-from evenhand.wire import avro
-from evenhand.wire.feed import decode_step
+from evenhand.model.topics import CHECKPOINTS, EVENTS, FEED_POSITION, JOURNAL
 
 ROWS_PER_DELETE: Final = 5_000
 
@@ -152,37 +150,10 @@ class _Pruner:
         await log.trim(EVENTS, checkpoint.events_offset)
         await log.trim(CHECKPOINTS, offset)
         if not log.has_retention:
-            for topic, span in (await log.spans(COMMAND_TOPICS)).items():
-                await log.trim(topic, min(oldest_unread(checkpoint.offsets).get(topic, 0), span.end))
-            for topic in (DECISIONS, REPLIES):
-                await log.trim(topic, await _first_after(log, topic, checkpoint.before, _message_time))
-            with suppress(MissingTopic):
-                for shard in await log.shards(FEED):
-                    await log.trim(shard, await _first_after(log, shard, checkpoint.before, _step_time))
+            await trim_transient_topics(log, checkpoint)
 
 
 def _overtaken() -> EvenhandError:
     return EvenhandError(
         "Another prune or a rebuild came between. Nothing is harmed: run this again once it has ended."
     )
-
-
-def _message_time(stored: Stored) -> int:
-    return avro.decode_message(stored.value or b"").timestamp_nano
-
-
-def _step_time(stored: Stored) -> int:
-    return decode_step(stored.value or b"", stored.headers).timestamp_nano
-
-
-async def _first_after(log: Log, topic: str, time_ns: int, time_of: Callable[[Stored], int]) -> int:
-    """The offset of the first message that is later, in a topic whose offsets are dense."""
-    span = (await log.spans([topic]))[topic]
-    low, high = span.start, span.end
-    async with await log.reader({topic: low}) as reader:
-        while low < high:
-            reader.seek(topic, middle := (low + high) // 2)
-            (stored,) = await reader.read(1, 1)
-            later = time_of(stored) > time_ns
-            low, high = (low, middle) if later else (middle + 1, high)
-    return low

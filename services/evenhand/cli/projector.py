@@ -1,5 +1,6 @@
 """`evenhand projector`"""
 
+import gc
 import sys
 
 import typer
@@ -37,5 +38,6 @@ def projector(
         async with open_bus(bus_url) as opened, monitored(metrics_host, metrics_port, probe):
             await serve(opened, db_url, options.partitions(partition), probe.statuses)
 
+    gc.set_threshold(50_000, 5, 5)  # Rows form no cycles, and at the default, collecting is a quarter of the work.
     sys.setswitchinterval(0.001)  # A write needs the interpreter many times while the next batches are decoded.
     run_service(run(), log_format, log_level)

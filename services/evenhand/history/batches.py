@@ -20,7 +20,9 @@ from evenhand.wire.events import EventDecoder
 
 _Read: TypeAlias = tuple[Entry, Position, list[Stored]]
 
-_WEIGHT_MAX: Final = 20_000  # Entries, facts and events in one read, unless a single batch has more.
+# Entries, facts and events in one read, unless a single batch has more. An ask that begins and ends within one read is
+# written once, so a projector that lags has less to do for each.
+_WEIGHT_MAX: Final = 60_000
 _EVENTS_PATIENCE_SECONDS: Final = 10.0  # The topics of one commit become visible one by one.
 _REBUILD: Final = "To replace the history with what this log holds, run `evenhand rebuild`."
 

@@ -4,6 +4,7 @@ A snapshot has the write version of its journal. The versions share one layout, 
 defaults, at the end of a row. Release 0.1 ignores those, and under write version 1 they hold nothing that it knows of.
 """
 
+import zlib
 from typing import TypeVar
 
 import msgspec
@@ -42,11 +43,11 @@ async def find_snapshots(log: Log) -> list[Candidate]:
 
 
 def encode_state(state: State) -> bytes:
-    return _encode(dump(state))
+    return zlib.compress(_encode(dump(state)))
 
 
 def decode_state(encoded: bytes) -> State:
-    return load(_decode(encoded, Snapshot))
+    return load(_decode(zlib.decompress(encoded), Snapshot))
 
 
 def _encode(value: object) -> bytes:

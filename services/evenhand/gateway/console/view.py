@@ -34,6 +34,7 @@ class View:
         self.typed_at = ""
         self.before: PreemptionRow | None = None  # the preemption that the view stands just before
         self.freshness: Freshness | None = None
+        self.notes: tuple[str, ...] = ()  # those of the listing that it pages through
 
     @property
     def audit(self) -> Audit:
@@ -92,7 +93,9 @@ class View:
 
     def page(self, kind: type[q.Listing[Any]], *names: str, limit: int = _PAGE_ROWS, **fixed: object) -> Any:
         """The page of the one listing that this view pages through."""
-        return self.ask(kind, "cursor", *names, limit=limit, **fixed)
+        page = self.ask(kind, "cursor", *names, limit=limit, **fixed)
+        self.notes = page.notes
+        return page
 
     def link(self, path: str, **parameters: str | int | None) -> str:
         """To another page at the same moment. An integer is a moment."""

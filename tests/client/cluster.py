@@ -23,16 +23,17 @@ partitions:
           - {name: impatient, properties: {preemption.grace: 300ms, preemption.overdue: release}}
           - {name: owner, resources: {guaranteed: {vcore: 100, gpu: 100}}}
 """
+OWN_QUEUES = QUEUES.replace("{preemption.delay", "{scheduling.rules: evenhand, preemption.delay")
 
 
 @contextmanager
-def scheduler(url):
+def scheduler(url, queues=QUEUES):
     """Runs in a thread, so that it serves blocking tests too."""
     thread, crew = LoopThread(), Crew()
 
     async def run():
         async with open_bus(url) as bus:
-            await serve(bus, ["default"], QUEUES)
+            await serve(bus, ["default"], queues)
 
     async def start():
         serving = crew.start(run())

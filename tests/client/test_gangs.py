@@ -77,3 +77,25 @@ async def test_the_others_can_be_released_when_one_is_preempted(client, crew, to
     else:
         with pytest.raises(TimedOut):
             await other.ended(0.3)
+
+
+async def test_a_restarted_producer_goes_on_gathering_and_can_use_the_name_again(client):
+    await client.send(node("n1"))
+    left = {"kind": "Ask", "applicationID": "g", "resource": CORE, "placeholder": True, "taskGroup": "group-1"}
+    await client.send(
+        {"kind": "SubmitApplication", "applicationID": "g", "user": "u", "placeholderAsk": {"vcore": 2}},
+        left | {"allocationKey": "a-placeholder"},
+    )
+    await client.send(node("n2"))
+    gang = await client.gang("g", PAIR, user="u", resume=True, member_tags={"a": {"own": "1"}}, timeout=TIMEOUT)
+    assert [allocation.tags for allocation in gang.allocations.values()] == [{"own": "1"}, {}]
+    assert (await client.gang("g", PAIR, user="u", resume=True)).allocations == gang.allocations
+    await gang.release()
+    await client.gang("g", PAIR, user="u", timeout=TIMEOUT)
+    assert sorted(await real_allocations(client)) == ["a", "a", "b", "b"]
+
+
+async def test_what_only_a_whole_gang_can_do_is_refused_with_the_way_on(client):
+    with pytest.raises(Refused, match=r"scheduling\.rules"):
+        await client.gang("g", PAIR, requeue=1)
+    await client.submit("g")  # Nothing is left of it.

@@ -53,7 +53,7 @@ class Queries:
         page = self._page(self._state_of(found[allocation_id]) for allocation_id in ids)
         return QueryResult(
             sequence=self._builder.sequences().decisions,
-            gangs=False,
+            gangs=self._state.settings.own_rules,
             producer=producer,
             application=_described(app) if app and role != "node" else None,
             asks=page,

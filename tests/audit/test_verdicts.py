@@ -7,8 +7,8 @@ from collections import Counter
 from evenhand.audit import questions as q
 from evenhand.audit.why.restraints import CANDIDATES, PROTECTED, SHIELDED
 from evenhand.engine import Engine, State
-from evenhand.engine.decide.yunikorn.stock import Stock
-from evenhand.engine.decide.yunikorn.trial import Trial
+from evenhand.engine.decide.yunikorn.attempt import PreemptionAttempt
+from evenhand.engine.decide.yunikorn.victims import VictimCache
 from evenhand.engine.rules import claims, laws
 from evenhand.engine.rules.fit import suits, why_unsuited
 from evenhand.engine.rules.victims import protection_from_required
@@ -41,11 +41,11 @@ def crowded_run(seed, partition):
 
 def engines_verdicts(engine, waiting):
     """By the engine's own reckoning of the room under each maximum."""
-    state, found = engine.state, Counter()
+    state, index, found = engine.state, engine.decider.index, Counter()
     for host in state.nodes.values():
         if not suits(host, waiting):
             continue
-        need = Trial(Stock(engine.decider.index), waiting, waiting.group).need_on(host)
+        need = PreemptionAttempt(VictimCache(index), waiting, index.class_of(waiting)).need_on(host)
         for other in host.allocations.values():
             if waiting.spec.required_node:
                 found[PROTECTED.get(protection_from_required(waiting, other), CANDIDATES)] += 1

@@ -11,8 +11,8 @@ import pytest
 
 from benchmarks.workloads import churn, mixed
 from evenhand.engine import check_invariants
-from evenhand.engine.index import shapes
-from evenhand.engine.index.yunikorn import nodes, order
+from evenhand.engine.index import bitsets
+from evenhand.engine.index.yunikorn import index, nodes, order, serving
 from evenhand.simulation import Simulation
 from evenhand.wire import json, script
 
@@ -38,12 +38,14 @@ def test_workloads_reserve_and_preempt():
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_structures_made_for_large_clusters_decide_the_same(name, monkeypatch):
     expected = usual(name)
-    monkeypatch.setattr(nodes, "_BLOCK_MAX", 2)
-    monkeypatch.setattr(nodes, "_CANDIDATES_MAX", 1)
-    monkeypatch.setattr(shapes, "_LOOSE_FREE", 0)
-    monkeypatch.setattr(shapes, "_TABLE_COST", 0)
-    monkeypatch.setattr(shapes, "_TABLE_MAX", 5)
-    monkeypatch.setattr(order, "_OPENINGS_KEPT", 1)
+    monkeypatch.setattr(bitsets, "_BLOCK_MAX", 2)
+    monkeypatch.setattr(bitsets, "_FEW", 0)
+    monkeypatch.setattr(index, "_ARRANGED_MAX", 1)
+    monkeypatch.setattr(nodes, "_FEW_NODES", 0)
+    monkeypatch.setattr(order.Order, "PARTS_MAX", 1)
+    monkeypatch.setattr(serving, "_FAILURES_MAX", 1)
+    monkeypatch.setattr(serving, "_FEW_CHILDREN", 1)
+    monkeypatch.setattr(serving, "_FEW_SOURCES", 0)
     assert run(name, lambda engine, number: number % 100 or check_invariants(engine)) == expected
 
 

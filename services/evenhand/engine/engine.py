@@ -1,7 +1,7 @@
 """One batch: commands, then timers, then decisions until none is left, then the reasons why the rest waits."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from evenhand.engine.decide.choice import build_decider
 from evenhand.engine.decide.protocol import Decider
@@ -26,8 +26,27 @@ class Outcome(NamedTuple):
     facts: list[facts.Fact]
     messages: list[Message]  # in the order decided
     sequences: Sequences
-    unfinished: bool  # it stopped at `decisions_max`
+    unfinished: bool  # it stopped at `decisions_max` or `work_max`
     warnings: list[str]  # for the log
+
+
+class _Budget:
+    """What one step may spend after its commands."""
+
+    WORK_OF_A_FACT: Final = 50  # With its messages, and their encoding.
+
+    def __init__(self, recorded: list[facts.Fact], decisions_max: int | None, work_max: int | None) -> None:
+        self.decisions = self.effort = 0
+        self.is_bounded = decisions_max is not None or work_max is not None
+        self.facts_max = None if work_max is None else max(work_max // self.WORK_OF_A_FACT, 1)
+        self._recorded, self._recorded_before = recorded, len(recorded)
+        self._decisions_max, self._work_max = decisions_max, work_max
+
+    def is_spent(self) -> bool:
+        if self._decisions_max is not None and self.decisions >= max(self._decisions_max, 1):
+            return True
+        work = self.effort + self.WORK_OF_A_FACT * (len(self._recorded) - self._recorded_before)
+        return self._work_max is not None and work >= self._work_max
 
 
 class Engine:
@@ -69,9 +88,18 @@ class Engine:
         return self.transitions.timers.next_time()
 
     def step(
-        self, now: int, deliveries: Iterable[Delivery], caught_up: int | None = None, decisions_max: int | None = None
+        self,
+        now: int,
+        deliveries: Iterable[Delivery],
+        caught_up: int | None = None,
+        decisions_max: int | None = None,
+        work_max: int | None = None,
     ) -> Outcome:
-        """`caught_up` is a time by which all commands have been delivered. No timer or age counts beyond it."""
+        """`caught_up` is a time by which all commands have been delivered. No timer or age counts beyond it.
+
+        All commands are taken. What follows them stops at `decisions_max` or `work_max`, and goes on in the next step.
+        Work is counted and not timed, so that one input has one result. A unit is about a microsecond.
+        """
         state, transitions = self.state, self.transitions
         state.now = now = max(now, state.now)
         transitions.timers.advance(now if caught_up is None else min(now, caught_up))
@@ -85,11 +113,8 @@ class Engine:
         queries = Queries(state, transitions.builder)
         for delivery in deliveries:
             self._take(delivery, queries)
-        self._fire_timers()
-        self._unfinished = self._decide(-1 if decisions_max is None else decisions_max)
-        if not self._unfinished:
-            for fact in self.decider.judge():
-                transitions.record(fact)
+        budget = _Budget(transitions.facts, decisions_max, work_max)
+        self._unfinished = not (self._fire_timers(budget) and self._decide(budget) and self._judge(budget))
         state.sequences = transitions.builder.sequences()
         outcome = Outcome(
             now,
@@ -150,7 +175,9 @@ class Engine:
         except Refused as refusal:
             reply(name, refusal.code, str(refusal)[: limits.REASON_LENGTH_MAX], None, delivery)
 
-    def _fire_timers(self) -> None:
+    # Each of the next three says whether it has finished.
+
+    def _fire_timers(self, budget: _Budget) -> bool:
         transitions, quotas = self.transitions, self.state.quota_timed
         if quotas:
             cancel_quota_timers(transitions)
@@ -158,19 +185,31 @@ class Engine:
             timer.fire(transitions, subject)
             if quotas:
                 cancel_quota_timers(transitions)
+            if budget.is_spent():
+                return False
         transitions.index()  # A new index may ask for wake-ups that are due already.
         transitions.timers.wake_up()
+        return True
 
-    def _decide(self, decisions_left: int) -> bool:
-        """Says whether it had to stop early."""
-        transitions, decide, quotas = self.transitions, self.decider.decide, self.state.quota_timed
-        while decisions_left:
-            if not decide():
-                return False
-            decisions_left -= 1
+    def _decide(self, budget: _Budget) -> bool:
+        transitions, decider, quotas = self.transitions, self.decider, self.state.quota_timed
+        work, recorded = decider.work, len(transitions.facts)
+        while decider.decide():
             if quotas:
                 cancel_quota_timers(transitions)
+            if budget.is_bounded:
+                budget.decisions += len(transitions.facts) > recorded
+                budget.effort, recorded = decider.work - work, len(transitions.facts)
+                if budget.is_spent():
+                    return False
         return True
+
+    def _judge(self, budget: _Budget) -> bool:
+        most, count = budget.facts_max, 0
+        for fact in self.decider.judge(most):
+            self.transitions.record(fact)
+            count += 1
+        return most is None or count < most
 
 
 def _bounded(warnings: list[str]) -> tuple[str, ...]:

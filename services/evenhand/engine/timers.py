@@ -66,6 +66,7 @@ class Timers:
             self._table.setdefault(timer.subject, []).append(timer)
         self._heap: list[_Entry] = []
         self._heap_max = _SWEEP_SLACK
+        self._ready: list[tuple[tuple[Any, ...], _Entry]] = []  # A heap of those that are due, in the order of firing.
         self._entries: dict[tuple[Timer[Any], Subject], _Entry] = {}  # The others in the heap are outdated.
         self._serial = 0
         self._wake_ups = _WakeUps()
@@ -102,18 +103,22 @@ class Timers:
         self.settled = max(self.settled, time)
 
     def due(self) -> Iterator[tuple[Timer[Any], Subject]]:
-        """Each timer to fire. The caller fires it before drawing the next, and may so start or stop others."""
-        ready: list[tuple[tuple[Any, ...], _Entry]] = []
+        """Each timer to fire. The caller fires it before drawing the next, and may so start or stop others.
+
+        It may stop drawing at any point, but must then go on in its next batch.
+        """
+        ready = self._ready
         while True:
             while self._heap and self._heap[0].time <= self.settled:
                 entry = heappop(self._heap)
                 heappush(ready, (entry.order, entry))
             if not ready:
                 return
-            _, entry = heappop(ready)
+            _, entry = ready[0]
             if self._is_right(entry):
-                yield entry.timer, entry.subject
-            self._replace(entry)
+                yield entry.timer, entry.subject  # That stops it or moves it on, so it is not right a second time.
+            else:
+                self._replace(heappop(ready)[1])
 
     def wake_up(self) -> None:
         self._wake_ups.fire(self.settled)
@@ -132,7 +137,7 @@ class Timers:
 
     def check(self) -> None:
         """No timer in the state may be missed, or fire late."""
-        in_heap = {entry.order for entry in self._heap}
+        in_heap = {entry.order for entry in self._heap} | {order for order, _ in self._ready}
         for subject in self._subjects():
             for timer in self._table.get(type(subject), ()):
                 time, entry = timer.due(subject), self._entries.get((timer, subject))

@@ -10,7 +10,4 @@ def build_decider(transitions: Transitions, previous: Decider | None) -> Decider
     """Called at a takeover, and whenever the index was dropped, as it is by a change of configuration."""
     if transitions.state.settings.own_rules:
         return EvenhandDecider(transitions)
-    decider = YuniKornDecider(transitions)
-    if isinstance(previous, YuniKornDecider):
-        decider.index.remember_reasons(previous.index)
-    return decider
+    return YuniKornDecider(transitions, previous if isinstance(previous, YuniKornDecider) else None)

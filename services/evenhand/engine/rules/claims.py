@@ -4,6 +4,10 @@ So that nobody else gets what its victims free, a claim *holds* its size less th
 node, and under each maximum on its path. *Soon* means once the leaving allocations that are not overdue are gone.
 """
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from evenhand.engine.rules.fit import ends_in_time, suits
 from evenhand.engine.state.entities import Ask, Node, Queue
 from evenhand.engine.state.packing import Lanes
 
@@ -39,21 +43,66 @@ def held_beneath(lanes: Lanes, claim: Ask, queue: Queue, soon: bool = False) -> 
     return lanes.positive(held)
 
 
-def unclaimed_room(node: Node) -> int:
-    """What is neither used, nor occupied, nor held for a swap from another node."""
-    room = node.capacity.packed - node.occupied.packed - node.used
-    for ask in node.incoming:
-        if ask.partner and ask.partner.node is not node:
-            room -= ask.size.packed
-    return room
+def may_start_on(node: Node, ask: Ask, now: int) -> bool:
+    return suits(node, ask) and ends_in_time(node, ask.limit, now)
 
 
-def room(lanes: Lanes, node: Node, ask: Ask | None = None, soon: bool = False) -> int:
-    """The node's room for the ask, whose own claim does not count against it."""
-    found = unclaimed_room(node)
+def may_wait_for(node: Node, ask: Ask) -> bool:
+    """Whether it may reserve or claim the node. One that a drain will soon empty takes only what can start at once."""
+    return node.closes_at is None and suits(node, ask)
+
+
+def total_room(lanes: Lanes, node: Node, ask: Ask | None = None, soon: bool = False) -> int:
+    """The node's room for the ask, whose own claim does not count against it. Devices are not told apart."""
+    found = node.capacity.packed - node.occupied.packed - node.used
     if soon:
         found += node.leaving - node.overdue
     for holder in node.holders:
         if holder is not ask and has_claim(holder):
             found -= held_on_node(lanes, holder, soon)
-    return found
+    return found - sum([each.size.packed for each in _moving_in(node)]) if node.incoming else found
+
+
+def room(lanes: Lanes, node: Node, ask: Ask | None = None, soon: bool = False, gone: Sequence[Ask] = ()) -> int:
+    """The most that one ask could take of `total_room`, with the allocations in `gone` gone too."""
+    found = total_room(lanes, node, ask, soon)
+    for allocation in gone:
+        if allocation.node is node:
+            found += allocation.size.packed
+    if not node.devices:
+        return found
+    leaving = [each for each in _leaving(node) if not each.overdue] if soon else []
+    return _on_devices(lanes, node, found, [*leaving, *gone])
+
+
+def room_after_victims(lanes: Lanes, node: Node, ask: Ask) -> Callable[[Sequence[Ask]], int]:
+    """Gives the room that the ask will soon have, for any victims."""
+    return partial(room, lanes, node, ask, True)
+
+
+def room_in_the_end(lanes: Lanes, node: Node, claim: Ask) -> int:
+    """The room for a claim once all that is leaving is gone, and all other claims are allocated."""
+    others = [holder for holder in node.holders if holder is not claim and has_claim(holder)]
+    found = node.capacity.packed - node.occupied.packed - node.used + node.leaving
+    found -= sum([each.size.packed for each in (*others, *_moving_in(node))])
+    return _on_devices(lanes, node, found, _leaving(node)) if node.devices else found
+
+
+def _moving_in(node: Node) -> list[Ask]:
+    """The real asks for which room is held, because their placeholders are on other nodes."""
+    return [ask for ask in node.incoming if ask.partner and ask.partner.node is not node]
+
+
+def _leaving(node: Node) -> list[Ask]:
+    return [each for each in node.allocations.values() if each.ending and not each.partner]
+
+
+def _on_devices(lanes: Lanes, node: Node, total: int, gone: Sequence[Ask]) -> int:
+    """Cuts a total down to what the node's devices have in one piece."""
+    layout, free = node.layout, node.free
+    for allocation in gone:
+        if allocation.node is node:
+            free += layout.footprint(allocation.size, allocation.devices or {})
+    for ask in _moving_in(node):
+        free = layout.after(ask.size, free)
+    return total - lanes.positive(total - layout.usable(free))

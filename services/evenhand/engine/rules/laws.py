@@ -95,9 +95,9 @@ class Side:
             self.offset = queue.policy.priority_offset + (0 if queue.policy.priority_fence else self.offset)
             self.priority_fenced |= queue.policy.priority_fence
 
-    def rank(self, ask: Ask) -> int:
-        """Its priority, carried up this side."""
-        return self.offset if self.priority_fenced else self.offset + ask.spec.priority
+    def rank(self, priority: int) -> int:
+        """The priority, carried up this side."""
+        return self.offset if self.priority_fenced else self.offset + priority
 
 
 class QueuePair:
@@ -128,7 +128,12 @@ class QueuePair:
             return self.barrier
         if not (self.asking.types & ask.size.types or self.giving.types & types):
             return "SHARED_GUARANTEE"
-        return "HIGHER_PRIORITY" if self.giving.rank(allocation) > self.asking.rank(ask) else None
+        is_higher = self.giving.rank(allocation.spec.priority) > self.asking.rank(ask.spec.priority)
+        return "HIGHER_PRIORITY" if is_higher else None
+
+    def outranks(self, priority: int, holder: Ask) -> bool:
+        """Whether an ask of this priority may set aside a stale reservation."""
+        return self.asking.rank(priority) > self.giving.rank(holder.spec.priority)
 
 
 class Need(NamedTuple):

@@ -54,7 +54,7 @@ class LoadScale(NamedTuple):
 
 
 def load_scale(capacity: Size, weights: Mapping[str, float]) -> LoadScale:
-    exact = {name: Fraction(weight) for name, weight in (weights or DEFAULT_WEIGHTS).items() if weight}
+    exact = {name: Fraction(str(weight)) for name, weight in (weights or DEFAULT_WEIGHTS).items() if weight}
     whole = lcm(*(weight.denominator for weight in exact.values()))
     parts = zip(capacity.resource.items_stored, capacity.parts, strict=True)
     weighed = [(shift, amount, int(exact[name] * whole)) for (name, amount), (shift, _) in parts if name in exact]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from evenhand.engine.rules.ages import of_age_at
-from evenhand.engine.state.entities import Ask, Node, Queue
+from evenhand.engine.state.entities import Ask, Queue
 from evenhand.engine.state.packing import Size
 
 Protection: TypeAlias = Literal[
@@ -71,47 +71,38 @@ def order_for_required(victim: Ask) -> tuple[bool, bool, int, int]:
 
 def take_victims(
     size: Size,
-    node: Node,
-    room: int,
+    node_room: Callable[[Sequence[Ask]], int],
     on_node: Iterable[Ask],
     *,
     allowed: Callable[[Ask, list[Ask]], bool] = lambda victim, taken: True,
     maxima: Sequence[Bound] = (),
     anywhere: Callable[[], Iterable[Ask]] = tuple,
 ) -> list[Ask] | None:
-    """Takes victims in order until `size` fits the node's `room`, and then each maximum. None means that it cannot.
+    """Takes victims in order until `size` fits the node, and then each maximum. None means that it cannot.
 
-    `allowed` is asked about each candidate, with the victims taken so far. Those for the maxima come from `anywhere`.
-    Every candidate must lie beneath every one of `maxima`.
+    `node_room` is the room without some victims. `allowed` is asked about each candidate, with the victims taken so
+    far. Those for the maxima come from `anywhere`. Every candidate must lie beneath every one of `maxima`.
     """
+
+    def short_of(bound: Bound | None, victims: list[Ask]) -> int:
+        if bound is None:
+            return size.short_in(node_room(victims))
+        return size.short_in(bound.room + sum([victim.size.packed for victim in victims])) & bound.types
+
+    places = (None, *maxima)
     taken: list[Ask] = []
-    freed = 0
-    for place, (start, types) in enumerate([(room, size.types), *maxima]):
-        short = size.short_in(start + freed) & types
-        if not short:
+    for place in places:
+        if not (short := short_of(place, taken)):
             continue
-        for victim in anywhere() if place else on_node:
+        for victim in on_node if place is None else anywhere():
             if short & victim.size.types and victim not in taken and allowed(victim, taken):
                 taken.append(victim)
-                freed += victim.size.packed
-                short = size.short_in(start + freed) & types
-                if not short:
+                if not (short := short_of(place, taken)):
                     break
-        if short:
+        else:
             return None
-    return _needed(size, node, room, maxima, taken) if len(taken) > 1 else taken
-
-
-def _needed(size: Size, node: Node, room: int, maxima: Sequence[Bound], taken: list[Ask]) -> list[Ask]:
-    """Spares each victim without which the ask still fits everywhere, from the last taken to the first."""
-    freed = sum([victim.size.packed for victim in taken])
-    room += sum([victim.size.packed for victim in taken if victim.node is node])
-    for victim in taken[::-1]:
-        freed_without = freed - victim.size.packed
-        room_without = room - victim.size.packed if victim.node is node else room
-        if size.short_in(room_without):
-            continue
-        if not any(size.short_in(bound.room + freed_without) & bound.types for bound in maxima):
-            taken.remove(victim)
-            room, freed = room_without, freed_without
+    for victim in taken[-2::-1]:  # From the last to the first, each is spared if the rest will do.
+        rest = [other for other in taken if other is not victim]
+        if not any(short_of(place, rest) for place in places):
+            taken = rest
     return taken

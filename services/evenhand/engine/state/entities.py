@@ -1,13 +1,12 @@
 """Queues, nodes, applications and asks.
 
-Each has the fields that facts change, and below them fields that belong to the index, which a deciding engine derives
-and a mere fold leaves alone. Totals are packed (see `packing`). An allocation is *leaving* if it has been asked to
-end and no swap is waiting to take its place.
+They hold only what facts change: an index keeps what it derives in tables of its own. Totals are packed (see
+`packing`). An allocation is *leaving* if it has been asked to end and no swap is waiting to take its place.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final, TypeAlias, TypeVar
+from typing import Final, TypeAlias, TypeVar
 
 import msgspec
 
@@ -17,13 +16,6 @@ from evenhand.model.facts import AppState, AppSubmitted, AskAdded, GangAdded, Re
 from evenhand.model.messages import GangPlace
 from evenhand.model.quantities import SECOND
 from evenhand.model.settings import FIXED_TAG, Limit, Properties, QueueSettings
-
-if TYPE_CHECKING:
-    from evenhand.engine.index.yunikorn.caps import Cap
-    from evenhand.engine.index.yunikorn.groups import Group
-    from evenhand.engine.index.yunikorn.nodes import Listing
-    from evenhand.engine.index.yunikorn.order import Rank, Tally
-    from evenhand.engine.index.yunikorn.turns import AppKey, Solo, Strand
 
 DEFAULT_DELAY: Final = 30 * SECOND
 DEFAULT_GRACE: Final = 300 * SECOND
@@ -80,14 +72,10 @@ def fixed_tags(own: Properties, above: Policy) -> FixedTags:
 
 class Queue:
     __slots__ = (
-        "apps", "cap", "children", "dynamic", "guaranteed", "idle_since", "leaving", "left_out", "limited", "limits",
-        "lineage", "max", "overdue", "parent", "path", "pending", "policy", "promise", "quota_due", "rank", "settings",
+        "apps", "children", "dynamic", "guaranteed", "idle_since", "leaving", "left_out", "limited", "limits",
+        "lineage", "max", "overdue", "parent", "path", "pending", "policy", "quota_due", "settings",
         "used",
     )  # fmt: skip
-
-    rank: Rank
-    cap: Cap | None  # its configured maximum
-    promise: Cap | None  # its guarantee
 
     def __init__(self, path: str, parent: Queue | None, settings: QueueSettings, dynamic: bool, lanes: Lanes) -> None:
         self.path = path
@@ -177,9 +165,6 @@ class Node(msgspec.Struct, eq=False):
     incoming: tuple[Ask, ...] = ()  # the asks that a swap will put here
     heard: int = 0  # The last renewal of its lease. It is not stored, so a takeover restarts every lease.
 
-    room: int = 0
-    listing: Listing | None = None
-
     @property
     def open(self) -> bool:
         return self.schedulable and not (self.lapsed or self.drained or self.quarantined)
@@ -218,12 +203,6 @@ class App(msgspec.Struct, eq=False):
     placeholders_ready: int = 0  # The packed size of those allocated and not asked to end.
     real_used: int = 0
     claims: int = 0  # How many of its asks have a claim.
-
-    key: AppKey = ()
-    priorities: Tally | None = None  # of its waiting asks
-    strands: dict[Strand, None] = {}
-    solos: dict[Solo, None] = {}
-    caps: tuple[Cap, ...] = ()  # its limits, then the configured maxima from the leaf up
 
     def limits(self) -> list[tuple[Queue, Limit]]:
         """The limits on its user and on its group, from the leaf up."""
@@ -286,11 +265,6 @@ class Ask(msgspec.Struct, eq=False):
     told: int = 0  # of `NOTICE_BITS`
     allocation_sequence: int = 0  # That of its Allocation, if this leader has sent it. It is not stored.
     request_sequence: int = 0  # The same for its requested Release.
-
-    group: Group | None = None
-    strands: tuple[Strand, ...] = ()
-    solos: tuple[Solo, ...] = ()
-    ripens_at: int | None = None
 
     @property
     def job_id(self) -> int:

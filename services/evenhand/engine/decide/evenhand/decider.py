@@ -35,10 +35,11 @@ class EvenhandDecider:
         self._waiting, self._plans = self.index.waiting, self.index.plans
         self._planner = Planner(self.index)
         self._preemption = Preemption(self.index)
+        self.work = 0
         self._next_look = 0
         self._at_rest = False
 
-    def judge(self) -> Iterable[Fact]:
+    def judge(self, most: int | None) -> Iterable[Fact]:
         return self.index.judge()
 
     def check(self) -> None:
@@ -46,6 +47,7 @@ class EvenhandDecider:
 
     def decide(self) -> bool:
         index, waiting, plans = self.index, self._waiting, self._plans
+        self.work += 30
         index.settle()
         self._at_rest, intake = False, index.intake
         if intake.claims_due or intake.broken_claims or intake.swaps_due:

@@ -1,254 +1,242 @@
-"""The choice of a node to preempt on, remembered from one try to the next.
+"""The choice of a node to preempt on, remembered from one attempt to the next.
 
-A group's search keeps the nodes that may do in a heap, by the least that they could cost. Once a node has been
-examined it is filed under the conditions that the result rests on, and is looked at again only when it changes or one
-of those does. Groups that use the same types form a *party*, which keeps each node's common offer. It tells the
-searches that are asleep of each change; the others read its log when their turn comes.
+Nodes are examined in the order of the least that they could cost, until none that is left can beat the best so far.
+A class of asks keeps the results, each filed under the conditions that it rests on. A node is examined again only
+when it changes, or one of those conditions is upset.
 """
 
 from collections.abc import Iterable
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 from typing import Final, TypeAlias
 
-from evenhand.engine.decide.yunikorn import laws
-from evenhand.engine.decide.yunikorn.laws import Condition, Trace
-from evenhand.engine.decide.yunikorn.stock import Offer, Stock
-from evenhand.engine.decide.yunikorn.trial import Plan, Trial, entitled
-from evenhand.engine.decide.yunikorn.watches import Watches, holds
-from evenhand.engine.index.shapes import ShapeSet
-from evenhand.engine.index.yunikorn.groups import Group
-from evenhand.engine.index.yunikorn.index import Index
-from evenhand.engine.index.yunikorn.turns import PREEMPT, PREEMPT_RESERVED, Line, Solo, Turn
-from evenhand.engine.rules.ages import stale_at
-from evenhand.engine.rules.claims import firmly_shielded
-from evenhand.engine.state.entities import Node
-from evenhand.engine.state.packing import Lanes
+from evenhand.engine.decide.yunikorn.attempt import Option, PreemptionAttempt
+from evenhand.engine.decide.yunikorn.conditions import Condition, Watches
+from evenhand.engine.decide.yunikorn.offers import Offers
+from evenhand.engine.decide.yunikorn.victims import VictimCache
+from evenhand.engine.index.bitsets import MaskedList, slots_in
+from evenhand.engine.index.yunikorn.classes import AskClass, ReservedCandidate
+from evenhand.engine.index.yunikorn.index import YuniKornIndex
+from evenhand.engine.index.yunikorn.parking import PREEMPT, PREEMPT_RESERVED, Obstacle
+from evenhand.engine.rules.claims import may_wait_for
+from evenhand.engine.state.entities import Node, Queue
+from evenhand.engine.state.errors import BrokenInvariant, check_same
 
-_Entry: TypeAlias = tuple[int, str, Node]  # the least cost, and the node with its ID
-_IDLE_PARTIES_KEPT: Final = 8
+Preemptor: TypeAlias = AskClass | ReservedCandidate
+_IDLE_OFFERS_KEPT: Final = 8
 
 
 class _Search:
-    """Of a group. One for a reserved ask has no party, and uses only its conditions and sleepers."""
+    """What one preemptor has found out. That of a reserved ask has only conditions."""
 
-    __slots__ = ("changed", "entries", "filed", "group", "heap", "party", "seen", "sleepers", "upset")
+    __slots__ = ("examined", "filed", "heap", "offers", "options", "preemptor", "seen", "upset")
 
-    def __init__(self, group: Group, party: "_Party | None") -> None:
-        self.group, self.party = group, party
-        self.seen = -1  # how many of its party's changes, unless it is asleep
-        self.changed: dict[Node, None] = {}
-        self.heap: list[_Entry] = []
-        self.entries: dict[Node, _Entry] = {}
-        self.filed: dict[Condition, dict[Node, None]] = {}
+    def __init__(self, preemptor: Preemptor) -> None:
+        self.preemptor = preemptor
+        self.offers: Offers | None = None
+        self.seen = 0  # How many of the changes of those.
+        self.examined = 0  # The nodes whose result stands.
+        self.options: dict[int, Option] = {}  # By slot, the results of the nodes that will do.
+        self.heap: list[tuple[int, str, int]] = []  # Their cost, ID and slot.
+        self.filed: dict[Condition, int] = {}  # The nodes whose result rests on each condition.
         self.upset: dict[Condition, None] = {}
-        self.sleepers: dict[Turn, None] = {}
+
+    def best(self) -> Option | None:
+        while self.heap:
+            slot = self.heap[0][2]
+            option = self.options.get(slot)
+            if option and self.examined >> slot & 1 and (option.cost, option.node_id, slot) == self.heap[0]:
+                return option
+            heappop(self.heap)
+        return None
+
+    def wake(self) -> None:
+        if isinstance(self.preemptor, ReservedCandidate):
+            self.preemptor.wake()
+            return
+        for candidate in self.preemptor.candidates.values():
+            if candidate.stage == PREEMPT:
+                candidate.wake()
 
 
-class _Party:
-    """While none of its searches sleeps, changed nodes only pile up in `unseen`."""
+class NodeSearch:
+    """Its owner calls `settle` after each settling of the index."""
 
-    __slots__ = ("asleep", "changes", "log", "offers", "searches", "types", "unseen")
-
-    def __init__(self, types: int, lanes: Lanes, nodes: Iterable[Node]) -> None:
-        self.types = types
-        self.searches = 0
-        self.asleep = ShapeSet[_Search](lanes)
-        self.unseen = dict.fromkeys(nodes)
-        self.offers: dict[Node, Offer] = {}  # of the nodes that are open and not firmly shielded
-        self.log: list[Node] = []  # the newest of all `changes` so far
-        self.changes = 0
-
-
-class Searches:
-    def __init__(self, index: Index) -> None:
-        self.stock = Stock(index)
-        self.in_use = False  # Until the first try there is nothing to keep up to date.
-        self._index = index
-        self._parties: dict[int, _Party] = {}
-        self._searches: dict[Group | Turn, _Search] = {}
+    def __init__(self, index: YuniKornIndex) -> None:
+        self.cache = VictimCache(index)
+        self.examined = 0  # How many nodes have been, as a measure of work.
+        self._index, self._slots = index, index.nodes.sets.slots
+        self._offers: dict[int, Offers] = {}  # By the types that the asks use.
+        self._searches: dict[Preemptor, _Search] = {}
         self._watches = Watches[_Search]()
-        index.groups.on_retired = self._retired
+        self._by_id = MaskedList[tuple[str, int]]()
+        self._in_by_id: dict[Node, tuple[str, int]] = {}
+        for node in index.state.nodes.values():
+            self._relist(node)
 
-    def best(self, trial: Trial, best: Plan | None = None) -> Plan | None:
-        """The cheapest plan for an ask without a claim, given the one for its own reserved node."""
-        search, party = self._search(trial.group)
-        heap, entries, passed = search.heap, search.entries, []
-        while heap and (best is None or heap[0][:2] < best[:2]):
-            entry = heappop(heap)
-            least, _, node = entry
-            if entries.get(node) is not entry:
-                continue
-            del entries[node]
-            if node not in party.offers or not trial.group.shape.suited_by(node):
-                continue
-            if self.stock.overstated(node):
-                self.stock.forget(node)
-            party.offers[node] = self.stock.common_offer(node, party.types)
-            offer = self.stock.offer(node, trial.ask)
-            if (closer := offer.least_cost(trial.ask.size)) is None:
-                continue
-            if closer > least:
-                entries[node] = entry = (closer, node.id, node)
-                heappush(heap, entry)
-                continue
-            trial.restart()
-            plan = None if node.holders and trial.shielded(node) else trial.plan(node, offer)
-            if plan:
-                best = plan if best is None or plan[:2] < best[:2] else best
-                passed.append((plan.cost, node.id, node))
-            if plan is None or plan.cost > least:
-                self._file(search, trial.trace, node)
-        for entry in passed:
-            entries[entry[2]] = entry
-            heappush(heap, entry)
+    def best(self, attempt: PreemptionAttempt, own: Option | None = None) -> Option | None:
+        """The best option for an ask without a claim, given the one on the node that it has reserved."""
+        search, offers = self._search(attempt.ask_class), self._offers_for(attempt.ask_class)
+        if search.examined:
+            search.examined &= offers.reach.present & ~offers.changed_since(search.seen)
+        search.seen = offers.changes
+        best, size = _better(search.best(), own), attempt.ask.size
+        nodes = offers.reach.covering(size) & ~search.examined
+        nodes = nodes and nodes & self._index.nodes.sets.suiting(attempt.ask)
+        for least, left in offers.by_least_cost(size, nodes) if nodes else ():
+            while left and (first := self._by_id.first(left)):
+                node_id, slot = first
+                if best and (best.cost, best.node_id) < (least, node_id):
+                    return best
+                option, alike = self._examine(attempt, offers, slot, roomy=0 if least else left)
+                if option and option.cost == least:
+                    return _better(best, option)
+                self._file(search, attempt.trace, alike)
+                self._record(search, slot, alike, option)
+                best, left = _better(best, option), left & ~alike
         return best
 
-    def _search(self, group: Group) -> tuple[_Search, _Party]:
-        """Brought up to date."""
-        state, types, selected = self._index.state, group.size.types, group.shape.selected
-        party = self._parties.get(types) or self._parties.setdefault(
-            types, _Party(types, state.lanes, state.nodes.values())
-        )
-        if party.unseen:
-            self._catch_up(party)
-        search = self._searches.get(group)
-        if search is None:
-            search = self._searches[group] = _Search(group, party)
-            party.searches += 1
-        self._reopen(search)
-        behind = 0 if search.sleepers else party.changes - search.seen
-        search.seen = party.changes
-        if behind > len(party.log):
-            self._add_entries(search, party, party.offers if selected is None else selected & party.offers.keys())
-        elif behind or search.changed:
-            nodes = {*search.changed, *party.log[len(party.log) - behind :]} & party.offers.keys()
-            self._add_entries(search, party, nodes if selected is None else nodes & selected)
-        search.changed.clear()
-        return search, party
+    def _examine(self, attempt: PreemptionAttempt, offers: Offers, slot: int, roomy: int) -> tuple[Option | None, int]:
+        """Also gives the nodes that the result speaks for. Those that have room anyway all need the same victims."""
+        node = self._slots.members[slot]
+        self.examined += 1
+        attempt.restart()
+        if node not in offers.source.stale_shields and (self.cache.shield(node) or self.cache.overstates(node)):
+            self.cache.forget(node)
+            if offers.update(node) is None:
+                return None, 1 << slot
+        if holder := offers.source.stale_shields.get(node):  # The cache watches its conditions for all classes.
+            pair = self.cache.pair(attempt.ask_class.leaf, holder.app.queue)
+            if not pair.outranks(attempt.ask.spec.priority, holder):
+                return None, 1 << slot
+        if node.holders or not may_wait_for(node, attempt.ask):
+            roomy = 0
+        return attempt.examine(node), roomy | 1 << slot
 
-    def _add_entries(self, search: _Search, party: _Party, nodes: Iterable[Node]) -> None:
-        test, types, offers = search.group.size.test, search.group.size.types, party.offers
-        fresh = [
-            (0 if (ladder[0] + test) & types == types else 1 if (ladder[1] + test) & types == types else 2,
-             node.id, node)
-            for node in nodes
-            if ((ladder := offers[node].ladder)[-1] + test) & types == types
-        ]  # fmt: skip
-        search.entries.update({entry[2]: entry for entry in fresh})
-        if len(search.heap) < 4 * len(fresh) or len(search.heap) > 2 * len(search.entries) + 64:
-            search.heap = list(search.entries.values())
-            heapify(search.heap)
-        else:
-            for entry in fresh:
-                heappush(search.heap, entry)
+    def _record(self, search: _Search, slot: int, alike: int, option: Option | None) -> None:
+        """Of nodes that are alike and will do, only the first is recorded. The next is examined when it is gone."""
+        if option:
+            search.examined |= 1 << slot
+            search.options[slot] = option
+            heappush(search.heap, (option.cost, option.node_id, slot))
+            if len(search.heap) > 2 * len(search.options) + 64:
+                search.heap = sorted(set(search.heap) & {(o.cost, o.node_id, at) for at, o in search.options.items()})
+            return
+        search.examined |= alike
+        for each in slots_in(alike) if search.options else ():
+            search.options.pop(each, None)
 
-    def _reopen(self, search: _Search) -> None:
+    def no_node(self, ask_class: AskClass) -> Obstacle:
+        """What the class waits behind when `best` has found nothing."""
+        return self._offers_for(ask_class).source.no_node(ask_class)
+
+    def sleep(self, preemptor: Preemptor, conditions: Iterable[Condition]) -> None:
+        """It is woken when one of the conditions is upset."""
+        self._file(self._search(preemptor), conditions, 0)
+
+    def _search(self, preemptor: Preemptor) -> _Search:
+        """It no longer has the results whose conditions are upset."""
+        search = self._searches.get(preemptor) or self._searches.setdefault(preemptor, _Search(preemptor))
         for condition in search.upset:
-            if holds(condition):
+            if condition.holds():
                 self._watches.add(condition, search)
             else:
-                search.changed.update(search.filed.pop(condition))
+                search.examined &= ~search.filed.pop(condition)
         search.upset.clear()
+        return search
 
-    def sleep(self, turn: Line | Solo, conditions: Iterable[Condition]) -> None:
-        """Until a condition is upset or, for a line, a node may do."""
-        if isinstance(turn, Line):
-            search, party = self._search(turn.group)
-            party.asleep.add(search, turn.group.size, turn.group.shape.selected)
-        elif conditions:
-            search = self._searches.get(turn) or self._searches.setdefault(turn, _Search(turn.group, None))
-            self._reopen(search)
-        else:
-            return
-        search.sleepers[turn] = None
-        self._file(search, conditions, None)
+    def _offers_for(self, ask_class: AskClass) -> Offers:
+        search, types = self._searches[ask_class], ask_class.size.types
+        if search.offers is None:
+            search.offers = self._offers.get(types) or self._offers.setdefault(types, Offers(self.cache, types))
+            search.offers.searches += 1
+        if search.offers.unseen:
+            self.examined += len(search.offers.unseen)
+            search.offers.catch_up()
+        return search.offers
 
-    def _file(self, search: _Search, conditions: Iterable[Condition], node: Node | None) -> None:
+    def _file(self, search: _Search, conditions: Iterable[Condition], nodes: int) -> None:
         for condition in conditions:
-            nodes = search.filed.get(condition)
-            if nodes is None:
-                nodes = search.filed[condition] = {}
+            if condition not in search.filed:
                 self._watches.add(condition, search)
-            if node:
-                nodes[node] = None
+            search.filed[condition] = search.filed.get(condition, 0) | nodes
 
-    def _wake(self, search: _Search) -> None:
-        if search.sleepers and (party := search.party):
-            party.asleep.discard(search)
-            search.seen = party.changes
-        for turn in search.sleepers:
-            self._index.order.wake(turn)
-        search.sleepers.clear()
-
-    def _retired(self, turn: Line | Solo) -> None:
-        group = turn.group
-        if isinstance(turn, Line) and any(stage == PREEMPT for stage, _ in group.lines):
-            return
-        search = self._searches.pop(group if isinstance(turn, Line) else turn, None)
+    def forget(self, preemptor: Preemptor) -> None:
+        search = self._searches.pop(preemptor, None)
         if search is None:
             return
         for condition in search.filed:
             self._watches.discard(condition, search)
-        if party := search.party:
-            party.asleep.discard(search)
-            party.searches -= 1
-            if not party.searches and len(self._parties) > _IDLE_PARTIES_KEPT:
-                del self._parties[party.types]
+        if offers := search.offers:
+            offers.searches -= 1
+            if not offers.searches and len(self._offers) > _IDLE_OFFERS_KEPT:
+                self._offers = {types: kept for types, kept in self._offers.items() if kept is not offers}
 
     def settle(self) -> None:
-        """After `Index.settle`."""
         index, nodes = self._index, self._index.changed_nodes
         queues = {queue: None for leaf in index.changed_leaves for queue in leaf.lineage}
         if nodes:
             queues[index.root] = None
         for queue in queues:
-            if queue.promise and queue.promise.shortages:
-                queue.promise.room = laws.promised_room(queue)
-                for shortage in queue.promise.relieved():
-                    index.order.open(shortage)
+            self._settle_queue(queue)
+        if not nodes:
+            return
+        for node in nodes:
+            self.cache.forget(node)
+            if (node in self._slots.of) != (node in self._in_by_id):
+                self._relist(node)
+        for offers in self._offers.values():
+            offers.unseen.update(nodes)
+            if offers.source.obstacles or len(offers.unseen) > 2 * len(index.state.nodes):
+                self.examined += len(offers.unseen)
+                offers.catch_up()
+
+    def _settle_queue(self, queue: Queue) -> None:
+        index = self._index
+        if queue in index.caps.guarantees:
+            index.caps.guarantee(queue).relieve()
+        if queue in self._watches.queues:
             for condition, searches in self._watches.upset(queue):
                 for search in searches:
                     search.upset[condition] = None
-                    self._wake(search)
-            for _, richer in self.stock.watches.upset(queue):
-                nodes.update(richer)
-                for solo in (solo for node in richer for holder in node.holders for solo in holder.solos):
-                    if solo.stage == PREEMPT_RESERVED:
-                        index.order.wake(solo)
-        for node in nodes:
-            self.stock.forget(node)
-        for party in self._parties.values() if nodes else ():
-            party.unseen.update(nodes)
-            if party.asleep.members or len(party.unseen) > len(index.state.nodes):
-                self._catch_up(party)
+                    search.wake()
+        if queue in self.cache.watches.queues:
+            for _, nodes in self.cache.watches.upset(queue):
+                index.changed_nodes.update(nodes)
+                for holder in [holder for node in nodes for holder in node.holders]:
+                    for candidate in index.waiting.reserved_candidates(holder):
+                        if candidate.stage == PREEMPT_RESERVED:
+                            candidate.wake()
 
-    def _catch_up(self, party: _Party) -> None:
-        for node in party.unseen:
-            if not node.open or (node.holders and firmly_shielded(node)):
-                party.offers.pop(node, None)
-                continue
-            party.offers[node] = offer = self.stock.common_offer(node, party.types)
-            party.log.append(node)
-            party.changes += 1
-            if party.asleep.members and (searches := party.asleep.fitting(node, offer.reach)):
-                self._tell(searches, node)
-        party.unseen.clear()
-        if len(party.log) > 4 * len(party.offers) + 64:
-            del party.log[: len(party.log) // 2]
+    def _relist(self, node: Node) -> None:
+        """The node has come or gone."""
+        if node in self._in_by_id:
+            self._by_id.remove(self._in_by_id.pop(node))
+        else:
+            self._in_by_id[node] = item = node.id, self._slots.of[node]
+            self._by_id.add(item, item[1])
 
-    def _tell(self, searches: list[_Search], node: Node) -> None:
-        """Wakes those that the node may do for after a closer look."""
-        shield = self._shield(node) if node.holders else None
-        for search in searches:
-            group = search.group
-            if shield:
-                self._file(search, shield, node)
-            elif not group.size.short_in(self.stock.offer(node, group.sample).reach):
-                search.changed[node] = None
-                self._wake(search)
+    def check(self) -> None:
+        """Each result that stands must be the one that a new attempt gives."""
+        self.cache.check()
+        check_same("nodes", "IDs", list(self._by_id), sorted((node.id, slot) for node, slot in self._slots.of.items()))
+        for offers in self._offers.values():
+            offers.check()
+        for preemptor, search in self._searches.items():
+            if any(search not in self._watches.watchers(each) for each in search.filed.keys() - search.upset.keys()):
+                raise BrokenInvariant("a search rests on a condition that is not watched")
+            if isinstance(preemptor, AskClass) and search.offers and not search.upset:
+                self._check_results(search, search.offers, preemptor)
 
-    def _shield(self, node: Node) -> Trace | None:
-        """What keeps every other preemptor off the node, if its ordinary reservation does."""
-        holder, trace = node.holders[0], Trace()
-        fresh = self._index.timers.settled < stale_at(holder)
-        return trace if fresh and holder.group and entitled(holder.group, trace) else None
+    def _check_results(self, search: _Search, offers: Offers, ask_class: AskClass) -> None:
+        attempt = PreemptionAttempt(VictimCache(self._index), ask_class.sample, ask_class)
+        standing = search.examined & ~offers.changed_since(search.seen) & offers.reach.present
+        for slot in slots_in(standing):
+            node = self._slots.members.get(slot)
+            if node and node not in offers.unseen and not any(holder in ask_class.asks for holder in node.holders):
+                check_same(node, f"the option of {ask_class.sample}", search.options.get(slot), attempt.examine(node))
+
+
+def _better(one: Option | None, other: Option | None) -> Option | None:
+    if one is None or other is None:
+        return one or other
+    return other if (other.cost, other.node_id) < (one.cost, one.node_id) else one

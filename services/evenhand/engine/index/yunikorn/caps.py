@@ -1,79 +1,66 @@
-"""Bounds on usage: queue maxima, the cluster's capacity, user and group limits, and guarantees."""
+"""Bounds on usage, with the room that is left under each: maxima, limits, the cluster's capacity and guarantees."""
 
-from __future__ import annotations
+from typing import NamedTuple
 
-from typing import TYPE_CHECKING
-
-from evenhand.engine.index.yunikorn.turns import Obstacle
-from evenhand.engine.state.entities import Ask, Queue
+from evenhand.engine.index.yunikorn.parking import Obstacle, Source
+from evenhand.engine.rules.headroom import ceilings
+from evenhand.engine.rules.laws import deficit, lanes_of
+from evenhand.engine.state.entities import App, Ask, Queue
+from evenhand.engine.state.fold import State
 from evenhand.engine.state.packing import Size
 from evenhand.model.facts import WaitCode
 
-if TYPE_CHECKING:
-    from evenhand.engine.index.yunikorn.groups import Group
 
+class Held(NamedTuple):
+    """What one claim keeps under a cap."""
 
-class Shortage(Obstacle):
-    """A cap lacks the room for one size."""
-
-    __slots__ = ("cap", "test", "types")
-
-    def __init__(self, cap: Cap, test: int, types: int) -> None:
-        self.bays = 0
-        self.cap, self.test, self.types = cap, test, types
-
-    def passable(self) -> bool:
-        return (self.cap.room + self.test) & self.types == self.types
-
-    def abandoned(self) -> None:
-        del self.cap.shortages[self.test, self.types]
-
-
-class Verdict:
-    """Whether a cap had room for one size when last judged, and the groups that must hear when that changes."""
-
-    __slots__ = ("fits", "groups", "size")
-
-    def __init__(self, size: Size, fits: bool) -> None:
-        self.size, self.fits = size, fits
-        self.groups: dict[Group, None] = {}
+    now: int
+    soon: int  # Once its victims that are not overdue are gone.
+    in_full: int  # Once all are.
 
 
 class Cap:
     """`room` is the bound less usage and less what claims hold. It means something only in the lanes of `types`."""
 
-    __slots__ = (
-        "claimed", "claims", "code", "held", "held_soon", "queue", "room", "shortages", "stale", "types", "users",
-        "verdicts",
-    )  # fmt: skip
+    __slots__ = ("apps", "bound", "claimed", "claims", "code", "held", "held_soon", "queue", "room", "source", "types")
 
-    def __init__(self, queue: Queue, code: WaitCode, room: int, types: int) -> None:
-        self.queue, self.code, self.room, self.types = queue, code, room, types
-        self.held = 0
-        self.held_soon = 0  # what claims will hold once their punctual victims are gone
-        self.claimed = 0  # and once all are
-        self.claims: dict[Ask, tuple[int, int, int]] = {}  # each one's part of those three
-        self.stale: dict[Size, dict[Ask, None]] = {}  # stale reservations, which last only while they fit
-        self.shortages: dict[tuple[int, int], Shortage] = {}
-        self.verdicts: dict[int, Verdict] = {}  # by packed size
-        self.users = 0  # the applications under a limit
+    def __init__(self, queue: Queue, code: WaitCode, bound: int, types: int, source: Source) -> None:
+        self.queue, self.code, self.source = queue, code, source
+        self.bound = self.room = bound
+        self.types = types
+        self.claims: dict[Ask, Held] = {}
+        self.held = self.held_soon = self.claimed = 0  # The sums of those.
+        self.apps = 0  # How many are subject to a limit.
+
+    def rebound(self, bound: Size) -> None:
+        self.room += bound.packed - self.bound
+        self.bound, self.types = bound.packed, bound.types
+
+    def part_of(self, size: Size) -> int:
+        """The amounts that count under it."""
+        return size.packed & lanes_of(size.types & self.types)
 
     def lacks(self, size: Size) -> bool:
         return bool(~(self.room + size.test) & size.types & self.types)
 
-    def shortage(self, size: Size, held_for_it: int = 0, types: int = -1) -> Shortage | None:
-        """What to wait behind, unless there is room."""
-        test, types = size.test + held_for_it, size.types & self.types & types
-        if (self.room + test) & types == types:
+    def shortage(self, size: Size, held_for_it: int = 0, types: int = -1) -> Obstacle | None:
+        """What to wait behind, unless there is room in those of `types` that bind."""
+        types &= size.types & self.types
+        if (self.room + size.test + held_for_it) & types == types:
             return None
-        found = self.shortages.get((test, types))
-        if found is None:
-            found = self.shortages[test, types] = Shortage(self, test, types)
-        return found
+        amount = size.packed - held_for_it & lanes_of(types)
+        return self.source.obstacle((amount, types), amount)
 
-    def relieved(self) -> list[Shortage]:
-        room = self.room
-        return [shortage for (test, types), shortage in self.shortages.items() if (room + test) & types == types]
+    def relieve(self) -> None:
+        """Follows any change of `room`."""
+        if self.source.obstacles:
+            self.source.open_only(self.source.sizes.within(self.room))
+
+    def count(self, held: Held, sign: int) -> None:
+        self.room -= sign * held.now
+        self.held += sign * held.now
+        self.held_soon += sign * held.soon
+        self.claimed += sign * held.in_full
 
     def room_soon(self) -> int:
         """Of a queue's maximum, once the leaving allocations that are not overdue are gone."""
@@ -82,3 +69,60 @@ class Cap:
     def room_after_claims(self) -> int:
         """With every claim allocated. Under a queue's maximum all leaving allocations count as gone."""
         return self.room + self.held - self.claimed + (self.queue.leaving if self.code == "QUEUE_MAX" else 0)
+
+
+class Caps:
+    """All caps of a partition. Its owner counts usage into them, and works through `changed`."""
+
+    def __init__(self, state: State, widely_open: dict[Source, None]) -> None:
+        self._state, self._open = state, widely_open
+        self.cluster = self._new(state.queues["root"], "NO_ROOM", 0, -1)
+        self.maxima: dict[Queue, Cap] = {}
+        self.of_app: dict[App, tuple[Cap, ...]] = {}  # Its limits, then the maxima from the leaf up.
+        self.guarantees: dict[Queue, Cap] = {}  # Those that a preemptor has waited for.
+        self.claimed: dict[Queue, int] = {}  # The size of the claims beneath a queue.
+        self.changed: dict[Cap, None] = {}
+        self._limits: dict[tuple[Queue, str, str | None], Cap] = {}
+
+    def _new(self, queue: Queue, code: WaitCode, bound: int, types: int) -> Cap:
+        return Cap(queue, code, bound, types, Source(self._state.lanes, self._open))
+
+    def add_queue(self, queue: Queue) -> None:
+        """A dynamic leaf has a cap even without a maximum, since any submission may give it one."""
+        if queue.max.types or (queue.dynamic and queue.settings.leaf):
+            self.maxima[queue] = self._new(queue, "QUEUE_MAX", queue.max.packed, queue.max.types)
+
+    def remove_queue(self, queue: Queue) -> None:
+        for by_queue in (self.maxima, self.guarantees, self.claimed):
+            by_queue.pop(queue, None)
+
+    def attach(self, app: App) -> None:
+        """Comes at the application's first ask, when its group has been chosen."""
+        limits = []
+        for code, queue, name, most in ceilings(self._state.lanes, app) if app.queue.limited else ():
+            if code != "QUEUE_MAX":
+                if (queue, code, name) not in self._limits:
+                    self._limits[queue, code, name] = self._new(queue, code, most.packed, most.types)
+                limits.append(self._limits[queue, code, name])
+                limits[-1].apps += 1
+        self.of_app[app] = (*limits, *(self.maxima[queue] for queue in app.queue.lineage if queue in self.maxima))
+
+    def detach(self, app: App) -> None:
+        for cap in self.of_app.pop(app, ()):
+            if cap.code != "QUEUE_MAX":
+                cap.apps -= 1
+                if not cap.apps:
+                    del self._limits[cap.queue, cap.code, app.spec.user if cap.code == "USER_LIMIT" else app.group]
+
+    def guarantee(self, queue: Queue) -> Cap:
+        """A cap whose room is brought up to date by this call."""
+        cap = self.guarantees.get(queue) or self.guarantees.setdefault(queue, self._new(queue, "NO_ROOM", 0, -1))
+        cap.room = self.guarantee_left(queue)
+        return cap
+
+    def guarantee_left(self, queue: Queue) -> int:
+        """Claims count as usage."""
+        return deficit(queue) - self.claimed.get(queue, 0)
+
+    def maximum_left_soon(self, queue: Queue) -> int:
+        return self.maxima[queue].room_soon()

@@ -4,18 +4,27 @@ from collections import Counter
 from collections.abc import Iterable
 
 from evenhand.engine.index.yunikorn.caps import Cap
-from evenhand.engine.index.yunikorn.groups import group_key
-from evenhand.engine.index.yunikorn.index import Index
+from evenhand.engine.index.yunikorn.classes import class_key
+from evenhand.engine.index.yunikorn.index import YuniKornIndex
+from evenhand.engine.index.yunikorn.parking import Candidate
+from evenhand.engine.index.yunikorn.waiting import stages_of
 from evenhand.engine.rules import claims
+from evenhand.engine.rules.headroom import ceilings
 from evenhand.engine.state.entities import Ask
-from evenhand.engine.state.errors import check_same
+from evenhand.engine.state.errors import BrokenInvariant, check_same
 from evenhand.engine.state.fold import State
 
 
-def check_index(index: Index) -> None:
+def check_index(index: YuniKornIndex) -> None:
     """The index must be settled."""
     _check_waiting(index.state, index)
+    for ask in index.waiting.waiters:
+        _check_stages(index, ask)
+    for candidate in index.waiting.candidates():
+        _check_findable(candidate)
     _check_caps(index.state, index)
+    index.order.check()
+    index.nodes.check()
     index.counts.check()
     index.placeholders.check()
 
@@ -24,48 +33,69 @@ def _total(asks: Iterable[Ask]) -> int:
     return sum(ask.size.packed for ask in asks)
 
 
-def _check_waiting(state: State, index: Index) -> None:
-    waiting = [ask for ask in state.asks.values() if not ask.node]
-    grouped = {(ask, group.key) for group in index.groups.by_key.values() for ask in group.asks}
-    check_same("groups", "asks", grouped, {(ask, group_key(ask.app, ask.size, ask.spec)) for ask in waiting})
-    lines = (line for group in index.groups.by_key.values() for line in group.lines.values())
-    lined_up = {(ask, strand) for line in lines for strand in line.strands.values() for ask in strand.asks.values()}
-    check_same("lines", "asks", lined_up, {(ask, strand) for ask in waiting for strand in ask.strands})
-    for app in state.apps.values():
-        priorities = Counter(ask.spec.priority for ask in app.asks.values() if not ask.node)
-        check_same(app, "priorities", app.priorities.counts if app.priorities else {}, dict(priorities))
-    for queue in state.queues.values():
-        ranked = [entry[4].queue for entry in sorted(queue.rank.children)]
-        check_same(queue.path, "order", [entry[4].queue for entry in queue.rank.children], ranked)
-        check_same(
-            queue.path, "waiting children", set(ranked), {child for child in queue.children.values() if child.pending}
-        )
-    listings = index.nodes.listings()
-    check_same("nodes", "order", listings, sorted(listings))
-    free = {(node.room, node) for node in state.nodes.values() if node.open and not node.holders}
-    check_same("nodes", "listings", {listing[2:] for listing in listings}, free)
-    for node in state.nodes.values():
-        check_same(node, "room", node.room, claims.room(state.lanes, node))
+def _check_waiting(state: State, index: YuniKornIndex) -> None:
+    waiting, classes = (
+        [ask for ask in state.asks.values() if not ask.node and not ask.passed_over],
+        index.waiting.classes,
+    )
+    classed = {(ask, key) for key, ask_class in classes.items() for ask in ask_class.asks}
+    check_same("classes", "asks", classed, {(ask, class_key(ask.app, ask.size, ask.spec)) for ask in waiting})
+    candidates = (candidate for ask_class in classes.values() for candidate in ask_class.candidates.values())
+    standing = {(ask, part) for each in candidates for part in each.parts.values() for ask in part.asks.values()}
+    parts = {(ask, part) for ask, waiter in index.waiting.waiters.items() for part in waiter.parts}
+    check_same("candidates", "asks", standing, parts)
+    apps = index.order.apps
+    priorities = {(app, priority): count for app in apps for priority, count in apps[app].priorities.counts.items()}
+    check_same("applications", "priorities", priorities, dict(Counter((ask.app, ask.spec.priority) for ask in waiting)))
 
 
-def _check_caps(state: State, index: Index) -> None:
-    under: dict[Cap, list[Ask]] = {queue.cap: [] for queue in state.queues.values() if queue.cap}
-    for ask in state.asks.values():
-        for cap in ask.app.caps:
-            under.setdefault(cap, []).append(ask)
+def _check_stages(index: YuniKornIndex, ask: Ask) -> None:
+    """The ask has the candidates that it should, and will be looked at again when its age changes that."""
+    waiting = index.waiting
+    waiter = waiting.waiters[ask]
+    stages = stages_of(ask, waiter.ask_class, index.timers.settled)
+    check_same(ask, "stages", tuple(part.candidate.stage for part in waiter.parts), stages.with_class)
+    check_same(ask, "stages of its own", tuple(candidate.stage for candidate in waiter.reserved), stages.alone)
+    if stages.until is None:
+        return
+    due = index.timers.wake_time(waiting.follow_up_newcomers, None) if waiter.due is None else None
+    if waiter.due is not None and ask in waiting.by_due.get(waiter.due, ()):
+        due = index.timers.wake_time(waiting.come_of_age, waiter.due)
+    if due is None or due > stages.until:
+        raise BrokenInvariant(f"{ask} reaches an age at {stages.until}, but its wake-up is at {due}")
+
+
+def _check_findable(candidate: Candidate) -> None:
+    """The search must come to a candidate no later than its turn."""
+    entry, obstacle, ready = candidate.entry, candidate.obstacle, candidate.ready
+    app_key, ask = candidate.head()
+    if entry and entry[:3] > (app_key, -ask.spec.priority, ask.age):
+        raise BrokenInvariant(f"the candidate for {ask} stands later than it should")
+    if obstacle:
+        masks = [parent.parked_beneath[obstacle.source][child] for parent, child in ready.path]
+        if not all(mask >> obstacle.slot & 1 for mask in masks):
+            raise BrokenInvariant(f"no signpost leads to the parked candidate for {ask}")
+    elif (entry or candidate in ready.woken) and not all(child in parent.awake for parent, child in ready.path):
+        raise BrokenInvariant(f"no signpost leads to the ready candidate for {ask}")
+
+
+def _check_caps(state: State, index: YuniKornIndex) -> None:
+    under: dict[Cap, list[Ask]] = {cap: [] for cap in index.caps.maxima.values()}
+    for app, caps in index.caps.of_app.items():
+        bounds = [(ceiling.code, ceiling.queue, ceiling.most.packed) for ceiling in ceilings(state.lanes, app)]
+        check_same(app, "caps", [(cap.code, cap.queue, cap.bound) for cap in caps if cap.types], bounds)
+        for cap in caps:
+            under.setdefault(cap, []).extend(app.asks.values())
     for cap, asks in under.items():
-        name, claims = f"{cap.code} on {cap.queue.path}", [ask for ask in asks if ask.victims is not None]
-        check_same(name, "claims", cap.claimed, _total(claims))
+        name, claimants = f"{cap.code} on {cap.queue.path}", list(filter(claims.has_claim, asks))
+        held = held_soon = _total(claimants)
+        check_same(name, "claims", cap.claimed, held)
         if cap.code == "QUEUE_MAX":
-            beneath = [[v for v in (c.victims or {}).values() if cap.queue in v.app.queue.lineage] for c in claims]
-            held = sum(state.lanes.positive(c.size.packed - _total(v)) for c, v in zip(claims, beneath, strict=True))
-            bound = cap.queue.max.packed
-        else:
-            subject = "user" if cap.code == "USER_LIMIT" else "group"
-            (limit,) = (own for queue, own in asks[0].app.limits() if queue is cap.queue and own.subject == subject)
-            held, bound = _total(claims), state.lanes.size(limit.max_resources).packed
-        check_same(name, "room", cap.room, bound - held - _total(ask for ask in asks if ask.node))
-    for queue in state.queues.values():
-        if queue.promise:
-            claims = [ask for ask in index.holds.claims if queue in ask.app.queue.lineage]
-            check_same(queue.path, "claims on its guarantee", queue.promise.claimed, _total(claims))
+            held = sum(claims.held_beneath(state.lanes, ask, cap.queue) for ask in claimants)
+            held_soon = sum(claims.held_beneath(state.lanes, ask, cap.queue, soon=True) for ask in claimants)
+        check_same(name, "what claims will hold", cap.held_soon, held_soon)
+        check_same(name, "room", cap.room, cap.bound - held - _total(ask for ask in asks if ask.node))
+    claimed = Counter[object]()
+    for ask in filter(claims.has_claim, state.asks.values()):
+        claimed.update(dict.fromkeys(ask.app.queue.lineage, ask.size.packed))
+    check_same("queues", "claims", {queue: size for queue, size in index.caps.claimed.items() if size}, dict(claimed))

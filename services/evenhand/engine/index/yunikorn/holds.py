@@ -1,73 +1,70 @@
-"""What claims keep from other asks, and the reservations that may have lost their use.
+"""What claims keep under caps, and the reservations that may have lost their use.
 
-So that nobody else gets what its victims free, a claim holds its size less the victims that are still there: on its
-node, and under each maximum on its path. Under a limit and against a guarantee it counts in full.
+Under a limit and against a guarantee a claim counts in full. `rules.claims` says what it holds elsewhere.
 """
 
-from evenhand.engine.index.yunikorn.caps import Cap
+from evenhand.engine.index.matching import SizeSet
+from evenhand.engine.index.yunikorn.caps import Cap, Caps, Held
 from evenhand.engine.rules.claims import held_beneath
-from evenhand.engine.state.entities import Ask, Queue
-from evenhand.engine.state.packing import Lanes, Size
+from evenhand.engine.state.entities import Ask
+from evenhand.engine.state.packing import Lanes
 
 
 class Holds:
-    def __init__(self, lanes: Lanes, cluster: Cap, changed: dict[Cap, None]) -> None:
-        self.claims: dict[Ask, None] = {}
-        self.suspects: dict[Ask, None] = {}  # whose reservation is to be looked at before the next decision
-        self.stale_at_entrance: dict[Ask, None] = {}
-        self._stale: dict[Ask, tuple[Size, tuple[Cap, ...]]] = {}
-        self._lanes, self._cluster, self._changed = lanes, cluster, changed
+    """Its owner calls `remove` before a reserved ask changes, and adds it again afterwards."""
 
-    def _beneath(self, claim: Ask, queue: Queue) -> tuple[int, int, int]:
-        now, soon = held_beneath(self._lanes, claim, queue), held_beneath(self._lanes, claim, queue, soon=True)
-        return now, soon, claim.size.packed
+    def __init__(self, lanes: Lanes, caps: Caps) -> None:
+        self.claims: dict[Ask, None] = {}
+        self.suspects: dict[Ask, None] = {}  # Their reservations are to be looked at before the next decision.
+        self.stale_under: dict[Cap, SizeSet[Ask]] = {}  # A stale reservation lasts only while its ask has headroom.
+        self.stale_at_gate: dict[Ask, None] = {}  # And only while no count of applications holds it.
+        self._stale: dict[Ask, tuple[Cap, ...]] = {}
+        self._lanes, self._caps = lanes, caps
 
     def add_claim(self, ask: Ask) -> None:
-        self.claims[ask] = None
-        size = ask.size.packed
-        for cap in ask.app.caps:
-            cap.claims[ask] = part = self._beneath(ask, cap.queue) if cap.code == "QUEUE_MAX" else (size, size, size)
-            self._count(cap, part, 1)
-        for queue in ask.app.queue.lineage:
-            if queue.promise:
-                queue.promise.claimed += size
+        self.claims[ask] = self.suspects[ask] = None
+        size, lanes = ask.size.packed, self._lanes
+        for cap in self._caps.of_app[ask.app]:
+            held = Held(size, size, size)
+            if cap.code == "QUEUE_MAX":
+                held = Held(held_beneath(lanes, ask, cap.queue), held_beneath(lanes, ask, cap.queue, soon=True), size)
+            cap.claims[ask] = held
+            cap.count(held, 1)
+            self._caps.changed[cap] = None
+        self._count_claimed(ask, size)
 
-    def _count(self, cap: Cap, part: tuple[int, int, int], sign: int) -> None:
-        cap.room -= sign * part[0]
-        cap.held += sign * part[0]
-        cap.held_soon += sign * part[1]
-        cap.claimed += sign * part[2]
-        self._changed[cap] = None
+    def _count_claimed(self, ask: Ask, change: int) -> None:
+        for queue in ask.app.queue.lineage:
+            self._caps.claimed[queue] = self._caps.claimed.get(queue, 0) + change
 
     def add_stale(self, ask: Ask, gated: bool) -> None:
-        caps = ask.app.caps if ask.spec.required_node else (*ask.app.caps, self._cluster)
-        self._stale[ask] = ask.size, caps
+        caps = self._caps.of_app[ask.app]
+        self._stale[ask] = caps = caps if ask.spec.required_node else (*caps, self._caps.cluster)
         for cap in caps:
-            cap.stale.setdefault(ask.size, {})[ask] = None
+            if cap not in self.stale_under:
+                self.stale_under[cap] = SizeSet(self._lanes)
+            self.stale_under[cap].add(ask, cap.part_of(ask.size))
+        self.suspects[ask] = None
         if gated:
-            self.stale_at_entrance[ask] = None
+            self.stale_at_gate[ask] = None
 
     def remove(self, ask: Ask) -> None:
-        """Before the ask's size changes."""
         if ask in self.claims:
             del self.claims[ask]
-            for cap in ask.app.caps:
-                self._count(cap, cap.claims.pop(ask), -1)
-            for queue in ask.app.queue.lineage:
-                if queue.promise:
-                    queue.promise.claimed -= ask.size.packed
+            for cap in self._caps.of_app[ask.app]:
+                cap.count(cap.claims.pop(ask), -1)
+                self._caps.changed[cap] = None
+            self._count_claimed(ask, -ask.size.packed)
         elif ask in self._stale:
-            size, caps = self._stale.pop(ask)
-            self.stale_at_entrance.pop(ask, None)
-            for cap in caps:
-                del cap.stale[size][ask]
-                if not cap.stale[size]:
-                    del cap.stale[size]
+            self.stale_at_gate.pop(ask, None)
+            for cap in self._stale.pop(ask):
+                self.stale_under[cap].remove(ask)
+                if not self.stale_under[cap].slots.of:
+                    del self.stale_under[cap]
 
     def review(self, cap: Cap) -> None:
-        """After its room changed."""
+        """Follows a change of the cap's room."""
         if cap.claims and self._lanes.negative_types(cap.room_after_claims()) & cap.types:
             self.suspects.update(dict.fromkeys(cap.claims))
-        room, bound = cap.room, cap.types
-        for size in [size for size in cap.stale if ~(room + size.test) & size.types & bound]:
-            self.suspects.update(cap.stale[size])
+        if stale := self.stale_under.get(cap):
+            self.suspects.update(dict.fromkeys(stale.slots.among(stale.beyond(cap.room))))

@@ -1,21 +1,27 @@
-"""All that the engine derives from the state in order to decide quickly. None of it is stored.
+"""All that the engine derives from the state in order to decide quickly by YuniKorn's rules.
 
 It hears of each fact here. Cheap totals are updated at once; the rest is noted, and `settle` works through the
 notes before the next decision. So the work is in proportion to what changed, not to what waits.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Final
+
+from msgspec.structs import replace
 
 from evenhand.engine.index.admission import AdmissionGate, AppCounts
+from evenhand.engine.index.labels import Labels
 from evenhand.engine.index.placeholders import Placeholders
-from evenhand.engine.index.selectors import Selectors
-from evenhand.engine.index.yunikorn.caps import Cap
-from evenhand.engine.index.yunikorn.groups import Group, Groups, group_key
+from evenhand.engine.index.yunikorn.caps import Caps
+from evenhand.engine.index.yunikorn.classes import AskClass, class_key
 from evenhand.engine.index.yunikorn.holds import Holds
 from evenhand.engine.index.yunikorn.nodes import NodeOrder
-from evenhand.engine.index.yunikorn.order import Order, Rank
-from evenhand.engine.index.yunikorn.reasons import Reasons
-from evenhand.engine.index.yunikorn.turns import PLACE_RESERVED, SWAP, Unadmitted
+from evenhand.engine.index.yunikorn.order import Order
+from evenhand.engine.index.yunikorn.parking import PLACE_RESERVED, Obstacle, Source
+from evenhand.engine.index.yunikorn.reasons import Reason, Reasons
+from evenhand.engine.index.yunikorn.swaps import SwapWaits
+from evenhand.engine.index.yunikorn.waiting import Waiting
 from evenhand.engine.rules import claims, lifecycle
 from evenhand.engine.rules.ages import stale_at
 from evenhand.engine.state.entities import NOT_HELD, App, Ask, Node, Queue
@@ -26,144 +32,192 @@ from evenhand.engine.timers import Timers
 from evenhand.model import facts
 from evenhand.model.commands import AskSpec
 
+_ARRANGED_MAX: Final = 256  # So many asks are arranged at one go, so that a batch can end in between.
 
-class Index:
-    def __init__(self, state: State, timers: Timers, drop: Callable[[], None]) -> None:
+_NodeFact = facts.NodeRegistered | facts.NodeChanged | facts.NodeDrained | facts.NodeHealthChanged | facts.NodeRemoved
+_AskFact = facts.AskResized | facts.AskUpdated | facts.Allocated | facts.DependencyMet
+
+
+class YuniKornIndex:
+    """`drop` asks for a new index. `told` is that of the last one's `reasons`."""
+
+    def __init__(self, state: State, timers: Timers, drop: Callable[[], None], told: dict[int, Reason]) -> None:
         self.state, self.timers, self._drop = state, timers, drop
         self.root = state.queues["root"]
-        self.changed_nodes: dict[Node, None] = {}
-        self.changed_leaves: dict[Queue, None] = {}  # in what is used, leaving or claimed
-        self.turnover = 0  # grows whenever an allocation starts, ends or is resized
-        self.sealed: dict[Queue, bool] = {}  # whether no queue beneath it has a guarantee
-        self._changed_caps: dict[Cap, None] = {}
-        self._unarranged: dict[Ask, None] = {}
-        self._limits: dict[tuple[Queue, str, str | None], Cap] = {}
-        self._unadmitted: dict[AdmissionGate, Unadmitted] = {}
-        self.cluster = Cap(self.root, "NO_ROOM", 0, -1)
+        self.widely_open: dict[Source, None] = {}
         self.order = Order(state)
-        self.nodes = NodeOrder(state, self.order)
-        self.selectors = Selectors()
-        self.placeholders = Placeholders(state)
+        self.nodes = NodeOrder(state, self.widely_open)
+        self.caps = Caps(state, self.widely_open)
+        self.holds = Holds(state.lanes, self.caps)
         self.counts = AppCounts(state)
-        self.groups = Groups(
-            state, self.order, self.nodes, self.selectors, self.placeholders, self.counts.gates, timers, self._ripened
-        )
-        self.holds = Holds(state.lanes, self.cluster, self._changed_caps)
-        self.reasons = Reasons(state)
-        self.groups.on_dropped = self.reasons.forget
-        self.before: dict[type, Listener] = {
+        self.placeholders = Placeholders(state)
+        self.reasons = Reasons(state, self.nodes.sets, told)
+        self.waiting = Waiting(state, timers, self.order, self.caps, self.counts, self.placeholders, self.reasons)
+        self.swaps = SwapWaits(self.waiting, self.placeholders)
+        self.arranged = 0  # How many times an ask has been, as a measure of work.
+        # Preemption reads the next four after `settle`.
+        self.changed_nodes: dict[Node, None] = {}
+        self.changed_leaves: dict[Queue, None] = {}  # In what is used, leaving or claimed.
+        self.guarantees_changed = False
+        self.turnover = 0  # It grows whenever an allocation starts, ends or is resized.
+        self._sealed: dict[Queue, bool] = {}
+        self._rebounded: dict[Queue, None] = {}
+        self._gate_sources: dict[AdmissionGate, Source] = {}
+        self._passed_over = Labels(state)
+        self.before, self.after = self._before_table(), self._after_table()
+        self._build()
+
+    def _before_table(self) -> dict[type, Listener]:
+        return {
+            facts.QueueChanged: self._before_queue_changed,
             facts.QueueRemoved: self._before_queue_removed,
             facts.NodeChanged: self._before_node_changed,
-            facts.NodeRemoved: self._before_node_changed,
+            facts.NodeDrained: self._before_node_changed,
+            facts.NodeHealthChanged: self._before_node_changed,
+            facts.NodeRemoved: self._before_node_removed,
             facts.AppStateChanged: self._before_app_state_changed,
             facts.AppRemoved: self._before_app_removed,
             facts.AskResized: self._before_ask_changed,
+            facts.AskUpdated: self._before_ask_changed,
             facts.Allocated: self._before_ask_changed,
             facts.Unreserved: self._before_unreserved,
             facts.SwapEnded: self._swap_changed,
             facts.ReleaseRequested: self._before_release_requested,
             facts.AskEnded: self._before_ask_ended,
         }
-        self.after: dict[type, Listener | None] = {
-            facts.Configured: None,
-            facts.Restored: None,
+
+    def _after_table(self) -> dict[type, Listener | None]:
+        unheard = (
+            facts.Configured, facts.QueueRemoved, facts.QuotaTimerSet, facts.QuotaEnforced, facts.NodeRemoved,
+            facts.AppSubmitted, facts.AppRejected, facts.AppCharged, facts.AppStateChanged, facts.AppClosing,
+            facts.AppRemovalRequested, facts.AppRemoved, facts.AppExpired, facts.GangTimerSet, facts.GangCompleted,
+            facts.Unreserved, facts.SwapEnded, facts.AskEnded, facts.AskNoticed, facts.GroupWaits, facts.Answered,
+            facts.GangAdded, facts.GangEnded, facts.Planned, facts.PlanEnded, facts.PastUsage, facts.Restored,
+        )  # fmt: skip
+        return dict.fromkeys(unheard) | {
             facts.QueueAdded: self._queue_added,
-            facts.QueueChanged: lambda fact: drop(),
-            facts.QueueRemoved: None,
-            facts.QuotaTimerSet: None,
-            facts.QuotaEnforced: None,
+            facts.QueueChanged: self._queue_changed,
             facts.NodeRegistered: self._node_changed,
             facts.NodeChanged: self._node_changed,
-            facts.NodeRemoved: None,
-            facts.AppSubmitted: None,
-            facts.AppRejected: None,
-            facts.AppCharged: None,
-            facts.AppStateChanged: None,
+            facts.NodeDrained: self._node_changed,
+            facts.NodeHealthChanged: self._node_changed,
             facts.AppHeld: self._app_held,
-            facts.AppClosing: None,
-            facts.AppRemovalRequested: None,
-            facts.AppRemoved: None,
-            facts.AppExpired: None,
-            facts.GangTimerSet: None,
-            facts.GangCompleted: None,
             facts.AskAdded: self._ask_added,
             facts.AskResized: self._ask_changed,
+            facts.AskUpdated: self._ask_changed,
             facts.Allocated: self._ask_changed,
+            facts.DependencyMet: self._dependency_met,
             facts.Reserved: self._reserved,
-            facts.Unreserved: None,
             facts.Claimed: self._reserved,
             facts.SwapBegun: self._swap_changed,
-            facts.SwapEnded: None,
             facts.ReleaseRequested: self._release_requested,
             facts.ReleaseOverdue: self._release_overdue,
-            facts.AskEnded: None,
-            facts.AskNoticed: None,
-            facts.GroupWaits: None,
-            facts.Answered: None,
-            facts.NodeDrained: lambda fact: drop(),
-            facts.NodeHealthChanged: lambda fact: drop(),
-            facts.GangAdded: None,
-            facts.GangEnded: None,
-            facts.AskUpdated: lambda fact: drop(),
-            facts.DependencyMet: lambda fact: drop(),
-            facts.Planned: None,
-            facts.PlanEnded: None,
-            facts.PastUsage: None,
         }
-        self._build()
 
     def _build(self) -> None:
+        """The waiting asks are only noted, so that a long backlog does not hold up the batch."""
         for queue in self.state.queues.values():
-            self.add_queue(queue)
+            self._add_queue(queue)
         for node in self.state.nodes.values():
-            node.listing = None
-            self.add_node(node)
+            self._add_node(node)
         for app in self.state.apps.values():
-            app.priorities = None
-            app.strands, app.solos, app.caps = {}, {}, ()
             if app.state != "NEW":
-                self._attach_caps(app)
-        for ask in self.state.asks.values():
-            ask.group, ask.strands, ask.solos, ask.ripens_at = None, (), (), None
-            if ask.node:
-                for cap in ask.app.caps:
-                    cap.room -= ask.size.packed
-            else:
-                self.arrange(ask, self.groups.join(ask))
-
-    def remember_reasons(self, previous: "Index") -> None:
-        """What the last index has journalled need not be said again."""
-        told = {label: group.told for group in previous.groups.by_key.values() for label in group.labels}
-        for group in self.groups.by_key.values():
-            reasons = {told.get(label) for label in group.labels}
-            group.told = reasons.pop() if len(reasons) == 1 else None
+                self.caps.attach(app)
+            if app.allocated and (caps := self.caps.of_app[app]):
+                used = sum([ask.size.packed for ask in app.asks.values() if ask.node])
+                for cap in caps:
+                    cap.room -= used
+        waiting = [ask for ask in self.state.asks.values() if not ask.node and not ask.passed_over]
+        self.waiting.unarranged.update(dict.fromkeys(reversed(waiting)))
+        self.reasons.keep_only({ask.group_id for ask in waiting})
 
     def group_id(self, app: App, size: Size, spec: AskSpec) -> int:
-        group = self.groups.by_key.get(group_key(app, size, spec))
-        return next(iter(group.labels)) if group else self.state.last_number + 1
+        key = class_key(app, size, spec)
+        if key not in self.waiting.classes and spec.allocation_key in self.state.asks:
+            self.waiting.join_all()  # A new label for a live ask uses up a number, which would show in later IDs.
+        if ask_class := self.waiting.classes.get(key):
+            return next(iter(ask_class.labels))
+        if spec.held or spec.after or self.waiting.unarranged:  # Its class may not be formed for a while.
+            return self._passed_over.label(key, spec.allocation_key)
+        return self.state.last_number + 1
 
-    def judge(self) -> Iterator[facts.Fact]:
-        if self.groups.newcomers:
-            self._arrange_newcomers(None)
+    def judge(self, most: int | None) -> Iterator[facts.Fact]:
+        self.waiting.follow_up_newcomers()
         yield from self.counts.judge()
-        yield from self.reasons.judge()
+        yield from islice(self.reasons.judge(), most)
 
-    # Facts
+    def class_of(self, ask: Ask) -> AskClass:
+        return self.waiting.waiters[ask].ask_class
+
+    def unadmitted(self, gate: AdmissionGate) -> Obstacle:
+        """What the candidates at a shut gate wait behind."""
+        if gate not in self._gate_sources:
+            self._gate_sources[gate] = Source(self.state.lanes, self.widely_open)
+        return self._gate_sources[gate].obstacle(gate, 0)
+
+    def is_sealed(self, queue: Queue) -> bool:
+        """With no guarantee beneath it, its leaves never take from each other, so no victim frees its guarantee."""
+        if queue not in self._sealed:
+            self._sealed[queue] = not any(below.guaranteed.types for below in queue.subtree()[1:])
+        return self._sealed[queue]
+
+    # Queues
+
+    def _add_queue(self, queue: Queue) -> None:
+        self.order.add_queue(queue)
+        self.caps.add_queue(queue)
 
     def _queue_added(self, fact: facts.QueueAdded) -> None:
         queue = self.state.queues[fact.path]
-        self.add_queue(queue)
-        if fact.settings.guaranteed and any(self.sealed.get(above) for above in queue.lineage):
+        self._add_queue(queue)
+        if fact.settings.guaranteed and any(self._sealed.get(above) for above in queue.lineage):
+            self._sealed.clear()
+            self.guarantees_changed = True
+
+    def _before_queue_changed(self, fact: facts.QueueChanged) -> None:
+        """A submission's tags have changed a dynamic leaf. Its maximum and guarantee can be changed in place."""
+        queue, new = self.state.queues[fact.path], fact.settings
+        if not queue.dynamic or replace(queue.settings, max=new.max, guaranteed=new.guaranteed) != new:
             self._drop()
+        elif queue.settings.guaranteed != new.guaranteed:
+            self._sealed.clear()
+            self.guarantees_changed = True
+
+    def _queue_changed(self, fact: facts.QueueChanged) -> None:
+        self._rebounded[self.state.queues[fact.path]] = None
 
     def _before_queue_removed(self, fact: facts.QueueRemoved) -> None:
-        self.sealed.pop(self.state.queues[fact.path], None)
+        queue = self.state.queues[fact.path]
+        self.order.remove_queue(queue)
+        self.caps.remove_queue(queue)
+        for noted in (self._sealed, self._rebounded, self.changed_leaves):
+            noted.pop(queue, None)
+        if queue.parent:
+            self.changed_leaves[queue.parent] = None
 
-    def _before_node_changed(self, fact: facts.NodeChanged | facts.NodeRemoved) -> None:
-        self.remove_node(self.state.nodes[fact.node_id])
+    # Nodes
 
-    def _node_changed(self, fact: facts.NodeRegistered | facts.NodeChanged) -> None:
-        self.add_node(self.state.nodes[fact.node_id])
+    def _add_node(self, node: Node) -> None:
+        self.nodes.sets.add(node)
+        self.changed_nodes[node] = self.reasons.changed_nodes[node] = None
+        self.holds.suspects.update(dict.fromkeys(node.holders))
+        self.swaps.nodes_changed = True
+
+    def _before_node_changed(self, fact: _NodeFact) -> None:
+        if node := self.state.nodes.get(fact.node_id):
+            self.nodes.unlist(node)
+            self.nodes.sets.remove(node)
+            self.changed_nodes[node] = self.reasons.changed_nodes[node] = None
+
+    def _node_changed(self, fact: _NodeFact) -> None:
+        if node := self.state.nodes.get(fact.node_id):
+            self._add_node(node)
+
+    def _before_node_removed(self, fact: facts.NodeRemoved) -> None:
+        self._before_node_changed(fact)
+        self.nodes.sets.slots.remove(self.state.nodes[fact.node_id])
+
+    # Applications
 
     def _before_app_state_changed(self, fact: facts.AppStateChanged) -> None:
         if lifecycle.has_ended(fact.state):
@@ -174,273 +228,249 @@ class Index:
     def _before_app_removed(self, fact: facts.AppRemoved | facts.AppStateChanged) -> None:
         app = self.state.apps[fact.application_id]
         self.counts.detach(app)
-        for cap in app.caps:
-            if cap.code != "QUEUE_MAX":
-                cap.users -= 1
-                if not cap.users:
-                    del self._limits[cap.queue, cap.code, app.spec.user if cap.code == "USER_LIMIT" else app.group]
-        app.caps = ()
+        self.caps.detach(app)
 
     def _app_held(self, fact: facts.AppHeld) -> None:
         app = self.state.apps[fact.application_id]
         if app.held == NOT_HELD:
             for ask in app.asks.values():
-                if ask.group:
-                    self.reasons.reconsider(ask, ask.group)
+                if waiter := self.waiting.waiters.get(ask):
+                    self.reasons.reconsider(ask, waiter.ask_class)
+
+    # Asks
 
     def _ask_added(self, fact: facts.AskAdded) -> None:
         ask = self.state.asks[fact.allocation_key]
         app = ask.app
-        if app.state == "NEW" and len(app.asks) == 1:
-            self._attach_caps(app)
+        if app not in self.caps.of_app:
+            self.caps.attach(app)
             self.counts.attach(app)
         self.counts.touch(app)
         if ask.age == app.age:
             self.order.moved_apps[app] = None
         if fact.placeholder:
-            self.placeholders.add(ask)
-            self._placeholders_changed(ask)
-        group = self.groups.join(ask)
-        if not self.groups.admit(ask, group):
-            self._unarranged[ask] = None
-        elif len(self.groups.newcomers) == 1:
-            self.timers.wake(self.state.now + 1, self._arrange_newcomers, None)
-
-    def _before_ask_changed(self, fact: facts.AskResized | facts.Allocated | facts.AskEnded) -> None:
-        ask = self.state.asks[fact.allocation_key]
-        if ask.spec.placeholder:
-            self.placeholders.remove(ask)
-        if ask.node:
-            self.charge(ask.app, ask.node, -ask.size.packed)
-        elif ask.group:
-            if ask.reserved:
-                self.unhold(ask)
-            self.groups.leave(ask, ask.group)
-
-    def _ask_changed(self, fact: facts.AskResized | facts.Allocated) -> None:
-        ask = self.state.asks[fact.allocation_key]
-        if ask.spec.placeholder:
-            self.placeholders.add(ask)
-            self._placeholders_changed(ask)
-        if ask.node:
-            self.charge(ask.app, ask.node, ask.size.packed)
-            self.counts.touch(ask.app)
+            self._add_placeholder(ask)
+        if fact.held or fact.waits_for:
+            self.order.moved_leaves[app.queue] = None
         else:
-            self.groups.join(ask)
-            self._unarranged[ask] = self.holds.suspects[ask] = None
+            self.waiting.welcome(ask)
+
+    def _before_ask_changed(self, fact: _AskFact | facts.AskEnded) -> None:
+        """Takes the ask out of all that is kept, and `_ask_changed` puts it in again."""
+        ask = self.state.asks[fact.allocation_key]
+        if ask.spec.placeholder:
+            self._remove_placeholder(ask)
+        if ask.node:
+            self._charge(ask.app, ask.node, -ask.size.packed)
+            return
+        if ask.reserved:
+            self._unhold(ask)
+        self.order.moved_leaves[ask.app.queue] = None
+        self.waiting.leave(ask)
+
+    def _ask_changed(self, fact: _AskFact) -> None:
+        ask = self.state.asks[fact.allocation_key]
+        if ask.spec.placeholder:
+            self._add_placeholder(ask)
+        if ask.node:
+            self._charge(ask.app, ask.node, ask.size.packed)
+            self.counts.touch(ask.app)
+        elif not ask.passed_over:
+            self.waiting.join(ask)
+            self.waiting.unarranged[ask] = self.holds.suspects[ask] = None
+
+    def _dependency_met(self, fact: facts.DependencyMet) -> None:
+        if not (ask := self.state.asks[fact.allocation_key]).passed_over:
+            self.waiting.unarranged[ask] = None
 
     def _reserved(self, fact: facts.Reserved | facts.Claimed) -> None:
         ask = self.state.asks[fact.allocation_key]
-        self._unarranged[ask] = None
+        self.waiting.unarranged[ask] = None
         self.counts.touch(ask.app)
 
     def _before_unreserved(self, fact: facts.Unreserved) -> None:
         ask = self.state.asks[fact.allocation_key]
-        self.unhold(ask)
+        self._unhold(ask)
         if ask.reserved:
             self.changed_nodes[ask.reserved] = None
-        self._unarranged[ask] = None
+        self.waiting.unarranged[ask] = None
         self.counts.touch(ask.app)
 
     def _swap_changed(self, fact: facts.SwapBegun | facts.SwapEnded) -> None:
         ask = self.state.asks[fact.allocation_key]
         if ask.partner and ask.target:
-            self.changed_nodes[ask.target] = self._unarranged[ask] = None
-            self.leaving_changed(ask.partner)
+            self.changed_nodes[ask.target] = self.waiting.unarranged[ask] = None
+            self._leaving_changed(ask.partner)
 
     def _before_release_requested(self, fact: facts.ReleaseRequested) -> None:
-        ask = self.state.asks[fact.allocation_key]
-        if ask.spec.placeholder:
-            self.placeholders.remove(ask)
+        if (ask := self.state.asks[fact.allocation_key]).spec.placeholder:
+            self._remove_placeholder(ask)
 
     def _release_requested(self, fact: facts.ReleaseRequested) -> None:
-        ask = self.state.asks[fact.allocation_key]
-        self.touch(ask)
+        self.touch(ask := self.state.asks[fact.allocation_key])
         if ask.spec.placeholder:
-            self.placeholders.add(ask)
-            self._placeholders_changed(ask)
+            self._add_placeholder(ask)
 
     def _release_overdue(self, fact: facts.ReleaseOverdue) -> None:
-        self.leaving_changed(self.state.asks[fact.allocation_key])
+        self._leaving_changed(self.state.asks[fact.allocation_key])
 
     def _before_ask_ended(self, fact: facts.AskEnded) -> None:
         ask = self.state.asks[fact.allocation_key]
         self._before_ask_changed(fact)
         self.counts.touch(ask.app)
         if ask.claimant:
-            self._unarranged[ask.claimant] = None
-        if ask.spec.placeholder:
-            self._placeholders_changed(ask)
+            self.waiting.unarranged[ask.claimant] = None
         if ask.app.queue.policy.min_runtime:
             self.timers.wake(None, self.touch, ask)
 
-    # Their effects
+    def _add_placeholder(self, ask: Ask) -> None:
+        self.placeholders.add(ask)
+        self.swaps.note(ask)
+
+    def _remove_placeholder(self, ask: Ask) -> None:
+        self.placeholders.remove(ask)
+        self.swaps.note(ask)
 
     def touch(self, allocation: Ask) -> None:
+        """Something about the allocation has changed that bears on preemption."""
         if allocation.node:
-            self.charge(allocation.app, allocation.node, 0)
+            self._charge(allocation.app, allocation.node, 0)
 
-    def _ripened(self, ask: Ask) -> None:
-        ask.ripens_at = None
-        self._unarranged[ask] = None
-
-    def _attach_caps(self, app: App) -> None:
-        caps = []
-        for queue, limit in app.limits():
-            if limit.max_resources:
-                code: facts.WaitCode = "USER_LIMIT" if limit.subject == "user" else "GROUP_LIMIT"
-                key = queue, code, app.spec.user if limit.subject == "user" else app.group
-                if key not in self._limits:
-                    size = self.state.lanes.size(limit.max_resources)
-                    self._limits[key] = Cap(queue, code, size.packed, size.types)
-                caps.append(self._limits[key])
-                caps[-1].users += 1
-        app.caps = (*caps, *(queue.cap for queue in app.queue.lineage if queue.cap))
-
-    def unadmitted(self, gate: AdmissionGate) -> Unadmitted:
-        return self._unadmitted.get(gate) or self._unadmitted.setdefault(gate, Unadmitted(gate, self._unadmitted))
-
-    def add_queue(self, queue: Queue) -> None:
-        queue.rank = Rank(queue)
-        most, least = queue.max, queue.guaranteed
-        queue.cap = Cap(queue, "QUEUE_MAX", most.packed, most.types) if most.types else None
-        queue.promise = Cap(queue, "NO_ROOM", least.packed, least.types) if least.types else None
-
-    def add_node(self, node: Node) -> None:
-        """It is new, or has just been reconfigured."""
-        self.selectors.add_node(node)
-        self.changed_nodes[node] = self.reasons.nodes[node] = None
-        for holder in node.holders:
-            self.holds.suspects[holder] = None
-        for line in self.groups.swap_lines:
-            self.order.wake(line)
-
-    def remove_node(self, node: Node) -> None:
-        """It is about to be removed or reconfigured."""
-        self.selectors.remove_node(node)
-        self.nodes.unlist(node)
-        self.changed_nodes[node] = self.reasons.nodes[node] = None
-
-    def charge(self, app: App, node: Node, change: int) -> None:
+    def _charge(self, app: App, node: Node, change: int) -> None:
         """The application's usage on the node has changed."""
-        for cap in app.caps:
+        for cap in self.caps.of_app[app]:
             cap.room -= change
-            self._changed_caps[cap] = None
+            self.caps.changed[cap] = None
         queue = app.queue
         if change:
             self.turnover += 1
-        self.changed_nodes[node] = self.changed_leaves[queue] = self.order.moved[queue] = None
+        self.changed_nodes[node] = self.changed_leaves[queue] = self.order.moved_leaves[queue] = None
         if queue.policy.fair:
             self.order.moved_apps[app] = None
 
-    def leaving_changed(self, ask: Ask) -> None:
-        """An allocation has become leaving or overdue, or it has ended."""
-        self.touch(ask)
-        if ask.claimant:
-            self._unarranged[ask.claimant] = None
-        if ask.overdue:  # Claims under the same maximum may now get a further round.
-            for cap in ask.app.caps:
-                for claim in cap.claims:
-                    for solo in claim.solos:
-                        self.order.wake(solo)
+    def _leaving_changed(self, allocation: Ask) -> None:
+        self.touch(allocation)
+        if allocation.claimant:
+            self.waiting.unarranged[allocation.claimant] = None
+        if allocation.overdue:  # Claims under the same maximum may now get a further round.
+            for cap in self.caps.of_app[allocation.app]:
+                self.waiting.unarranged.update(dict.fromkeys(cap.claims))
 
-    def arrange(self, ask: Ask, group: Group) -> None:
-        """After any change to a waiting ask: its age, reservation, claim, swap, entrance or placeholders."""
-        if node := ask.reserved:
-            self.unhold(ask)
-            self.changed_nodes[node] = None
-            if ask.victims is not None:
-                self.holds.add_claim(ask)
-                self.changed_leaves[ask.app.queue] = self.holds.suspects[ask] = None
-            elif self.timers.settled >= stale_at(ask):
-                self.holds.add_stale(ask, ask.app in self.counts.gates)
-                self.holds.suspects[ask] = None
-        self.groups.arrange(ask, group)
-        if group.untold or group.told is None or group.task_group or group.required:
-            self.reasons.reconsider(ask, group)
-
-    def _arrange_newcomers(self, _: None) -> None:
-        """At the end of their first batch, for those that still wait."""
-        self.timers.wake(None, self._arrange_newcomers, None)
-        for ask in self.groups.newcomers:
-            if group := ask.group:
-                if ask.ripens_at is None and not ask.reserved and group.required is None:
-                    self.groups.set_ripening(ask, ask.spec.created + group.ripe_after)
-                if group.untold or group.told is None or group.required:
-                    self.reasons.reconsider(ask, group)
-        self.groups.newcomers.clear()
-
-    def unhold(self, ask: Ask) -> None:
+    def _unhold(self, ask: Ask) -> None:
         if ask in self.holds.claims:
             self.changed_leaves[ask.app.queue] = None
         self.holds.remove(ask)
 
-    def _placeholders_changed(self, ask: Ask) -> None:
-        name = ask.spec.task_group or ""
-        by_name = self.groups.by_task_group.get(ask.app, {})
-        kept = self.placeholders.task_group(ask.app, name) is not None
-        for group in by_name.get(name, ()):
-            if group.kept != kept:
-                group.kept = kept
-                self._unarranged.update(group.asks)
-        for groups in by_name.values():
-            for group in groups:
-                for line in group.lines.values():
-                    if line.stage == SWAP:
-                        self.order.wake(line)
+    # Working through the notes
+
+    def settle(self) -> bool:
+        """Brings order and room up to date, and opens or wakes whatever the changes may have helped.
+
+        False means that it has done a part, and must be called again before anything is decided.
+        """
+        if self._rebounded:
+            self._settle_bounds()
+        if self.counts.unsettled:
+            self._settle_counts()
+        if self.swaps.unsettled or self.swaps.nodes_changed:
+            self.swaps.settle()
+        if (self.waiting.unarranged or self.order.moved_apps) and not self._arrange_some():
+            return False
+        cluster, nodes = self.caps.cluster, self.nodes
+        room = self.state.capacity - self.root.used
+        if room != cluster.room:
+            cluster.room = room
+            if cluster.source.obstacles or cluster in self.holds.stale_under:
+                self.caps.changed[cluster] = None
+        if self.caps.changed:
+            self._settle_caps()
+        for node in self.changed_nodes:
+            nodes.relist(node)
+            if node.holders or self.waiting.by_required_node:
+                self._wake_for(node)
+        if nodes.reservable.obstacles:
+            nodes.reservable.relieve(room)
+        self.order.refresh_queues()
+        return True
+
+    def _settle_bounds(self) -> None:
+        waiting = self.waiting
+        for leaf in self._rebounded:
+            self.caps.maxima[leaf].rebound(leaf.max)
+            self.order.rebase(leaf)
+            self.changed_leaves[leaf] = None
+            for ask_class in waiting.by_leaf.get(leaf, ()):
+                could_preempt = ask_class.may_preempt
+                ask_class.find_guarantees(self.state)
+                if ask_class.may_preempt != could_preempt:
+                    waiting.unarranged.update(ask_class.asks)
+                for candidate in ask_class.candidates.values():
+                    candidate.wake()
+                self.reasons.forget(ask_class)
+                self.reasons.unjudged[ask_class] = None
+        holders = (holder for node in self.state.nodes.values() for holder in node.holders)
+        waiting.unarranged.update({holder: None for holder in holders if holder.app.queue in self._rebounded})
+        self._rebounded.clear()
 
     def _settle_counts(self) -> None:
         admissions = self.counts.settle()
         for app in admissions.apps:
-            self._unarranged.update(dict.fromkeys(app.asks.values()))
+            self._rearrange(app)
         for gate in admissions.gates:
-            if gate in self._unadmitted:
-                self.order.open(self._unadmitted[gate])
+            if (source := self._gate_sources.get(gate)) and source.obstacles:
+                source.open_only(source.sizes.within(0) if gate.is_open() else 0)
+        if len(self._gate_sources) > 2 * len(self.counts.gates):
+            self._gate_sources = {gate: source for gate, source in self._gate_sources.items() if source.obstacles}
         if admissions.gates:
-            self.holds.suspects.update(self.holds.stale_at_entrance)
+            self.holds.suspects.update(self.holds.stale_at_gate)
 
-    def settle(self) -> None:
-        """Brings order and room up to date, and opens or wakes whatever the changes may have helped."""
-        order, cluster = self.order, self.cluster
-        if self.counts.unsettled:
-            self._settle_counts()
-        if self._unarranged:
-            for ask in self._unarranged:
-                if ask.group:
-                    self.arrange(ask, ask.group)
-            self._unarranged.clear()
-        room = self.state.capacity - self.root.used
-        if room != cluster.room:
-            cluster.room = room
-            if cluster.shortages or cluster.stale:
-                self._changed_caps[cluster] = None
-        if self._changed_caps:
-            for cap in self._changed_caps:
-                if cap.shortages:
-                    for shortage in cap.relieved():
-                        order.open(shortage)
-                if cap.claims or cap.stale:
-                    self.holds.review(cap)
-                if cap.verdicts:
-                    self.reasons.caps[cap] = None
-            self._changed_caps.clear()
-        for node in self.changed_nodes:
-            node.room = node.capacity.packed - node.occupied.packed - node.used
-            if node.holders or node.incoming:
-                self._settle_held(node)
-            self.nodes.relist(node)
-            if self.groups.by_required_node:
-                for group in self.groups.by_required_node.get(node.id, ()):
-                    for line in group.lines.values():
-                        order.wake(line)
-        order.refresh()
+    def _rearrange(self, app: App) -> None:
+        self.waiting.unarranged.update({ask: None for ask in app.asks.values() if ask in self.waiting.waiters})
 
-    def _settle_held(self, node: Node) -> None:
-        node.room = claims.room(self.state.lanes, node)
+    def _arrange_some(self) -> bool:
+        """Says whether none is left."""
+        unarranged, left = self.waiting.unarranged, _ARRANGED_MAX
+        while unarranged or self.order.moved_apps:
+            for app in self.order.refresh_apps() if self.order.moved_apps else ():
+                self._rearrange(app)
+            while unarranged:
+                if not left:
+                    return False
+                left -= 1
+                self._arrange(unarranged.popitem()[0])
+        return True
+
+    def _arrange(self, ask: Ask) -> None:
+        """Follows any change to a waiting ask: of its age, reservation, claim, swap, gate or placeholders."""
+        self.arranged += 1
+        if node := ask.reserved:
+            self._unhold(ask)
+            self.changed_nodes[node] = None
+            if claims.has_claim(ask):
+                self.holds.add_claim(ask)
+                self.changed_leaves[ask.app.queue] = None
+            elif self.timers.settled >= stale_at(ask):
+                self.holds.add_stale(ask, gated=ask.app in self.counts.gates)
+        self.waiting.arrange(ask)
+
+    def _settle_caps(self) -> None:
+        for cap in self.caps.changed:
+            cap.relieve()
+            if cap.claims or self.holds.stale_under:
+                self.holds.review(cap)
+            if cap in self.reasons.verdicts:
+                self.reasons.changed_caps[cap] = None
+        self.caps.changed.clear()
+
+    def _wake_for(self, node: Node) -> None:
+        """Wakes the candidates that wait for this node in particular."""
+        for ask_class in self.waiting.by_required_node.get(node.id, ()):
+            for candidate in ask_class.candidates.values():
+                candidate.wake()
         for holder in node.holders:
-            if holder.victims is not None:
+            if claims.has_claim(holder):
                 self.holds.suspects[holder] = None
-            may_fit = holder.victims is not None or not holder.size.short_in(node.room)
-            for solo in holder.solos:
-                if may_fit or solo.stage != PLACE_RESERVED:
-                    self.order.wake(solo)
+            may_fit = not holder.size.short_in(claims.room(self.state.lanes, node, holder))
+            for reserved in self.waiting.reserved_candidates(holder):
+                if may_fit or reserved.stage != PLACE_RESERVED:
+                    reserved.wake()

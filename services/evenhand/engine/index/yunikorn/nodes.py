@@ -1,254 +1,181 @@
-"""The nodes that are open and unreserved, in node order, and the search among them for each shape of ask."""
+"""The *listed* nodes, which take work and are not reserved, in node order, and the searches among them."""
 
-from __future__ import annotations
-
-from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterator
-from fractions import Fraction
-from heapq import heapify, heappop, heappush
-from math import lcm
+from collections.abc import Hashable
 from typing import Final, TypeAlias
 
-from evenhand.engine.index.selectors import Selector
-from evenhand.engine.index.shapes import ShapeSet
-from evenhand.engine.index.yunikorn.order import Order
-from evenhand.engine.index.yunikorn.turns import Obstacle
-from evenhand.engine.state.entities import Node
+from evenhand.engine.index.bitsets import AmountIndex, MaskedList
+from evenhand.engine.index.matching import NodeSets
+from evenhand.engine.index.yunikorn.parking import NodeSource, Obstacle, Source
+from evenhand.engine.rules import claims
+from evenhand.engine.rules.order import LoadScale, load_scale
+from evenhand.engine.state.entities import Ask, Node
+from evenhand.engine.state.errors import check_same
 from evenhand.engine.state.fold import State
-from evenhand.engine.state.packing import LANE, Size
+from evenhand.engine.state.packing import LANE, Lanes, Size
 
-Listing: TypeAlias = tuple[float, str, int, Node]  # load (negated for bin packing), ID, room
+Listing: TypeAlias = tuple[float, str, int, Node]  # The load (negated for bin packing), the ID, the room and the node.
 
-_BLOCK_MAX: Final = 96
-_CANDIDATES_MAX: Final = 32
 _CACHED_MAX: Final = 4096
+_FEW_NODES: Final = 12  # So many are scored one by one.
 
 
-class _Block:
-    """A stretch of the order. A search skips it if it failed here before and no node has come since."""
+class ReservationSource(Source):
+    """To reserve, an ask needs both a listed node that suits it and room in the cluster as a whole.
 
-    __slots__ = ("listings", "misses")
+    They make one source because they take turns to be lacking, and candidates would wander from one to the other.
+    """
 
-    def __init__(self, listings: list[Listing]) -> None:
-        self.listings = listings
-        self.misses: set[object] = set()
+    __slots__ = ("_doubts", "_listings", "_suited")
 
+    def __init__(self, lanes: Lanes, widely_open: dict[Source, None], listings: dict[Node, Listing]) -> None:
+        super().__init__(lanes, widely_open)
+        self._listings = listings
+        self._suited = 0  # The obstacles that some listed node may suit.
+        self._doubts = 0
 
-class Shape(Obstacle):
-    """A size and a selector: all that decides which nodes will do. As an obstacle: no listed node has the room."""
+    def lack(self, shape: Hashable, ask: Ask, of_nodes: bool) -> Obstacle:
+        obstacle = self.obstacle(shape, ask.size.packed, ask.spec)
+        if not of_nodes:
+            self._suited |= 1 << obstacle.slot
+        elif self._suited >> obstacle.slot & 1:
+            self._suited ^= 1 << obstacle.slot
+            self.doubt(4)  # A try costs about as much as a look at four nodes.
+        return obstacle
 
-    __slots__ = (
-        "candidates", "key", "nodes", "scores", "scores_upto", "selected", "size", "unreservable", "users", "witness",
-    )  # fmt: skip
+    def forget(self, obstacle: Obstacle) -> None:
+        self._suited &= ~(1 << obstacle.slot)
+        super().forget(obstacle)
 
-    def __init__(self, nodes: NodeOrder, key: object, size: Size, selector: Selector | None) -> None:
-        self.bays = self.users = 0
-        self.nodes, self.key, self.size = nodes, key, size
-        self.selected = selector.nodes if selector else None
-        self.candidates: dict[Node, None] | None = None  # if known: no other node can have the room
-        self.scores: list[tuple[float, Listing]] = []  # a heap of nodes to reserve
-        self.scores_upto = -1
-        self.unreservable = _Unreservable(self)
-        self.witness: Node | None = None  # one that suits it, reserved or not
+    def offer(self, node: Node) -> None:
+        if self.obstacles and node.closes_at is None:
+            self._suited |= self.sizes.fitting(node, node.capacity.packed)
 
-    def passable(self) -> bool:
-        return self.nodes.first_fit(self) is not None
+    def doubt(self, weight: int) -> None:
+        """Looks at all listed nodes again once the signs of too much being open have cost as much as that does."""
+        self._doubts += weight
+        if self._suited and self._doubts >= len(self._listings):
+            suited = self._doubts = 0
+            for node in self._listings:
+                suited |= self.sizes.fitting(node, node.capacity.packed)
+            self._suited &= suited
+            self.narrow(suited)
 
-    def suited_by(self, node: Node) -> bool:
-        size = self.size
-        return (
-            (node.capacity.packed + size.test) & size.types == size.types
-            and (self.selected is None or node in self.selected)
-            and node.open
-        )
-
-
-class _Unreservable(Obstacle):
-    __slots__ = ("shape",)
-
-    def __init__(self, shape: Shape) -> None:
-        self.bays, self.shape = 0, shape
-
-    def passable(self) -> bool:
-        return self.shape.nodes.can_reserve(self.shape)
+    def relieve(self, cluster_room: int) -> None:
+        if self._suited:
+            self.open_only(self._suited & self.sizes.within(cluster_room))
 
 
-class NodeOrder(Obstacle):
-    """As an obstacle: no node at all is listed."""
+class NodeOrder:
+    """Its owner calls `relist` after any change to a node."""
 
-    def __init__(self, state: State, order: Order) -> None:
-        self.bays = self.count = 0
-        self.lanes = state.lanes
-        self._order = order
-        self._sign = -1 if state.settings.binpacking else 1
-        weights = {name: Fraction(str(w)) for name, w in (state.settings.weights or {"vcore": 1, "memory": 1}).items()}
-        scale = lcm(*(weight.denominator for weight in weights.values()))
-        self._weights = {name: int(weight * scale) for name, weight in weights.items() if weight > 0}
-        self._scales: dict[int, tuple[list[tuple[int, int]], int]] = {}
-        self._blocks = [_Block([])]
-        self._starts: list[tuple[float, str]] = []  # of each block but the first
-        self._starved = ShapeSet[Shape](state.lanes)  # those with `candidates`
-        self._unreservable = ShapeSet[Shape](state.lanes)
-        self._by_capacity: dict[int, set[Node]] = {}  # the listed nodes
-        self._recent: list[Listing] = []  # the newest listings, for shapes to catch up on
-        self._listed_ever = 0
-        self._scoring = False  # Until the first reservation no shape has scores to keep up.
-
-    def passable(self) -> bool:
-        return self.count > 0
-
-    def listings(self) -> list[Listing]:
-        return [listing for block in self._blocks for listing in block.listings]
-
-    def add_shape(self, shape: Shape) -> None:
-        if shape.selected is not None and len(shape.selected) <= _CANDIDATES_MAX:
-            shape.candidates = dict.fromkeys(shape.selected)
-            self._starved.add(shape, shape.size, shape.selected)
-
-    def remove_shape(self, shape: Shape) -> None:
-        self._starved.discard(shape)
-        self._unreservable.discard(shape)
+    def __init__(self, state: State, widely_open: dict[Source, None]) -> None:
+        self.sets = NodeSets(state.lanes)
+        self.listings: dict[Node, Listing] = {}
+        self.room = NodeSource(state.lanes, widely_open)
+        self.reservable = ReservationSource(state.lanes, widely_open, self.listings)
+        self._state, self._lanes, self._slots = state, state.lanes, self.sets.slots.of
+        self._order = MaskedList[Listing]()
+        self._rooms = AmountIndex(state.lanes)
+        self._changed_rooms: dict[Node, None] = {}  # The first node mostly fits, and then `_rooms` is not needed.
+        self._scales: dict[int, LoadScale] = {}  # By capacity.
 
     def unlist(self, node: Node) -> None:
-        if node.listing:
-            self._remove(node.listing)
-            node.listing = None
-            self.count -= 1
-            alike = self._by_capacity[node.capacity.packed]
-            alike.remove(node)
-            if not alike:
-                del self._by_capacity[node.capacity.packed]
-
-    def _remove(self, listing: Listing) -> None:
-        at = bisect_right(self._starts, listing)
-        listings = self._blocks[at].listings
-        del listings[0 if listings[0] is listing else bisect_left(listings, listing)]
-        if not listings and self._starts:
-            del self._blocks[at], self._starts[max(at - 1, 0)]
+        if listing := self.listings.pop(node, None):
+            self._order.remove(listing)
+            self._rooms.discard(self._slots[node])
+            self._changed_rooms.pop(node, None)
+            self.room.reduce(node, None)
+            self.reservable.doubt(1)
 
     def relist(self, node: Node) -> None:
-        """After any change to a node; `node.room` is up to date."""
-        old, room = node.listing, node.room
-        if node.holders or not node.schedulable or node.lapsed:
+        if node.holders or not node.open:
             self.unlist(node)
             return
+        room, old = claims.room(self._lanes, node), self.listings.get(node)
         if old:
-            self._remove(old)
-        node.listing = listing = (self._load(node), node.id, room, node)
-        at = bisect_right(self._starts, listing)
-        block = self._blocks[at]
-        insort(block.listings, listing)
-        if block.misses:
-            block.misses.clear()
-        if len(block.listings) > _BLOCK_MAX:
-            self._blocks.insert(at + 1, _Block(block.listings[_BLOCK_MAX // 2 :]))
-            self._starts.insert(at, block.listings[_BLOCK_MAX // 2][:2])
-            del block.listings[_BLOCK_MAX // 2 :]
-        if self._scoring:
-            self._listed_ever += 1
-            self._recent.append(listing)
-            if len(self._recent) > 2 * self.count + 256:
-                del self._recent[: -self.count - 128]
-        if self._starved.members and (old is None or self.lanes.negative_types(old[2] - room)):
-            self._offer(node, room)
-        if old is None:
-            self._welcome(node)
-
-    def _welcome(self, node: Node) -> None:
-        self.count += 1
-        self._by_capacity.setdefault(node.capacity.packed, set()).add(node)
-        self._order.open(self)
-        for shape in self._unreservable.fitting(node, node.capacity.packed) if self._unreservable.members else ():
-            self._unreservable.discard(shape)
-            self._order.open(shape.unreservable)
-
-    def _offer(self, node: Node, room: int) -> None:
-        for shape in self._starved.fitting(node, room):
-            if shape.candidates is not None:
-                shape.candidates[node] = None
-                self._order.open(shape)
-                if len(shape.candidates) > _CANDIDATES_MAX:
-                    shape.candidates = None
-                    self._starved.discard(shape)
+            self._order.remove(old)
+        else:
+            self.reservable.offer(node)
+        self.listings[node] = listing = (self._load(node), node.id, room, node)
+        self._order.add(listing, self._slots[node])
+        self._changed_rooms[node] = None
+        if self.room.obstacles:
+            if old is None or self._lanes.negative_types(old[2] - room):
+                self.room.offer(node, room)
+            else:
+                self.room.reduce(node, room)
 
     def _load(self, node: Node) -> float:
-        """One division of integers, so that equal loads are equal floats."""
-        factors, divisor = self._scales.get(node.capacity.packed) or self._scale(node.capacity)
-        used, load = node.used + node.occupied.packed, 0
-        for shift, factor in factors:
-            load += (used >> shift & LANE) * factor
-        return load / divisor
+        settings, scale = self._state.settings, self._scales.get(node.capacity.packed)
+        if scale is None:
+            if len(self._scales) > _CACHED_MAX:
+                self._scales.clear()
+            scale = self._scales[node.capacity.packed] = load_scale(node.capacity, settings.weights)
+        load = scale.load(node.used + node.occupied.packed)
+        return -load if settings.binpacking else load
 
-    def _scale(self, capacity: Size) -> tuple[list[tuple[int, int]], int]:
-        weighed = [(name, amount) for name, amount in capacity.resource.items_stored if name in self._weights]
-        common = lcm(*(amount for _, amount in weighed))
-        factors = [(self.lanes.shifts[name], self._weights[name] * common // amount) for name, amount in weighed]
-        if len(self._scales) > _CACHED_MAX:
-            self._scales.clear()
-        divisor = self._sign * common * (sum(self._weights[name] for name, _ in weighed) or 1)
-        self._scales[capacity.packed] = factors, divisor
-        return factors, divisor
+    def _current_rooms(self) -> AmountIndex:
+        for node in self._changed_rooms:
+            self._rooms.set(self._slots[node], self._lanes.positive(self.listings[node][2]))
+        self._changed_rooms.clear()
+        return self._rooms
 
-    def first_fit(self, shape: Shape) -> Node | None:
-        test, types, selected = shape.size.test, shape.size.types, shape.selected
-        if shape.candidates is not None:
-            best = None
-            for node in list(shape.candidates):
-                listing = node.listing
-                if not listing or (listing[2] + test) & types != types or not (selected is None or node in selected):
-                    del shape.candidates[node]
-                elif best is None or listing < best:
-                    best = listing
-            return best[3] if best else None
-        key = shape.key
-        for block in self._blocks:
-            if key not in block.misses:
-                for listing in block.listings:
-                    if (listing[2] + test) & types == types and (selected is None or listing[3] in selected):
-                        return listing[3]
-                if len(block.misses) < _CACHED_MAX:
-                    block.misses.add(key)
-        shape.candidates = {}
-        self._starved.add(shape, shape.size, shape.selected)
-        return None
-
-    def _suiting(self, shape: Shape) -> Iterator[Node]:
-        test, types = shape.size.test, shape.size.types
-        for capacity, alike in self._by_capacity.items():
-            if (capacity + test) & types == types:
-                yield from alike if shape.selected is None else filter(shape.selected.__contains__, alike)
-
-    def can_reserve(self, shape: Shape) -> bool:
-        if next(self._suiting(shape), None):
-            return True
-        self._unreservable.add(shape, shape.size, shape.selected)
-        return False
-
-    def best_to_reserve(self, shape: Shape) -> Node | None:
-        behind, scores = self._listed_ever - shape.scores_upto, shape.scores
-        if behind > min(len(self._recent), self.count) or len(scores) > 2 * self.count + 64:
-            shape.scores = scores = [(_score(shape, n.listing), n.listing) for n in self._suiting(shape) if n.listing]
-            heapify(scores)
-        elif behind:
-            for new in self._recent[-behind:]:
-                if new[3].listing is new and shape.suited_by(new[3]):
-                    heappush(scores, (_score(shape, new), new))
-        shape.scores_upto, self._scoring = self._listed_ever, True
-        while scores:
-            listing = scores[0][1]
-            if listing[3].listing is listing:
+    def first_fit(self, ask: Ask) -> Node | None:
+        """The first listed node that suits the ask and has the room for it."""
+        if not self.listings:
+            return None
+        size, now = ask.size, self._state.now
+        _, _, room, node = self._order.blocks[0].items[0]
+        if (room + size.test) & size.types == size.types and claims.may_start_on(node, ask, now):
+            return node
+        fitting = self._current_rooms().covering(size) & self.sets.allowed(ask.spec)
+        while fitting and (listing := self._order.first(fitting)):
+            if claims.may_start_on(listing[3], ask, now):
                 return listing[3]
-            heappop(scores)
-        self._unreservable.add(shape, shape.size, shape.selected)
+            fitting ^= 1 << self._slots[listing[3]]
         return None
 
+    def best_to_reserve(self, ask: Ask) -> Node | None:
+        """Of the listed nodes that suit the ask, the first of those with the lowest score."""
+        rooms = self._current_rooms()
+        left, found = rooms.present & self.sets.suiting(ask) & ~self.sets.closing, []
+        while left.bit_count() > _FEW_NODES:
+            # Any one node rules out all that have at least as much to spare in every type.
+            no_better, equal = self._compare(rooms, rooms.amounts[left.bit_length() - 1], ask.size)
+            if listing := self._order.first(left & equal):
+                found.append(listing)
+            left &= ~no_better
+        found += [self.listings[node] for node in self.sets.slots.among(left)]
+        return min((self._score(listing, ask.size), listing) for listing in found)[1][3] if found else None
 
-def _score(shape: Shape, listing: Listing) -> float:
-    """The share of the node's room that the ask would leave, summed over types as one exact fraction."""
-    room, wanted = shape.nodes.lanes.positive(listing[2]), shape.size.packed
-    above, below = 0, 1
-    for shift, _ in listing[3].capacity.parts:
-        free = room >> shift & LANE
-        if (left := free - (wanted >> shift & LANE)) > 0:
-            above, below = above * free + left * below, below * free
-    return above / below
+    def _compare(self, rooms: AmountIndex, room: int, size: Size) -> tuple[int, int]:
+        """The nodes whose score is in every type at least that of `room`, and those in which it is the same."""
+        no_better = equal = rooms.present
+        for _, shift in self._lanes.by_name:
+            free, wanted = room >> shift & LANE, size.packed >> shift & LANE
+            if free <= wanted:
+                equal &= ~rooms.above(shift, wanted)
+            elif not wanted:
+                no_better &= rooms.above(shift, 0)
+            else:
+                no_better &= rooms.above(shift, free - 1)
+                equal &= ~rooms.above(shift, free)
+        return no_better, equal & no_better
+
+    def _score(self, listing: Listing, size: Size) -> float:
+        """The share of the node's room that the ask would leave, summed over types as one exact fraction."""
+        room = self._lanes.positive(listing[2])
+        above, below = 0, 1
+        for shift, _ in listing[3].capacity.parts:
+            free = room >> shift & LANE
+            if (left := free - (size.packed >> shift & LANE)) > 0:
+                above, below = above * free + left * below, below * free
+        return above / below
+
+    def check(self) -> None:
+        self._order.check("the nodes")
+        listed = [node for node in self._state.nodes.values() if node.open and not node.holders]
+        listings = [(self._load(node), node.id, claims.room(self._lanes, node), node) for node in listed]
+        check_same("the nodes", "listings", list(self._order), sorted(listings))
+        rooms = {self._slots[node]: self._lanes.positive(room) for _, _, room, node in listings}
+        check_same("the nodes", "rooms", self._current_rooms().amounts, rooms)

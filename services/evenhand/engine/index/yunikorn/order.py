@@ -1,27 +1,19 @@
-"""Service order, kept up to date change by change, and the search for the first turn that can do something.
-
-Each parent keeps its waiting children sorted. Each leaf has a *desk* per tier, with a heap of the turns that are worth
-a try and a *bay* per obstacle for the rest. Opening an obstacle wakes nothing: the search takes turns out of its bays
-one at a time, in order, and stops once the obstacle is found shut again. So freeing room for one ask costs the same
-whether ten or ten thousand groups wait for it.
-"""
+"""Service order among queues and among applications, kept up to date change by change."""
 
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Sequence
-from heapq import heapify, heappop, heappush, heapreplace
-from typing import Any, Final, TypeAlias
+from collections.abc import Iterator
+from typing import Any, Final
 
-from evenhand.engine.index.yunikorn.turns import ASLEEP, AppKey, Entry, Obstacle, Turn
-from evenhand.engine.state.entities import App, Ask, Queue
+from evenhand.engine.index.yunikorn.parking import AppKey, Position
+from evenhand.engine.rules.order import Bases, application_share, queue_share, share_bases
+from evenhand.engine.state.entities import App, Queue
+from evenhand.engine.state.errors import check_same
 from evenhand.engine.state.fold import State
 from evenhand.engine.state.packing import LANE, LANE_BITS
 
-Attempt: TypeAlias = Callable[[Ask, Any], Obstacle | None]  # takes the turn too; None if it has decided something
-_QueueEntry: TypeAlias = "tuple[float, float, int, str, Rank]"
-_TIERS: Final = 3
-_OPENINGS_KEPT: Final = 1024
+_PRIORITY_MAX: Final = 2**31 - 1
 
 
 class Tally:
@@ -31,7 +23,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.counts: dict[int, int] = {}
-        self.distinct: list[int] = []
+        self.distinct: list[int] = []  # From the lowest.
 
     def add(self, priority: int) -> None:
         self.counts[priority] = count = self.counts.get(priority, 0) + 1
@@ -44,382 +36,204 @@ class Tally:
             del self.counts[priority], self.distinct[bisect_left(self.distinct, priority)]
 
 
-class Bay:
-    """The turns of one leaf that are behind one obstacle."""
-
-    __slots__ = ("count", "entry", "heap", "obstacle", "tie")
-
-    def __init__(self, obstacle: Obstacle, serial: int) -> None:
-        self.obstacle = obstacle
-        self.tie = -serial
-        self.heap: list[Any] = []
-        self.count = 0
-        self.entry: Entry | None = None  # while it stands among the turns that are worth a try
-
-
-class Desk:
-    __slots__ = (
-        "above",
-        "awake",
-        "bays",
-        "bays_beneath",
-        "front",
-        "front_max",
-        "lineage",
-        "obstacles",
-        "openings",
-        "woken",
-    )
-
-    def __init__(self, rank: Rank, parent: Desk | None) -> None:
-        self.lineage: tuple[Desk, ...] = (self, *parent.lineage) if parent else (self,)
-        self.awake: dict[Rank, None] = {}  # the children with a turn beneath them that is worth a try
-        self.above: tuple[tuple[dict[Rank, None], Rank], ...] = ((parent.awake, rank), *parent.above) if parent else ()
-        self.bays_beneath: dict[Obstacle, int] = {}
-        self.obstacles = self.bays_beneath.keys()
-        self.bays: dict[Obstacle, Bay] = {}
-        self.woken: dict[Turn, None] = {}  # not yet in `front`, since keys may change until the search
-        self.front: list[Any] = []
-        self.openings = 0  # how many of all openings so far it has seen
-        self.front_max = 64  # past this, outdated entries are swept
-
-
-class Rank:
+class QueuePosition(Position):
     """A queue's standing among its siblings."""
 
-    __slots__ = (
-        "bases",
-        "children",
-        "desks",
-        "entry",
-        "leaf",
-        "path",
-        "priorities",
-        "queue",
-        "siblings",
-        "siblings_by_priority",
-    )
+    __slots__ = ("bases", "parent", "path", "priorities", "priority", "queue")
 
-    def __init__(self, queue: Queue) -> None:
-        self.queue = queue
-        self.leaf = queue.settings.leaf
-        self.desks: tuple[Desk, ...] = tuple(
-            Desk(self, queue.parent.rank.desks[tier] if queue.parent else None) for tier in range(_TIERS)
-        )
-        self.children: list[_QueueEntry] = []  # those with waiting asks, in order
-        parent = queue.parent
-        self.path: tuple[Rank, ...] = (self, *parent.rank.path) if parent else ()  # up to, but without, root
-        self.siblings: list[_QueueEntry] = parent.rank.children if parent else []
-        self.siblings_by_priority = parent is not None and parent.policy.by_priority
-        self.priorities = Tally()  # of a leaf's waiting applications
-        self.entry: _QueueEntry | None = None
-        self.bases: list[tuple[int, int | None]] | None = None  # each type's lane and divisor, by name
+    def __init__(self, queue: Queue, parent: QueuePosition | None) -> None:
+        super().__init__(parent)
+        self.queue, self.parent = queue, parent
+        self.path: tuple[QueuePosition, ...] = (self, *parent.path) if parent else ()  # Up to, but without, root.
+        self.priorities = Tally()  # Of its applications or children that have waiting asks.
+        self.priority: int | None = None  # Its own, while asks wait beneath it.
+        self.bases: Bases | None = None  # Of its share.
+
+
+class AppPosition:
+    """An application's standing in its leaf, while it has waiting asks.
+
+    Its asks share candidates with the equal asks of other applications, and each of those has to be moved when the
+    application moves. So one that moves while it has many gets ready queues of its `own`, which move as one.
+    """
+
+    __slots__ = ("app", "inner_key", "key", "leaf", "own", "parts", "priorities")
+
+    def __init__(self, app: App, leaf: QueuePosition, key: AppKey) -> None:
+        self.app, self.leaf = app, leaf
+        self.priorities = Tally()  # Of its waiting asks.
+        self.key = key
+        self.inner_key = self.key  # What its candidates sort by. It is empty in ready queues of its own.
+        self.own: Position | None = None
+        self.parts: dict[Any, None] = {}  # What it has in ready queues. Each has `move_forward`.
 
 
 class Order:
+    """Its owner notes what has moved, and calls `refresh_apps` and `refresh_queues` before a search."""
+
+    PARTS_MAX = 16  # An application that moves with more parts gets ready queues of its own.
+
     def __init__(self, state: State) -> None:
-        self.moved: dict[Queue, None] = {}  # leaves whose usage or waiting asks changed
+        self.queues: dict[Queue, QueuePosition] = {}
+        self.apps: dict[App, AppPosition] = {}
+        self.moved_leaves: dict[Queue, None] = {}  # Their usage or their waiting asks have changed.
         self.moved_apps: dict[App, None] = {}
         self._state = state
-        self._open: set[Obstacle] = set()
-        self._opened: list[Obstacle] = []  # the newest openings
-        self._openings = 0
-        self._serial = 0
         self._capacity, self._types = state.capacity, state.lanes.by_name
 
-    def serial(self) -> int:
-        self._serial += 1
-        return self._serial
+    def add_queue(self, queue: Queue) -> None:
+        self.queues[queue] = QueuePosition(queue, self.queues[queue.parent] if queue.parent else None)
 
-    # Keys
+    def remove_queue(self, queue: Queue) -> None:
+        self.refresh_queues()
+        del self.queues[queue]
 
-    def add_waiting(self, app: App, priority: int) -> None:
-        self.moved[app.queue] = None
-        tally = app.priorities
-        if tally is None:
-            app.priorities = tally = Tally()
-            tally.add(priority)
-            app.queue.rank.priorities.add(priority)
-            app.key = _app_key(app, priority)
-        elif priority in tally.counts:
-            tally.counts[priority] += 1
+    def rebase(self, leaf: Queue) -> None:
+        """The leaf's maximum or guarantee has changed."""
+        self.queues[leaf].bases = self.moved_leaves[leaf] = None
+        if leaf.policy.fair:
+            self.moved_apps.update(dict.fromkeys(leaf.apps.values()))
+
+    def add_waiting(self, app: App, priority: int) -> AppPosition:
+        self.moved_leaves[app.queue] = None
+        position = self.apps.get(app)
+        if position is None:
+            position = self.apps[app] = AppPosition(app, self.queues[app.queue], _app_key(self._state, app, priority))
+            position.priorities.add(priority)
+            position.leaf.priorities.add(priority)
+        elif priority in position.priorities.counts:
+            position.priorities.counts[priority] += 1
         else:
-            highest = tally.distinct[-1]
-            tally.add(priority)
-            self._priority_changed(app, highest, tally)
+            highest = position.priorities.distinct[-1]
+            position.priorities.add(priority)
+            self._priority_changed(position, highest)
+        return position
 
-    def remove_waiting(self, app: App, priority: int) -> None:
-        self.moved[app.queue] = None
-        tally = app.priorities
-        if tally is None:
-            return
+    def remove_waiting(self, position: AppPosition, priority: int) -> None:
+        tally = position.priorities
+        self.moved_leaves[position.app.queue] = None
         if tally.counts[priority] > 1:
             tally.counts[priority] -= 1
-        elif len(tally.distinct) == 1:
-            app.priorities = None
-            app.queue.rank.priorities.remove(priority)
-        else:
+        elif len(tally.distinct) > 1:
             highest = tally.distinct[-1]
             tally.remove(priority)
-            self._priority_changed(app, highest, tally)
+            self._priority_changed(position, highest)
+        else:
+            del self.apps[position.app]
+            position.leaf.priorities.remove(priority)
+            if position.own:
+                _place(position.own, position.leaf, None)
 
-    def _priority_changed(self, app: App, before: int, tally: Tally) -> None:
-        if tally.distinct[-1] != before:
-            app.queue.rank.priorities.remove(before)
-            app.queue.rank.priorities.add(tally.distinct[-1])
-            self.moved_apps[app] = None
+    def _priority_changed(self, position: AppPosition, before: int) -> None:
+        if (highest := position.priorities.distinct[-1]) != before:
+            position.leaf.priorities.remove(before)
+            position.leaf.priorities.add(highest)
+            self.moved_apps[position.app] = None
 
-    def refresh(self) -> None:
-        if self.moved_apps:
-            for app in self.moved_apps:
-                self._refresh_app(app)
-            self.moved_apps.clear()
+    def refresh_apps(self) -> Iterator[App]:
+        """Yields those that get ready queues of their own, into which the owner must move their asks."""
+        for app in self.moved_apps:
+            position = self.apps.get(app)
+            if (
+                position is None
+                or (key := _app_key(self._state, app, position.priorities.distinct[-1])) == position.key
+            ):
+                continue
+            forward, position.key = key < position.key, key
+            if position.own is None and len(position.parts) > self.PARTS_MAX:
+                position.own, position.inner_key = Position(position.leaf), ()
+                yield app
+            if position.own:
+                _place(position.own, position.leaf, (key, position.own))
+                continue
+            position.inner_key = key
+            if forward:  # The search notices a move backward by itself.
+                for part in position.parts:
+                    part.move_forward()
+        self.moved_apps.clear()
+
+    def refresh_queues(self) -> None:
         state = self._state
         if state.capacity != self._capacity or state.lanes.by_name is not self._types:
             self._capacity, self._types = state.capacity, state.lanes.by_name
-            self._rebase(state.queues["root"].rank)
-        for leaf in self.moved:
-            for rank in leaf.rank.path:
-                self._refresh_queue(rank)
-        self.moved.clear()
+            self._rebase_all(self.queues[state.queues["root"]])
+        for leaf in self.moved_leaves:
+            for position in self.queues[leaf].path:
+                self._refresh_queue(position)
+        self.moved_leaves.clear()
 
-    def _refresh_app(self, app: App) -> None:
-        if app.priorities is None or (key := _app_key(app, app.priorities.distinct[-1])) == app.key:
-            return
-        forward, app.key = key < app.key, key
-        if forward:  # Heaps notice a move backward by themselves.
-            for strand in app.strands:
-                strand.line.rank(strand)
-                self.wake(strand.line)
-            for solo in app.solos:
-                self.wake(solo)
-
-    def _rebase(self, rank: Rank) -> None:
-        rank.bases = None
-        if rank.leaf:
-            self.moved[rank.queue] = None
-        for entry in rank.children:
-            self._rebase(entry[4])
-
-    def _refresh_queue(self, rank: Rank) -> None:
-        queue, siblings = rank.queue, rank.siblings
-        policy = queue.policy
-        if entry := rank.entry:
-            del siblings[0 if siblings[0] is entry else bisect_left(siblings, entry)]
-        priority: float
-        if rank.children:
-            priority = -rank.children[0][0] if policy.by_priority else -min([child[1] for child in rank.children])
-        elif rank.priorities.distinct:
-            priority = rank.priorities.distinct[-1]
+    def _rebase_all(self, position: QueuePosition) -> None:
+        position.bases = None
+        if position.queue.settings.leaf:
+            self.moved_leaves[position.queue] = None
         else:
-            rank.entry = rank.bases = None
+            for entry in position.children:
+                self._rebase_all(entry[-1])
+
+    def _refresh_queue(self, position: QueuePosition) -> None:
+        queue, parent = position.queue, position.parent
+        assert parent
+        priority = _priority(queue, position.priorities.distinct[-1]) if position.priorities.distinct else None
+        if priority != position.priority:
+            if position.priority is not None:
+                parent.priorities.remove(position.priority)
+            if priority is not None:
+                parent.priorities.add(priority)
+            position.priority = priority
+        if priority is None:
+            position.bases = None
+            _place(position, parent, None)
             return
-        if policy.priority_fence:
-            priority = policy.priority_offset
-        elif policy.priority_offset:
-            priority = max(-(2**31), min(2**31 - 1, priority + policy.priority_offset))
-        if rank.bases is None:
-            rank.bases = self._bases(queue)
-        used, pending = queue.used, queue.pending
-        share, wanted = 0.0, 0
-        for shift, base in rank.bases:
+        if position.bases is None:
+            position.bases = share_bases(self._state, queue)
+        share, pending = queue_share(queue.used, position.bases), queue.pending
+        wanted = 0  # The more that is wanted, type by type, the lower this is.
+        for shift, _ in position.bases:
             wanted = (wanted << LANE_BITS) - (pending >> shift & LANE)
-            if base:
-                if (part := (used >> shift & LANE) / base) > share:
-                    share = part
-            elif base == 0 and used >> shift & LANE:
-                share = max(share, 1.0)
-        if rank.siblings_by_priority:
-            rank.entry = entry = (-priority, share, wanted, queue.path, rank)
+        if parent.queue.policy.by_priority:
+            _place(position, parent, (-priority, share, wanted, queue.path, position))
         else:
-            rank.entry = entry = (share, -priority, wanted, queue.path, rank)
+            _place(position, parent, (share, -priority, wanted, queue.path, position))
+
+    def key_of(self, app: App) -> list[Any]:
+        """Sorts the applications that have waiting asks, across all leaves."""
+        position = self.apps[app]
+        return [*(queue.entry[:-1] for queue in reversed(position.leaf.path) if queue.entry), position.key]
+
+    def check(self) -> None:
+        for app, position in self.apps.items():
+            check_same(app, "its key", position.key, _app_key(self._state, app, max(position.priorities.counts)))
+        busy = {queue for app in self.apps for queue in app.queue.lineage}
+        for queue, place in self.queues.items():
+            check_same(queue, "the order", place.children, sorted(place.children))
+            if queue.parent:
+                listed = place.entry in self.queues[queue.parent].children
+                check_same(queue, "whether it waits", listed, queue in busy)
+
+
+def _place(position: Position, parent: Position, entry: tuple[Any, ...] | None) -> None:
+    siblings = parent.children
+    if old := position.entry:
+        del siblings[0 if siblings[0] is old else bisect_left(siblings, old)]
+    position.entry = entry
+    if entry:
         insort(siblings, entry)
 
-    def _bases(self, queue: Queue) -> list[tuple[int, int | None]]:
-        bases = {shift: amount for _, shift in self._types if (amount := self._capacity >> shift & LANE)}
-        for above in reversed(queue.lineage):
-            bases.update(above.max.parts)
-        bases.update(queue.guaranteed.parts)
-        return [(shift, bases.get(shift)) for _, shift in self._types]
 
-    def position(self, ask: Ask) -> list[Any]:
-        """Sorts waiting asks into service order."""
-        queues = [queue.rank.entry[:4] for queue in reversed(ask.app.queue.lineage) if queue.rank.entry]
-        return [*queues, ask.app.key, -ask.spec.priority, ask.age]
-
-    # Waking and parking
-
-    def open(self, obstacle: Obstacle) -> None:
-        if obstacle.bays and obstacle not in self._open:
-            self._open.add(obstacle)
-            self._opened.append(obstacle)
-            self._openings += 1
-            if len(self._opened) > 2 * _OPENINGS_KEPT:
-                del self._opened[:_OPENINGS_KEPT]
-
-    def wake(self, turn: Turn) -> None:
-        if turn.retired:
-            return
-        if turn.bay:
-            self._unpark(turn, turn.bay)
-        turn.entry = None
-        turn.desk.woken[turn] = None
-        for awake, rank in turn.desk.above:
-            awake[rank] = None
-
-    def retire(self, turn: Turn) -> None:
-        if turn.bay:
-            self._unpark(turn, turn.bay)
-        turn.entry, turn.retired = None, True
-        turn.desk.woken.pop(turn, None)
-
-    def _park(self, turn: Turn, entry: Entry, obstacle: Obstacle) -> None:
-        self._open.discard(obstacle)
-        bay = turn.desk.bays.get(obstacle)
-        if bay is None:
-            bay = turn.desk.bays[obstacle] = Bay(obstacle, self.serial())
-            obstacle.bays += 1
-            for desk in turn.desk.lineage:
-                desk.bays_beneath[obstacle] = desk.bays_beneath.get(obstacle, 0) + 1
-        elif len(bay.heap) > 2 * bay.count + 16:
-            bay.heap = [parked for parked in bay.heap if parked[4].entry is parked]
-            heapify(bay.heap)
-        heappush(bay.heap, entry)
-        bay.count += 1
-        bay.entry = None
-        turn.bay = bay
-
-    def _unpark(self, turn: Turn, bay: Bay) -> None:
-        turn.bay = None
-        bay.count -= 1
-        if bay.count:
-            return
-        obstacle, bay.entry = bay.obstacle, None
-        del turn.desk.bays[obstacle]
-        for desk in turn.desk.lineage:
-            if count := desk.bays_beneath[obstacle] - 1:
-                desk.bays_beneath[obstacle] = count
-            else:
-                del desk.bays_beneath[obstacle]
-        obstacle.bays -= 1
-        if not obstacle.bays:
-            self._open.discard(obstacle)
-            obstacle.abandoned()
-
-    # The search
-
-    def serve(self, root: Rank, attempts: Sequence[Attempt]) -> bool:
-        """Lets the first turn that can decide something do so, and says whether there was one."""
-        is_open = self._open
-        for tier, desk in enumerate(root.desks):
-            if (desk.awake or (is_open and not desk.obstacles.isdisjoint(is_open))) and self._serve(
-                root, tier, attempts
-            ):
-                return True
-        return False
-
-    def _serve(self, rank: Rank, tier: int, attempts: Sequence[Attempt]) -> bool:
-        is_open, obstacles, awake = self._open, rank.desks[tier].obstacles, rank.desks[tier].awake
-        opened = is_open and not obstacles.isdisjoint(is_open)
-        for entry in rank.children:
-            child = entry[4]
-            if child in awake or (opened and not child.desks[tier].obstacles.isdisjoint(is_open)):
-                if self._serve_leaf(child.desks[tier], attempts) if child.leaf else self._serve(child, tier, attempts):
-                    if child.leaf and _spent(child.desks[tier]):
-                        awake.pop(child, None)
-                    else:
-                        awake[child] = None
-                    return True
-                awake.pop(child, None)
-                opened = opened and not obstacles.isdisjoint(is_open)
-                if not (opened or awake):
-                    break
-        awake.clear()
-        return False
-
-    def _serve_leaf(self, desk: Desk, attempts: Sequence[Attempt]) -> bool:
-        front = desk.front
-        if desk.woken:
-            if len(front) > desk.front_max:
-                front[:] = [entry for entry in front if entry[4].entry is entry]
-                heapify(front)
-                desk.front_max = 2 * len(front) + 64
-            for woken in desk.woken:
-                heappush(front, _entry(woken))
-            desk.woken.clear()
-        if unseen := self._openings - desk.openings:
-            desk.openings = self._openings
-            few = unseen <= min(len(desk.bays), len(self._opened))
-            for obstacle in self._opened[-unseen:] if few else desk.obstacles & self._open:
-                if (bay := desk.bays.get(obstacle)) and bay.entry is None:
-                    _offer(bay, front)
-        while front:
-            entry = front[0]
-            turn = entry[4]
-            if turn.entry is not entry:
-                heappop(front)
-            elif type(turn) is Bay:
-                heappop(front)
-                self._draw(turn, front)
-            else:
-                ask = turn.head()
-                if ask.age != entry[2] or ask.app.key is not entry[0]:
-                    turn.entry = entry = (ask.app.key, entry[1], ask.age, entry[3], turn)
-                    heapreplace(front, entry)
-                    if front[0] is not entry:
-                        continue
-                if (met := attempts[turn.stage](ask, turn)) is None:
-                    return True
-                heappop(front)
-                if met is ASLEEP:
-                    turn.entry = None
-                else:
-                    self._park(turn, entry, met)
-        return False
-
-    def _draw(self, bay: Bay, front: list[Any]) -> None:
-        """Brings the bay's first turn to the front, unless the obstacle is still there."""
-        bay.entry = None
-        if bay.obstacle not in self._open or not bay.obstacle.passable():
-            self._open.discard(bay.obstacle)
-            return
-        while (entry := heappop(bay.heap))[4].entry is not entry:
-            pass
-        self._unpark(entry[4], bay)
-        heappush(front, entry)
-        if bay.count:
-            _offer(bay, front)
+def _priority(queue: Queue, highest: int) -> int:
+    """A queue's priority, from the highest beneath it."""
+    policy = queue.policy
+    if policy.priority_fence:
+        return policy.priority_offset
+    if policy.priority_offset:
+        return max(-_PRIORITY_MAX - 1, min(_PRIORITY_MAX, highest + policy.priority_offset))
+    return highest
 
 
-def _spent(desk: Desk) -> bool:
-    """Whether the turn that was just served was the last one there worth a try. If so the desk is cleared."""
-    if len(desk.front) != 1 or desk.woken or desk.front[0][4].entry is not None:
-        return False
-    desk.front.clear()
-    return True
-
-
-def _entry(turn: Any) -> Entry:
-    ask = turn.head()
-    entry: Entry = (ask.app.key, -ask.spec.priority, ask.age, turn.tie, turn)
-    turn.entry = entry
-    return entry
-
-
-def _offer(bay: Bay, front: list[Any]) -> None:
-    first = bay.heap[0]
-    bay.entry = entry = (first[0], first[1], first[2], bay.tie, bay)
-    heappush(front, entry)
-
-
-def _app_key(app: App, priority: int) -> AppKey:
+def _app_key(state: State, app: App, priority: int) -> AppKey:
+    """No two are equal: the age of an application ends in a number of its own, or in that of one of its asks."""
     policy = app.queue.policy
     if not policy.fair:
         return -priority if policy.by_priority else 0, app.age
-    guaranteed, share, used, shift = dict(app.queue.guaranteed.parts), [], app.real_used, 0
-    while used >> shift:
-        if amount := used >> shift & LANE:
-            share.append(amount / (guaranteed.get(shift) or 1))
-        shift += LANE_BITS
-    share.sort(reverse=True)
+    share = application_share(state, app)
     return (-priority, share, app.age) if policy.by_priority else (share, -priority, app.age)

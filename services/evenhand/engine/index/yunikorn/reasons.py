@@ -1,112 +1,152 @@
 """Why work still waits, judged when a batch's decisions are done: notices for users, and reasons for history.
 
-Only what may have changed is judged again, and a group is judged once for all of its asks.
+Only what may have changed is judged again, and a class is judged once for all of its asks.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Literal
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
 
-from evenhand.engine.index.yunikorn.caps import Cap, Verdict
-from evenhand.engine.index.yunikorn.groups import Group
-from evenhand.engine.index.yunikorn.nodes import Shape
-from evenhand.engine.rules.fit import suits
+from evenhand.engine.index.bitsets import slots_in
+from evenhand.engine.index.matching import NodeSets, SizeSet
+from evenhand.engine.index.yunikorn.caps import Cap
+from evenhand.engine.index.yunikorn.classes import AskClass
+from evenhand.engine.rules.claims import has_claim, may_start_on
 from evenhand.engine.state.entities import NOT_HELD, NOTICE_BITS, Ask, Node
 from evenhand.engine.state.fold import State
+from evenhand.engine.state.packing import Lanes
 from evenhand.model import facts
 
-_Notice = Literal["OVER_LIMIT", "OVER_MAXIMUM", "NO_VICTIM", "NO_MATCH"]
+Notice: TypeAlias = Literal["OVER_LIMIT", "OVER_MAXIMUM", "NO_VICTIM", "NO_MATCH"]
+Reason: TypeAlias = tuple[facts.WaitCode, str, facts.NoPreemptionCode]  # As in `GroupWaits`.
+
+
+class _Verdicts:
+    """The classes under one cap, and which of them had room when they were last judged."""
+
+    def __init__(self, lanes: Lanes) -> None:
+        self.classes = SizeSet[AskClass](lanes)
+        self.fitting = 0
 
 
 class Reasons:
-    def __init__(self, state: State) -> None:
-        self.caps: dict[Cap, None] = {}
-        self.groups: dict[Group, None] = {}
-        self.nodes: dict[Node, None] = {}  # registered, reconfigured or removed
-        self._state = state
-        self._watching: dict[Group, None] = {}
+    """`told` has the reason that history holds for each label. It passes from one index to the next."""
 
-    def reconsider(self, ask: Ask, group: Group) -> None:
-        """The ask is new to its group, or may no longer be set aside."""
-        self.groups[group] = None
-        for notice, untold in group.untold.items():
-            if not ask.told & NOTICE_BITS[notice]:
-                untold[ask] = None
+    def __init__(self, state: State, nodes: NodeSets, told: dict[int, Reason]) -> None:
+        self.told = told
+        self.unjudged: dict[AskClass, None] = {}
+        self.changed_caps: dict[Cap, None] = {}
+        self.changed_nodes: dict[Node, None] = {}  # They were registered, reconfigured or removed.
+        self.verdicts: dict[Cap, _Verdicts] = {}
+        self._state, self._nodes = state, nodes
+        # Each class that has been judged has a *witness*: one node that suits it, or None if none does.
+        self._witness: dict[AskClass, Node | None] = {}
+        self._by_witness: dict[Node | None, dict[AskClass, None]] = {}
 
-    def forget(self, group: Group) -> None:
-        self.groups.pop(group, None)
-        if group in self._watching:
-            del self._watching[group]
-            for cap in group.caps:
-                verdict = cap.verdicts[group.size.packed]
-                del verdict.groups[group]
-                if not verdict.groups:
-                    del cap.verdicts[group.size.packed]
+    def keep_only(self, labels: set[int]) -> None:
+        self.told = {label: reason for label, reason in self.told.items() if label in labels}
+
+    def reconsider(self, ask: Ask, ask_class: AskClass) -> None:
+        """The ask is new to its class, or may no longer be set aside."""
+        if ask_class.unnoticed or not ask_class.judged or ask_class.task_group or ask_class.required:
+            self.unjudged[ask_class] = None
+            for notice, unnoticed in ask_class.unnoticed.items():
+                if not ask.told & NOTICE_BITS[notice]:
+                    unnoticed[ask] = None
+
+    def forget(self, ask_class: AskClass) -> None:
+        self.unjudged.pop(ask_class, None)
+        if ask_class in self._witness:
+            self._drop_witness(ask_class)
+            for cap in ask_class.caps:
+                verdicts = self.verdicts[cap]
+                verdicts.fitting &= ~(1 << verdicts.classes.remove(ask_class))
+                if not verdicts.classes.slots.of:
+                    del self.verdicts[cap]
 
     def judge(self) -> Iterator[facts.Fact]:
-        """Each fact is to be applied before the next is drawn."""
-        for cap in self.caps:
-            for verdict in cap.verdicts.values():
-                if cap.lacks(verdict.size) == verdict.fits:
-                    verdict.fits = not verdict.fits
-                    self.groups.update(verdict.groups)
-        self.caps.clear()
-        if self.nodes:
-            self.groups.update(self._watching)
-            for shape in {group.shape for group in self._watching if group.shape.witness is None}:
-                shape.witness = next(filter(shape.suited_by, self.nodes), None)
-            self.nodes.clear()
-        for group in sorted(self.groups, key=lambda group: group.id):
-            yield from self._judge_group(group)
-        self.groups.clear()
+        """Each fact is to be recorded before the next is drawn. What is not drawn is left for the next call."""
+        for cap in self.changed_caps:
+            if verdicts := self.verdicts.get(cap):
+                before, verdicts.fitting = verdicts.fitting, verdicts.classes.within(cap.room)
+                self.unjudged.update(dict.fromkeys(verdicts.classes.slots.among(before ^ verdicts.fitting)))
+        self.changed_caps.clear()
+        if self.changed_nodes:
+            for witness in (None, *self.changed_nodes):
+                self.unjudged.update(self._by_witness.get(witness, {}))
+            self.changed_nodes.clear()
+        if self.unjudged:
+            for ask_class in sorted(self.unjudged, key=lambda ask_class: min(ask_class.labels)):
+                yield from self._judge_class(ask_class)
+                del self.unjudged[ask_class]
+            self.unjudged.clear()  # An emptied dictionary is slow to go through until it is cleared.
 
-    def _judge_group(self, group: Group) -> Iterator[facts.Fact]:
-        if group not in self._watching:
-            self._watch(group)
-        code, subject = self._reason(group)
-        if (code, subject, group.no_preemption) != group.told:
-            group.told = code, subject, group.no_preemption
-            for label in group.labels:
-                yield facts.GroupWaits(label, *group.told)
-        if notice := self._notice(group, code):
-            untold: Iterable[Ask] = group.untold.get(notice, group.asks)
-            group.untold[notice] = {}
-            for ask in sorted(untold, key=lambda ask: ask.spec.allocation_id):
-                set_aside = ask.app.held != NOT_HELD or ask.victims is not None
-                if not (set_aside or ask.told & NOTICE_BITS[notice] or (notice == "NO_VICTIM" and not ask.reserved)):
+    def _judge_class(self, ask_class: AskClass) -> Iterator[facts.Fact]:
+        self._watch(ask_class)
+        code, subject = self._reason(ask_class)
+        reason = code, subject, ask_class.no_preemption
+        for label in ask_class.labels:
+            if self.told.get(label) != reason:
+                self.told[label] = reason
+                yield facts.GroupWaits(label, *reason)
+        ask_class.judged = True
+        if notice := self._notice(ask_class, code):
+            if notice not in ask_class.unnoticed:
+                ask_class.unnoticed[notice] = dict(ask_class.asks)
+            unnoticed = ask_class.unnoticed[notice]
+            for ask in sorted(unnoticed, key=lambda ask: ask.spec.allocation_id):
+                del unnoticed[ask]
+                set_aside = ask.app.held != NOT_HELD or has_claim(ask) or (notice == "NO_VICTIM" and not ask.reserved)
+                if not (set_aside or ask.told & NOTICE_BITS[notice]):
                     yield facts.AskNoticed(ask.key, notice)
+            unnoticed.clear()
 
-    def _watch(self, group: Group) -> None:
-        self._watching[group] = None
-        for cap in group.caps:
-            if group.size.packed not in cap.verdicts:
-                cap.verdicts[group.size.packed] = Verdict(group.size, not cap.lacks(group.size))
-            cap.verdicts[group.size.packed].groups[group] = None
-        if group.shape.witness is None and group.required is None:
-            self._find_witness(group.shape)
+    def _watch(self, ask_class: AskClass) -> None:
+        """Sees to it that the class is judged again when a cap or a node changes its reason."""
+        if ask_class not in self._witness:
+            for cap in ask_class.caps:
+                verdicts = self.verdicts.get(cap) or self.verdicts.setdefault(cap, _Verdicts(self._state.lanes))
+                slot = verdicts.classes.add(ask_class, cap.part_of(ask_class.size))
+                verdicts.fitting |= (not cap.lacks(ask_class.size)) << slot
+        elif (witness := self._witness[ask_class]) and self._is_witness(witness, ask_class):
+            return
+        else:
+            self._drop_witness(ask_class)
+        self._witness[ask_class] = witness = self._find_witness(ask_class)
+        self._by_witness.setdefault(witness, {})[ask_class] = None
 
-    def _find_witness(self, shape: Shape) -> None:
-        nodes = self._state.nodes.values() if shape.selected is None else shape.selected
-        shape.witness = next(filter(shape.suited_by, nodes), None)
+    def _is_witness(self, node: Node, ask_class: AskClass) -> bool:
+        return self._state.nodes.get(node.id) is node and may_start_on(node, ask_class.sample, self._state.now)
 
-    def _reason(self, group: Group) -> tuple[facts.WaitCode, str]:
-        if group.kept:
-            return group.no_swap, ""
-        for cap in group.caps:
-            if cap.lacks(group.size):
+    def _find_witness(self, ask_class: AskClass) -> Node | None:
+        if ask_class.required is None:
+            nodes = (self._nodes.slots.members[slot] for slot in slots_in(self._nodes.suiting(ask_class.sample)))
+            return next((node for node in nodes if self._is_witness(node, ask_class)), None)
+        node = self._state.nodes.get(ask_class.required)
+        return node if node and self._is_witness(node, ask_class) else None
+
+    def _drop_witness(self, ask_class: AskClass) -> None:
+        witness = self._witness.pop(ask_class)
+        del self._by_witness[witness][ask_class]
+        if not self._by_witness[witness]:
+            del self._by_witness[witness]
+
+    def _reason(self, ask_class: AskClass) -> tuple[facts.WaitCode, str]:
+        if ask_class.kept:
+            return ask_class.no_swap, ""
+        for cap in ask_class.caps:
+            if cap.lacks(ask_class.size):
                 return cap.code, cap.queue.path
-        if group.required is not None:
-            node = self._state.nodes.get(group.required)
-            suited = node is not None and suits(node, group.sample)
-            return "REQUIRED_NODE_FULL" if suited else "REQUIRED_NODE_UNSUITABLE", group.required
-        if group.shape.witness and not group.shape.suited_by(group.shape.witness):
-            self._find_witness(group.shape)
-        return "NO_ROOM" if group.shape.witness else "NO_SUITABLE_NODE", ""
+        suited = self._witness[ask_class] is not None
+        if ask_class.required is not None:
+            return "REQUIRED_NODE_FULL" if suited else "REQUIRED_NODE_UNSUITABLE", ask_class.required
+        return "NO_ROOM" if suited else "NO_SUITABLE_NODE", ""
 
-    def _notice(self, group: Group, code: facts.WaitCode) -> _Notice | None:
+    def _notice(self, ask_class: AskClass, code: facts.WaitCode) -> Notice | None:
         if code in ("USER_LIMIT", "GROUP_LIMIT"):
             return "OVER_LIMIT"
         if code == "QUEUE_MAX":
             return "OVER_MAXIMUM"
         if code == "REQUIRED_NODE_FULL":
             return "NO_VICTIM"
-        return "NO_MATCH" if group.selector and not group.selector.nodes and not group.kept else None
+        spec = ask_class.sample.spec
+        return "NO_MATCH" if spec.node_selector and not ask_class.kept and not self._nodes.selected(spec) else None

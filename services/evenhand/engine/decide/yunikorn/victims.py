@@ -1,0 +1,131 @@
+"""The allocations that could be victims, by node and by queue, kept until something changes there."""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import Final
+
+from evenhand.engine.decide.yunikorn.conditions import Condition, Trace, Watches
+from evenhand.engine.index.yunikorn.index import YuniKornIndex
+from evenhand.engine.rules import laws
+from evenhand.engine.rules.ages import of_age_at
+from evenhand.engine.rules.victims import immunity, surplus, victim_order
+from evenhand.engine.state.entities import Ask, Node, Queue
+from evenhand.engine.state.errors import BrokenInvariant, check_same
+
+_PAIRS_MAX: Final = 100_000
+
+
+def ladder(room: int, victims: list[Ask], types: int, steps: int) -> list[int]:
+    """The most room that none, one, two and so on of the victims could leave, in each of the types by itself."""
+    gains = [0] * steps
+    while types and victims:
+        lane = laws.lanes_of(types & -types)
+        types &= types - 1
+        for step, amount in enumerate(sorted([victim.size.packed & lane for victim in victims], reverse=True)[:steps]):
+            gains[step] += amount
+    return list(accumulate(gains, initial=room))
+
+
+class VictimCache:
+    """Its owner calls `forget` for a node that has changed, and for one whose condition in `watches` is upset."""
+
+    def __init__(self, index: YuniKornIndex) -> None:
+        self.index = index
+        self.watches = Watches[Node]()
+        self._on_node: dict[Node, list[Ask]] = {}
+        self._conditions: dict[Node, list[Condition]] = {}
+        self._beneath: dict[Queue, list[Ask]] = {}
+        self._beneath_at = 0  # The index's turnover.
+        self._pairs: dict[tuple[Queue, Queue], laws.QueuePair] = {}
+
+    def pair(self, asking: Queue, giving: Queue) -> laws.QueuePair:
+        found = self._pairs.get((asking, giving))
+        if found is None:
+            if len(self._pairs) > _PAIRS_MAX:
+                self._pairs.clear()
+            found = self._pairs[asking, giving] = laws.QueuePair(asking, giving)
+        return found
+
+    def takeable(self, allocation: Ask) -> bool:
+        """One that is too young will make its node and its queue count as changed when it comes of age."""
+        protection = immunity(allocation, self.index.timers.settled)
+        if protection == "TOO_YOUNG":
+            self.index.timers.wake(of_age_at(allocation), self.index.touch, allocation)
+        return protection is None
+
+    def candidates(self, ask: Ask, allocations: Iterable[Ask]) -> Iterator[Ask]:
+        """Those that the configuration alone does not protect from the ask."""
+        leaf = ask.app.queue
+        return (each for each in allocations if not self.pair(leaf, each.app.queue).protection(ask, each))
+
+    def on(self, node: Node) -> list[Ask]:
+        """The allocations on the node that some ask might take, in victim order."""
+        victims = self._on_node.get(node)
+        if victims is None:
+            victims = self._on_node[node] = []
+            for allocation in node.allocations.values():
+                if allocation.app.queue.policy.preemption == "disabled" or not self.takeable(allocation):
+                    continue
+                if condition := self._indispensable(allocation):
+                    self._watch(node, [condition])
+                else:
+                    victims.append(allocation)
+            victims.sort(key=victim_order)
+        return victims
+
+    def _indispensable(self, allocation: Ask) -> Condition | None:
+        """Why no ask can take it: its leaf would be below its guarantee in every guaranteed type that it holds."""
+        leaf = allocation.app.queue
+        if named := leaf.guaranteed.types & allocation.size.types:
+            offset = self.index.state.lanes.guards - (allocation.size.packed & laws.lanes_of(named))
+            if not laws.read(surplus, leaf, offset, named):
+                return Condition(surplus, leaf, offset, named, 0)
+        return None
+
+    def overstates(self, node: Node) -> bool:
+        """Whether it lists a victim that can no longer be spared. That does no harm, but loosens bounds."""
+        return any(map(self._indispensable, self.on(node)))
+
+    def is_entitled(self, holder: Ask, trace: Trace) -> bool:
+        """Whether its guarantees cover an ask without any victims."""
+        guarantees = self.index.class_of(holder).guarantees
+        left = self.index.caps.guarantee_left
+        return bool(guarantees) and not laws.exceeded(holder, guarantees, left, (), trace.probe)
+
+    def shield(self, node: Node) -> Ask | None:
+        """The ask whose ordinary reservation keeps preemptors off the node. It does so until `forget`."""
+        trace = Trace()
+        if not node.holders or not self.is_entitled(node.holders[0], trace):
+            return None
+        self._watch(node, trace)
+        return node.holders[0]
+
+    def _watch(self, node: Node, conditions: Iterable[Condition]) -> None:
+        for condition in conditions:
+            if node not in self.watches.watchers(condition):
+                self._conditions.setdefault(node, []).append(condition)
+                self.watches.add(condition, node)
+
+    def forget(self, node: Node) -> None:
+        self._on_node.pop(node, None)
+        for condition in self._conditions.pop(node, ()):
+            self.watches.discard(condition, node)
+
+    def beneath(self, queue: Queue) -> list[Ask]:
+        """In victim order, takeable or not. Preemptions come in bursts, during which nothing starts or ends."""
+        if self._beneath_at != self.index.turnover:
+            self._beneath, self._beneath_at = {}, self.index.turnover
+        if queue not in self._beneath:
+            self._beneath[queue] = sorted(queue.allocations(), key=victim_order)
+        return self._beneath[queue]
+
+    def check(self) -> None:
+        fresh = VictimCache(self.index)
+        for node, victims in self._on_node.items():
+            check_same(node, "victims", [each for each in victims if not self._indispensable(each)], fresh.on(node))
+        for node, conditions in self._conditions.items():
+            if not all(each.holds() and node in self.watches.watchers(each) for each in conditions):
+                raise BrokenInvariant(f"what is kept of {node} rests on a condition that is upset or not watched")
+        if self._beneath_at == self.index.turnover:
+            for queue, allocations in self._beneath.items():
+                check_same(queue, "allocations", allocations, fresh.beneath(queue))

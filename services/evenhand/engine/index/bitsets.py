@@ -1,0 +1,193 @@
+"""Sets held in one integer, a *mask*, in which each member has a bit: its *slot*.
+
+Python combines two masks of ten thousand members in a fraction of a microsecond. So "which of these sizes fit that
+room" and "which of those comes first" take a few dozen operations, and no look at each member.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterator
+from heapq import heappop, heappush
+from typing import Any, Final, Generic, TypeVar
+
+from evenhand.engine.state.errors import check_same
+from evenhand.engine.state.packing import LANE, LANE_BITS, Lanes, Size
+
+H = TypeVar("H", bound=Hashable)
+T = TypeVar("T", bound=tuple[Any, ...])
+
+_FEW: Final = 8  # So many members are tested one by one as quickly as by planes.
+_BLOCK_MAX: Final = 128
+
+
+def slots_in(mask: int) -> Iterator[int]:
+    while mask:
+        slot = mask.bit_length() - 1
+        mask ^= 1 << slot
+        yield slot
+
+
+class Slots(Generic[H]):
+    """Gives each member a slot. The lowest free one is used first, which keeps masks short."""
+
+    __slots__ = ("_free", "members", "of")
+
+    def __init__(self) -> None:
+        self.of: dict[H, int] = {}
+        self.members: dict[int, H] = {}
+        self._free: list[int] = []
+
+    def add(self, member: H) -> int:
+        self.of[member] = slot = heappop(self._free) if self._free else len(self.of)
+        self.members[slot] = member
+        return slot
+
+    def remove(self, member: H) -> int:
+        slot = self.of.pop(member)
+        del self.members[slot]
+        heappush(self._free, slot)
+        return slot
+
+    def among(self, mask: int) -> list[H]:
+        return [self.members[slot] for slot in slots_in(mask)]
+
+
+class AmountIndex:
+    """A bit-sliced index of one packed amount for each slot, which must not be negative in any lane.
+
+    For each bit of the amounts there is a *plane*: the mask of the slots whose amount has that bit. The planes catch
+    up only when they are asked, so a change costs next to nothing while nobody asks.
+    """
+
+    __slots__ = ("_changed", "_in_planes", "_lanes", "_planes", "_used_bits", "amounts", "present")
+
+    def __init__(self, lanes: Lanes) -> None:
+        self.amounts: dict[int, int] = {}
+        self.present = 0
+        self._lanes = lanes
+        self._changed: set[int] = set()
+        self._in_planes: dict[int, int] = {}
+        self._planes: list[int] = []
+        self._used_bits = 0
+
+    def set(self, slot: int, amount: int) -> None:
+        if slot not in self.amounts:
+            self.present |= 1 << slot
+        self.amounts[slot] = amount
+        self._changed.add(slot)
+
+    def discard(self, slot: int) -> None:
+        if self.amounts.pop(slot, None) is not None:
+            self.present ^= 1 << slot
+            self._changed.add(slot)
+
+    def within(self, room: int) -> int:
+        """The slots whose amount fits the room. A negative lane of the room counts as zero."""
+        room, guards, found = self._lanes.positive(room), self._lanes.guards, self.present
+        if len(self.amounts) <= _FEW:
+            for slot, amount in self.amounts.items():
+                if (room + guards - amount) & guards != guards:
+                    found ^= 1 << slot
+            return found
+        self._catch_up()
+        for shift in range(0, len(self._planes), LANE_BITS):
+            found &= ~self.above(shift, room >> shift & LANE)
+        return found
+
+    def covering(self, size: Size) -> int:
+        """The slots whose amount the size fits into."""
+        found = self.present
+        for shift, amount in size.parts:
+            found &= self.above(shift, amount - 1)
+        return found
+
+    def above(self, shift: int, amount: int) -> int:
+        """The slots that have more than `amount` in one lane."""
+        if self._changed:
+            self._catch_up()
+        used = self._used_bits >> shift & LANE
+        if amount >= used:
+            return 0
+        lowest = (used & -used).bit_length() - 1
+        amount >>= lowest
+        greater = 0  # Judged by the bits so far, which a higher bit overrules.
+        for plane in self._planes[shift + lowest : shift + used.bit_length()]:
+            greater = greater & plane if amount & 1 else greater | plane
+            amount >>= 1
+        return greater
+
+    def _catch_up(self) -> None:
+        planes = self._planes
+        for slot in self._changed:
+            amount, bit = self.amounts.get(slot, 0), 1 << slot
+            differing = amount ^ self._in_planes.get(slot, 0)
+            self._in_planes[slot] = amount
+            self._used_bits |= amount
+            planes += [0] * (amount.bit_length() - len(planes))
+            while differing:
+                place = differing.bit_length() - 1
+                differing ^= 1 << place
+                planes[place] ^= bit
+        self._changed.clear()
+
+
+class _Block(Generic[T]):
+    __slots__ = ("items", "mask", "slots")
+
+    def __init__(self, items: list[T], slots: list[int], mask: int) -> None:
+        self.items, self.slots = items, slots
+        self.mask = mask  # It has the slots of the items, and perhaps those of some that have left.
+
+
+class MaskedList(Generic[T]):
+    """A sorted list of distinct items that each have a slot, which several may share."""
+
+    __slots__ = ("_starts", "blocks")
+
+    def __init__(self) -> None:
+        self.blocks: list[_Block[T]] = [_Block([], [], 0)]  # Only a sole block may be empty.
+        self._starts: list[T] = []  # Where each block but the first begins.
+
+    def __bool__(self) -> bool:
+        return bool(self.blocks[0].items)
+
+    def __iter__(self) -> Iterator[T]:
+        return (item for block in self.blocks for item in block.items)
+
+    def add(self, item: T, slot: int) -> None:
+        at = bisect_right(self._starts, item)
+        block = self.blocks[at]
+        place = bisect_right(block.items, item)
+        block.items.insert(place, item)
+        block.slots.insert(place, slot)
+        block.mask |= 1 << slot
+        if len(block.items) > _BLOCK_MAX:
+            half = _BLOCK_MAX // 2
+            self.blocks.insert(at + 1, _Block(block.items[half:], block.slots[half:], block.mask))
+            self._starts.insert(at, block.items[half])
+            del block.items[half:], block.slots[half:]
+
+    def remove(self, item: T) -> None:
+        at = place = 0
+        block = self.blocks[0]
+        if block.items[0] is not item:
+            at = bisect_right(self._starts, item)
+            block = self.blocks[at]
+            place = bisect_left(block.items, item)
+        del block.items[place], block.slots[place]
+        if not block.items and self._starts:
+            del self.blocks[at], self._starts[max(at - 1, 0)]
+
+    def first(self, mask: int) -> T | None:
+        """The first item whose slot is in the mask."""
+        for block in self.blocks:
+            if wanted := block.mask & mask:
+                for place, slot in enumerate(block.slots):
+                    if wanted >> slot & 1:
+                        return block.items[place]
+                block.mask ^= wanted
+        return None
+
+    def check(self, owner: object) -> None:
+        check_same(owner, "the order", list(self), sorted(self))
+        missed = [slot for block in self.blocks for slot in block.slots if not block.mask >> slot & 1]
+        check_same(owner, "the slots that a search would miss", missed, [])

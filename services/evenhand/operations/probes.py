@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter as Tally
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Final, TypeVar
@@ -14,9 +14,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from evenhand.bus import BusError
-from evenhand.engine import Outcome, State
+from evenhand.engine import Outcome
 from evenhand.model import facts
-from evenhand.model.quantities import SECOND, Resource
+from evenhand.model.quantities import SECOND
 
 if TYPE_CHECKING:  # No service loads another.
     from evenhand.feed import Status as FeedStatus
@@ -27,8 +27,6 @@ S = TypeVar("S")
 
 PROBE_SECONDS: Final = 2.0  # What a probe may wait for the log: a scrape must get an answer in an outage too.
 LATENCY_BUCKETS: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
-_QUEUES_SHOWN_MAX: Final = 2_000  # Each is several time series, and users can make dynamic queues.
-_AMOUNTS: Final = {"used": "Allocated in", "demand": "Waited for in", "guaranteed": "Guaranteed to", "max": "Limit of"}
 
 
 class SchedulerProbe:
@@ -55,17 +53,19 @@ class SchedulerProbe:
         return _unready("scheduler", self._statuses)
 
     async def metrics(self) -> list[Metric]:
+        from evenhand.operations.cluster import ClusterMetrics  # It loads the scheduler.
+
         gauge, counter = (partial(_family, kind, self._statuses) for kind in (GaugeMetricFamily, CounterMetricFamily))
         lag = GaugeMetricFamily(
             "evenhand_scheduler_lag", "Offsets to read: commands if it leads, else the journal.", labels=["partition"]
         )
-        cluster = _Cluster()
+        cluster = ClusterMetrics()
 
         async def look(partition: str, status: SchedulerStatus) -> None:
             with suppress(BusError, TimeoutError):
                 async with asyncio.timeout(PROBE_SECONDS):
                     if status.role == "leading":  # Only one process reports the cluster, so that sums are right.
-                        await status.inspect(partial(cluster.add, partition))
+                        await status.inspect(partial(cluster.add, partition, status.activity, time.time_ns()))
                     lag.add_metric([partition], await status.lag())
 
         await asyncio.gather(*(look(*item) for item in self._statuses.items()))
@@ -88,40 +88,6 @@ class SchedulerProbe:
         if kinds[facts.ReleaseRequested]:
             victims = sum(type(fact) is facts.ReleaseRequested and bool(fact.preemption) for fact in outcome.facts)
             self._preemptions.labels(partition).inc(victims)
-
-
-class _Cluster:
-    """Gauges of the states that it is shown."""
-
-    def __init__(self) -> None:
-        labels = ["partition", "queue", "resource"]
-        self._amounts = {
-            name: GaugeMetricFamily(f"evenhand_queue_{name}", f"{text} a queue. vcore is in cores.", labels=labels)
-            for name, text in _AMOUNTS.items()
-        }
-        self._counts = {
-            name: GaugeMetricFamily(f"evenhand_{name}", f"The {name.replace('_', ' ')} now.", labels=["partition"])
-            for name in ("nodes", "lapsed_nodes", "applications", "waiting_asks", "running_allocations")
-        }
-
-    def add(self, partition: str, state: State) -> None:
-        lapsed, running = sum(node.lapsed for node in state.nodes.values()), len(state.asks) - state.waiting_count
-        counts = len(state.nodes), lapsed, len(state.apps), state.waiting_count, running
-        for family, count in zip(self._counts.values(), counts, strict=True):
-            family.add_metric([partition], count)
-        unpack = state.lanes.resource
-        for queue in sorted(state.queues.values(), key=lambda q: (q.dynamic, len(q.lineage)))[:_QUEUES_SHOWN_MAX]:
-            most = queue.settings.max if queue.parent else unpack(state.capacity)
-            amounts = unpack(queue.used), unpack(queue.pending), queue.settings.guaranteed, most
-            self._add_queue(partition, queue.path, amounts)
-
-    def families(self) -> list[Metric]:
-        return [*self._counts.values(), *self._amounts.values()]
-
-    def _add_queue(self, partition: str, path: str, amounts: Iterable[Resource]) -> None:
-        for family, resource in zip(self._amounts.values(), amounts, strict=True):
-            for name, amount in resource.items():
-                family.add_metric([partition, path, name], amount)
 
 
 class ProjectorProbe:

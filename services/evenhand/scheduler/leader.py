@@ -20,6 +20,7 @@ from evenhand.journal.records import oldest_unread
 from evenhand.journal.replica import weight
 from evenhand.model import topics
 from evenhand.model.quantities import SECOND
+from evenhand.scheduler.activity import Activity, measure
 from evenhand.scheduler.clock import Clock
 from evenhand.scheduler.culprits import Pending, deliveries_of, without_culprits
 from evenhand.scheduler.intake import Intake
@@ -48,6 +49,7 @@ class _Batch:
     entry: Entry
     outcome: Outcome
     records: dict[str, list[Outgoing]]
+    activity: Activity
 
 
 class Leader:
@@ -209,7 +211,7 @@ class Leader:
             facts=outcome.facts,
             version=engine.write_version,
         )
-        return _Batch(entry, outcome, encode_batch(entry, outcome))
+        return _Batch(entry, outcome, encode_batch(entry, outcome), measure(outcome, engine.state))
 
     async def _commit(self, batch: _Batch, started: float) -> None:
         commands, self._uncounted_commands = self._uncounted_commands, 0
@@ -219,6 +221,7 @@ class Leader:
         status.batches += 1
         status.commands += commands
         status.facts += len(batch.entry.facts)
+        status.activity.add(batch.activity)
         for observe in status.observers:
             observe(batch.outcome, self._loop.time() - started)
         for warning in batch.outcome.warnings:

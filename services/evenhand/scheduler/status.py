@@ -8,6 +8,7 @@ from evenhand.bus import Log
 from evenhand.engine import Outcome, State
 from evenhand.journal import Replica
 from evenhand.model.topics import COMMAND_TOPICS, JOURNAL
+from evenhand.scheduler.activity import Activity
 
 Seen = TypeVar("Seen")
 
@@ -26,6 +27,7 @@ class Status:
     commands: int = 0
     facts: int = 0
     snapshots: int = 0
+    activity: Activity = field(default_factory=Activity)
     # Each is called with a committed batch, and the seconds from reading its commands to the end of its commit.
     observers: list[Callable[[Outcome, float], None]] = field(default_factory=list)
 

@@ -153,6 +153,24 @@ def test_waits_by_size_and_month(history):
     assert (row.p50, row.oldest) == (31 * DAY, 33 * DAY)
 
 
+def test_a_gang_waits_once_and_time_kept_back_does_not_count(history):
+    def change(key, **fields):
+        return {"kind": "UpdateAsk", "applicationID": "x", "allocationKey": key, **fields}
+
+    members = [{"allocationKey": f"m{rank}", "resource": {"vcore": 3}} for rank in range(3)]
+    script = [
+        *(node("n1", 9), app("x"), ask("x", "first", 9, runFor=10)),
+        {"kind": "AskGang", "applicationID": "x", "gangKey": "g", "members": members, "runFor": 20, "at": 2},
+        *(ask("x", "later", 2, after=["first"]), ask("x", "held", 1, held=True), ask("x", "kept", 4, held=True)),
+        *(change("held", held=False, at=25), change("later", held=True, at=40)),
+    ]
+    run = history.play(script)
+    found = [(row.group["size"], row.started, row.longest, row.still_waiting) for row in run.rows(q.Waits())]
+    assert found == [("up to 1 core", 1, 5, 0), ("up to 2 cores", 1, 20, 0), ("up to 16 cores", 2, 8, 0)]
+    [row] = run.rows(q.Waits(by="app", until=15 * SECOND))
+    assert (row.started, row.still_waiting, row.oldest) == (2, 1, 5)
+
+
 def test_filters_by_tag(history):
     odd = 'a "b".c[0] $'
     script = takeover(asking={"tags": {"cost": "blue", odd: "x=y"}})

@@ -228,7 +228,7 @@ class Excess(Record, frozen=True):
 
 
 class WaitRow(Record, frozen=True):
-    """From `mean` to `longest` are the whole waits of the asks that `started` in the window, or None if none did."""
+    """From `mean` to `longest` are the whole waits of the jobs that `started` in the window, or None if none did."""
 
     group: dict[str, str | None]  # a value for each of the question's `by`
     started: int

@@ -35,9 +35,9 @@ def waits(
     month: Month = None,
     zone: Zone = None,
 ) -> None:
-    """Show percentiles of the time that asks waited for their allocations.
+    """Show percentiles of the time that jobs waited for their allocations.
 
-    They cover the asks that started in the window. Those that were withdrawn, or still waited at its end, are counted
+    They cover the jobs that started in the window. Those that were withdrawn, or still waited at its end, are counted
     beside them.
     """
     from evenhand.audit.questions import Waits

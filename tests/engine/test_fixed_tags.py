@@ -55,3 +55,14 @@ def test_they_count_toward_the_limit_on_tags(start):
 def test_a_slip_in_the_property_is_named():
     [warning] = config.load(queues_file("{name: a, properties: {fixedtags.cost: lab}}")).warnings
     assert "did you mean 'fixedtag.cost'" in warning
+
+
+def test_no_member_of_a_gang_escapes_them(start):
+    cluster = start(QUEUES, **SETTINGS)
+    members = [{"allocationKey": f"a-{rank}", "resource": {"gpu": 1}} for rank in range(3)]
+    members[1]["tags"] = members[2]["tags"] = {"cost": "other team", "role": "worker"}
+    gang = {"kind": "AskGang", "applicationID": "a", "gangKey": "g", "members": members, "tags": {"site": "Bonn"}}
+    heard = cluster.given(node("n1"), app("a"), gang | {"commandID": "1"})
+    fixed = {"cost": "lab", "site": "Köln"}
+    assert tags_of(heard) == {"a-0": fixed, "a-1": fixed | {"role": "worker"}, "a-2": fixed | {"role": "worker"}}
+    assert len(heard.of(Reply)[0].warnings) == 2

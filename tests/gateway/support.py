@@ -32,6 +32,7 @@ partitions:
               - {users: [alice], maxresources: {vcore: 4}, maxapplications: 40}
           - name: b
 """
+OWN_RULES = QUEUES.replace('submitacl: "*"', 'submitacl: "*"\n        properties: {scheduling.rules: evenhand}')
 
 
 def node(name, **capacity):
@@ -44,6 +45,11 @@ def app(name, queue="root.b", user="alice", **more):
 
 def ask(app, key, resource, **more):
     return {"kind": "Ask", "applicationID": app, "allocationKey": key, "resource": resource, **more}
+
+
+def gang(app, key, size, resource, **more):
+    members = [{"allocationKey": f"{key}-{rank}", "resource": resource} for rank in range(size)]
+    return {"kind": "AskGang", "applicationID": app, "gangKey": key, "members": members, **more}
 
 
 def bearer(secret):

@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 
 from evenhand.model.commands import Command
-from tests.gateway.support import API, QUEUES, app, ask, bearer, events_in, make_token, node
+from tests.gateway.support import API, OWN_RULES, QUEUES, app, ask, bearer, events_in, gang, make_token, node
 from tests.support.waiting import wait_for
 
 ROLES = ("reader", "producer", "node", "operator")
@@ -62,7 +62,7 @@ def scene(dev):
     name = f"s{next(numbers)}"
     dev.given(node(name, **{name: 9}), app(name), ask(name, name, {name: 2}))
     return name, {
-        "Configure": {"config": QUEUES},
+        "Configure": {"config": OWN_RULES},
         "RegisterNode": node(name, **{name: 1}),
         "UpdateNode": {"nodeID": name, "occupied": {name: 1}},
         "Heartbeat": {"nodeID": name},
@@ -70,7 +70,7 @@ def scene(dev):
         "RemoveNode": {"nodeID": name},
         "Query": {"applicationID": name, "nodeID": name},
         "DrainNode": {"nodeID": name},
-        "AskGang": {"applicationID": name, "gangKey": "g", "members": [{"allocationKey": "m", "resource": {name: 1}}]},
+        "AskGang": gang(name, f"{name}-gang", 2, {name: 1}),
         "UpdateAsk": {"applicationID": name, "allocationKey": name, "priority": -1},
         "SubmitApplication": app(f"{name}-new"),
         "RemoveApplication": {"applicationID": name},
@@ -79,10 +79,10 @@ def scene(dev):
     }
 
 
-KINDS = [kind.__name__ for kind in get_args(Command) if kind.__name__ not in ("DrainNode", "AskGang", "UpdateAsk")]
+KINDS = [kind.__name__ for kind in get_args(Command)]
 ALLOWED = {
     "reader": set(),
-    "producer": {"SubmitApplication", "RemoveApplication", "Ask", "Release", "Query"},
+    "producer": {"SubmitApplication", "RemoveApplication", "Ask", "AskGang", "UpdateAsk", "Release", "Query"},
     "rival": {"SubmitApplication"},
     "own node": {"RegisterNode", "UpdateNode", "Heartbeat", "SyncNode", "RemoveNode", "Release", "Query"},
     "node": set(),
@@ -92,6 +92,7 @@ ALLOWED = {
 
 @pytest.mark.parametrize("role", ALLOWED)
 def test_each_role_against_each_command(dev, role):
+    dev.given({"kind": "Configure", "config": OWN_RULES})
     outcomes = {}
     for kind in KINDS:
         name, commands = scene(dev)
@@ -126,7 +127,7 @@ def test_the_token_says_whose_an_application_is(dev, written):
 
 
 def test_an_operator_submits_for_others_but_is_recorded_as_the_actor(dev):
-    dev.given(app("for-carol", user="carol"), {"kind": "Configure", "config": QUEUES + "\n# new", "actor": "carol"})
+    dev.given(app("for-carol", user="carol"), {"kind": "Configure", "config": OWN_RULES + "\n# new", "actor": "carol"})
     assert dev.get("/ws/v1/partition/default/application/for-carol")["user"] == "carol"
     newest = wait_for(lambda: [row for row in dev.get(f"{API}/configurations")["rows"] if "# new" in row["text"]])
     assert newest[0]["actor"] == "olga"

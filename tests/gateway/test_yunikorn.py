@@ -8,7 +8,7 @@ import pytest
 from evenhand import config
 from evenhand.gateway.yunikorn.past import DETAILS
 from evenhand.model.messages import ChangeDetail
-from tests.gateway.support import QUEUES, app, ask, bearer, node
+from tests.gateway.support import API, OWN_RULES, QUEUES, app, ask, bearer, gang, node
 from tests.support.waiting import eventually
 
 WS = "/ws/v1"
@@ -200,3 +200,28 @@ async def test_a_queue_with_a_slash_in_its_name(http):
     assert await get("queue/root.b/applications") == []
     assert (await get("queue/root.e%23f"))["queuename"] == "root.e#f"
     assert (await get("usage/user/dom%252Fada"))["userName"] == "dom/ada"
+
+
+async def test_gangs_and_drains(http):
+    async def send(*commands):
+        replies = (await http.post(f"{API}/commands", json=commands)).json()
+        assert all(reply["accepted"] for reply in replies), replies
+
+    async def get(path):
+        return (await http.get(f"{DEFAULT}/{path}")).json()
+
+    await send({"kind": "Configure", "config": OWN_RULES}, node("n1", gpu=2), node("n2", gpu=2), app("a"))
+    await send(gang("a", "runs", 2, {"gpu": 2}), gang("a", "waits", 3, {"gpu": 1}))
+    await send({"kind": "UpdateAsk", "applicationID": "a", "allocationKey": "waits", "priority": 7})
+    await send({"kind": "DrainNode", "nodeID": "n2"})
+    shown = await get("application/a")
+    has(shown, applicationState="Running", usedResource={"gpu": 4}, pendingResource={"gpu": 3})
+    assert {(each["taskGroupName"], each["nodeId"]) for each in shown["allocations"]} == {
+        ("runs", "n1"),
+        ("runs", "n2"),
+    }
+    assert [(each["taskGroupName"], each["priority"]) for each in shown["requests"]] == [("waits", "7")] * 3
+    has(await get("queue/root.b"), allocatedResource={"gpu": 4}, pendingResource={"gpu": 3})
+    assert [(each["schedulable"], len(each["allocations"])) for each in await get("nodes")] == [(True, 1), (False, 1)]
+    await send({"kind": "Release", "applicationID": "a", "allocationKey": "waits"})
+    assert (await get("application/a"))["requests"] == []

@@ -34,7 +34,7 @@ def partition(state: State, name: str) -> Json:
         "state": "Active",
         "capacity": {"capacity": capacity, "usedCapacity": used, "utilization": _percent(used, capacity)},
         "nodeSortingPolicy": {
-            "type": "binpacking" if state.settings.binpacking else "fair",
+            "type": "binpacking" if state.settings.binpacking or state.settings.packing else "fair",
             "resourceWeights": weights,
         },
         "applications": {**states, "total": len(state.apps)},
@@ -150,7 +150,7 @@ def request(name: str, ask: Ask) -> Json:
         "applicationId": ask.app.id,
         "partition": name,
         "placeholder": ask.spec.placeholder,
-        "taskGroupName": ask.spec.task_group or "",
+        "taskGroupName": ask.spec.task_group or ask.spec.gang_key or "",
         "originator": ask.spec.originator,
     }
 

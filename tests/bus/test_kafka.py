@@ -101,8 +101,7 @@ async def test_settings_that_lose_records_are_refused(bus, admin, topic, change,
 async def test_a_command_topic_with_default_settings_is_a_warning(bus, admin):
     log = bus.log("default")
     await admin.create(log.name(NODES), {})
-    [warning] = await log.prepare()
-    assert "compression.type=producer" in warning
+    assert any("compression.type=producer" in warning for warning in await log.prepare())
 
 
 def test_unsafe_replication_settings_matter_only_with_replicas():

@@ -11,13 +11,16 @@ import fastavro
 import httpx
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from evenhand.bus import CommitFailed, open_bus
 from evenhand.bus.sqlite import log as sqlite_log
 from evenhand.client import Allocation, Client, Release
+from evenhand.client.groups import _release_in
 from evenhand.feed import publisher, service
 from evenhand.journal import JournalError, Position, feed_position, take_snapshot
 from evenhand.journal.feed import Bookmark
+from evenhand.local.stack import embedded
 from evenhand.model.facts import Cause, PreemptionRule
 from evenhand.model.steps import JobStep
 from evenhand.model.topics import FEED_POSITION
@@ -232,3 +235,25 @@ def test_the_manual_names_every_field_and_code():
     page = (Path(__file__).parents[2] / "docs" / "feed.md").read_text()
     codes = {*get_args(Cause), *get_args(PreemptionRule)} - {"DEADLINE"}  # That only completes a request.
     assert [name for name in (*JobStep.__struct_encode_fields__, *codes) if f"`{name}`" not in page] == []
+
+
+async def test_each_member_of_a_gang_has_its_steps_in_each_attempt(tmp_path):
+    async with embedded(tmp_path) as stack, Client(stack.bus_url) as client:
+        await client.send(node("n1"), node("n2"))
+        await client.submit("train")
+        members = [{"allocationKey": f"m{rank}", "resource": {"vcore": 1}} for rank in range(2)]
+        await client.send(
+            {"kind": "AskGang", "applicationID": "train", "gangKey": "g", "members": members, "requeue": 1}
+        )
+        lost = await decided(client, Allocation, allocation_key="m0")
+        await client.send({"kind": "RemoveNode", "nodeID": lost.node_id}, node("n3"))
+        request = await decided(client, Release, phase="REQUESTED")
+        await client.send({"kind": "Release", "applicationID": "train", "allocationKey": "m1"})
+        await decided(client, Allocation, allocation_key="m1", attempt=2)
+        found = await steps(stack.bus_url)
+    first, second = ([step["step"] for step in found if step["rank"] == rank] for rank in range(2))
+    assert first == ["ASKED", "STARTED", "ENDED", "REQUEUED", "STARTED"]
+    assert second == ["ASKED", "STARTED", "STOP_REQUESTED", "ENDED", "REQUEUED", "STARTED"]
+    assert {(step["gangKey"], step["gangSize"], step["jobID"]) for step in found} == {("g", 2, lost.allocation_id)}
+    [step] = [decode_step(json.dumps(step).encode(), ()) for step in found if step["step"] == "STOP_REQUESTED"]
+    assert step.cause == "GANG_LOST" and _release_in(step) == replace(request, sequence=0)

@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import os
 import signal
 import socket
+import subprocess
+import time
 
 import pytest
 import sqlalchemy
@@ -24,8 +27,10 @@ def start_dev(spawn, tmp_path):
     """The data directory has an awkward name, and lies below one that only its owner may enter."""
     data = tmp_path / "my d\u00e4ta 100%"
 
-    def start(*flags):
+    def start(*flags, meanwhile=None):
         dev = spawn("dev", "--data", data, "--port", 0, *flags)
+        if meanwhile:
+            meanwhile(dev, data)
         wait_for(lambda: "Ready" in dev.output or dev.poll() is not None, timeout=200)
         assert dev.poll() is None, dev.output
         dev.data, dev.variables = data, read_env(data / "env")
@@ -73,8 +78,19 @@ def test_dev_is_found_keeps_its_data_and_takes_changed_queues(start_dev, tmp_pat
     assert send(tmp_path, submit("a", "root.second"), submit("b", "root.second")) == [False, True]
 
 
-def test_dev_with_kafka_stops_its_servers_however_it_ends(start_dev, tmp_path):
-    dev = start_dev("--kafka")
+def starve_the_new_broker(dev, data):
+    """As a busy machine can, for longer than a connection may take and than the broker's own session lasts."""
+    log = data / "kafka" / "broker-0" / "kafka.log"
+    wait_for(lambda: log.exists() and b"Kafka Server started" in log.read_bytes(), timeout=200)
+    broker = int(subprocess.check_output(["pgrep", "-P", str(dev.pid), "java"]))
+    os.kill(broker, signal.SIGSTOP)
+    time.sleep(8)
+    os.kill(broker, signal.SIGCONT)
+
+
+def test_dev_with_kafka_stops_its_servers_however_it_ends(start_dev, tmp_path, monkeypatch):
+    dev = start_dev("--kafka", meanwhile=starve_the_new_broker)
+    monkeypatch.setenv("EVENHAND_BUS_TIMEOUT", "60")  # For the commands below.
     assert send(tmp_path, submit("a")) == [True]
     wait_for(lambda: evenhand("events", "--app", "a", "--json", cwd=tmp_path).stdout)
     assert sqlalchemy.make_url(dev.variables["EVENHAND_DB"]).password not in dev.output

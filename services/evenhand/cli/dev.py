@@ -73,8 +73,8 @@ async def _serve(started: "Servers", data: Path, config_text: str | None, names:
     variables = {"EVENHAND_BUS": started.stack.bus_url, "EVENHAND_DB": started.stack.db_url}
     async with AsyncExitStack() as running:
         if port is None:
-            await prepare(started.stack, names)
-        elif url := await running.enter_async_context(services(started.stack, config_text, names, port)):
+            await prepare(started.patient_stack, names)
+        elif url := await running.enter_async_context(services(started.patient_stack, config_text, names, port)):
             variables["EVENHAND_URL"] = url
             output.line(f"The console is at {url}/, and the API at {url}/docs")
         running.enter_context(announce(data, variables))

@@ -4,7 +4,7 @@ import asyncio
 import fcntl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evenhand.local.kafka import LocalKafka
@@ -17,6 +17,11 @@ from evenhand.model.errors import EvenhandError
 class Servers:
     stack: Stack
     processes: Mapping[str, LocalKafka | LocalPostgres] = field(default_factory=dict)
+
+    @property
+    def patient_stack(self) -> Stack:
+        """For the services. They take a silent broker for a wrong address, but this one can only be slow."""
+        return replace(self.stack, bus_url=f"{self.stack.bus_url}?timeout=60") if self.processes else self.stack
 
     async def watch(self) -> None:
         """Returns never: it raises if a server dies."""

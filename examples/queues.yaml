@@ -8,11 +8,7 @@
 partitions:
   - name: default
 
-    # Fill the node with the most GPUs in use first, so that whole nodes stay free for 8-GPU jobs.
-    # Types that are not listed weigh nothing.
-    nodesortpolicy:
-      type: binpacking
-      resourceweights: {gpu: 10, vcore: 1}
+    # With no nodesortpolicy, jobs are packed so that whole nodes stay free for 8-GPU jobs.
 
     # Rules are tried in order; the first that gives a queue which the user may use wins.
     placementrules:
@@ -28,6 +24,8 @@ partitions:
         # An ACL is "users groups", and holds for all queues beneath. The leading space means no users.
         adminacl: " platform"
         properties:
+          # Whole gangs, backfill, and guarantees that no priority can defeat. Without it, YuniKorn's rules hold.
+          scheduling.rules: evenhand
           # A preempted task has two minutes to save a checkpoint and confirm.
           preemption.grace: 2m
         queues:
@@ -49,6 +47,9 @@ partitions:
               # Inherited by both teams.
               preemption.delay: 1m       # Wait this long for GPUs to come free before taking any.
               preemption.minruntime: 5m  # Let every task get something done before it can be preempted.
+              timelimit.default: 1d      # Limits let short jobs start early, and tell a waiting job when it will.
+              timelimit.max: 1w
+              fairshare.halflife: 7d     # Teams, and the people in them, that have used less lately go first.
             queues:
               - name: vision
                 submitacl: " vision"

@@ -14,7 +14,7 @@ def test_the_demo_tells_who_displaced_whom(tmp_path):
     result = evenhand("demo", cwd=tmp_path, env=elsewhere)
     assert (result.returncode, result.stderr) == (0, "")
     told = re.findall(r"(shard-\d) is preempted by trainer", result.stdout)
-    audited = re.findall(r"(shard-\d) +sam +root.speech +gpu-\d +trainer in root.vision", result.stdout)
+    audited = re.findall(r"(shard-\d) +sam +root.speech +gpu-\d +trainer\S* in root.vision", result.stdout)
     assert len(told) == 2
     assert sorted(told) == sorted(audited)
     assert not list(tmp_path.iterdir())
@@ -29,12 +29,12 @@ def test_other_commands_find_the_sample_cluster(spawn, tmp_path):
 
 async def test_the_sample_cluster_has_preemptions_gangs_and_every_team(tmp_path):
     queues = sample.QUEUES.replace("preemption.delay: 3s", "preemption.delay: 100ms")
-    wanted = {"PREEMPTED_BY_SCHEDULER", "PLACEHOLDER_REPLACED", "STOPPED_BY_RM", "root.analytics", "root.students"}
+    wanted = {"PREEMPTED_BY_SCHEDULER", "STOPPED_BY_RM", "gang", "attempt 2", "root.analytics", "root.students"}
 
     async def watch(client):
         async for _, decision in client.follow("decisions", 0):
             if isinstance(decision, Allocation):
-                wanted.discard(decision.queue)
+                wanted.difference_update([decision.queue, decision.gang and "gang", f"attempt {decision.attempt}"])
             elif isinstance(decision, Release) and decision.phase == "DONE":
                 wanted.discard(decision.termination_type)
             if not wanted:

@@ -42,5 +42,6 @@ def test_outsider_lands_in_a_small_sandbox_of_their_own(cluster):
 
 
 def test_file_in_the_docs_loads():
-    (text,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "configuration.md").read_text(), re.DOTALL)
-    assert list(load(text).partitions[0].queues) == ["root", "root.vision", "root.speech"]
+    (text,) = re.findall(r"```yaml\n(partitions:.*?)```", (ROOT / "docs" / "configuration.md").read_text(), re.DOTALL)
+    (partition,) = load(text).partitions
+    assert list(partition.queues) == ["root", "root.vision", "root.speech"] and partition.settings.own_rules

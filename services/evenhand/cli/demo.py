@@ -20,7 +20,7 @@ def demo(
     ] = False,
     port: options.PortOption = options.DEFAULT_PORT,
 ) -> None:
-    """Watch one team borrow idle GPUs, and their owner take them back.
+    """Watch one team borrow idle GPUs, and their owner's gang take them back.
 
     It runs the real scheduler and projector on SQLite, in a temporary directory. It needs nothing but Python.
     """

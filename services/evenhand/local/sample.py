@@ -3,28 +3,33 @@
 import asyncio
 import math
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count, cycle
+from itertools import count
 from typing import Final
 
-from evenhand.client import Client, Ended, Release, TimedOut
+from evenhand.client import AskHandle, Client, Ended, Gang, Release, TimedOut
 from evenhand.client.api import Amounts
 from evenhand.client.tasks import Crew
 
 QUEUES: Final = """
 partitions:
   - name: default
-    nodesortpolicy: {type: binpacking, resourceweights: {gpu: 10, vcore: 1}}
     queues:
       - name: root
         submitacl: "*"
-        properties: {preemption.delay: 3s, preemption.grace: 30s}
+        properties:
+          scheduling.rules: evenhand
+          fairshare.halflife: 5m
+          preemption.delay: 3s
+          preemption.grace: 30s
         queues:
           - name: research
             resources: {guaranteed: {gpu: 40}}
             queues:
-              - {name: language, resources: {guaranteed: {gpu: 24}}}
-              - {name: vision, resources: {guaranteed: {gpu: 16}}}
+              - {name: language, resources: {guaranteed: {gpu: 12}}}
+              - {name: pretraining, resources: {guaranteed: {gpu: 16}}}
+              - {name: vision, resources: {guaranteed: {gpu: 12}}}
           - name: product
             resources: {guaranteed: {gpu: 24}}
             queues:
@@ -46,6 +51,19 @@ _APPLICATIONS_PER_TICK_MAX: Final = 3
 
 def _gpus(gpus: int) -> Amounts:
     return {"gpu": gpus, "vcore": 4 * gpus, "memory": f"{24 * gpus}Gi"}
+
+
+def _nodes() -> Iterator[dict[str, object]]:
+    for model, (nodes, size) in _MACHINES.items():
+        for number in range(1, nodes + 1):
+            yield {
+                "kind": "RegisterNode",
+                "nodeID": f"{model}-{number}",
+                "capacity": size,
+                "devices": {"gpu": size["gpu"]} if "gpu" in size else {},
+                "attributes": {"model": model, "rack": "west" if number % 2 else "east"},
+                "taints": ["batch"] if model == "cpu" else [],
+            }
 
 
 @dataclass
@@ -84,27 +102,17 @@ class Sample:
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
-        await self._client.send(
-            *(
-                {
-                    "kind": "RegisterNode",
-                    "nodeID": f"{model}-{number}",
-                    "capacity": size,
-                    "attributes": {"model": model},
-                }
-                for model, (nodes, size) in _MACHINES.items()
-                for number in range(1, nodes + 1)
-            )
-        )
+        await self._client.send(*_nodes())
         await self._client.submit("wish", queue="root.research.vision", user="vera")
         await self._client.ask("wish", "wish-h100", _gpus(2), node_selector={"model": ["h100"]})  # There is none.
         try:
             for team in _teams():
                 self._crew.start(self._follow_wave(team))
-            self._crew.start(self._train_in_gangs())
+            for user in ("lena", "pia"):  # Their guarantee covers one gang, so the other often waits.
+                self._crew.start(self._train_in_gangs(user))
             self._crew.start(self._maintain())
             stopping = self._client.on_preemption(
-                self._checkpoint, termination_types=["PREEMPTED_BY_SCHEDULER", "STOPPED_BY_RM"]
+                self._checkpoint, termination_types=["PREEMPTED_BY_SCHEDULER", "STOPPED_BY_RM", "TIMEOUT"]
             )
             await self._crew.result(self._crew.start(stopping))
         finally:
@@ -127,40 +135,50 @@ class Sample:
         team.applications -= 1
 
     async def _run_task(self, application: str, key: str, size: Amounts) -> None:
-        """A preempted task asks once more, and then its owner gives up."""
-        for _ in range(2):
-            ask = await self._client.ask(application, key, size)
-            await ask.allocated()
-            try:
-                await ask.ended(self._seconds(25, 80))
-            except TimedOut:
-                await ask.release(exit_code=int(self._random.random() < 0.1))
-                break
+        """A preempted task waits once more. Few users know their run time, so a limit is generous, or else missed."""
+        seconds = self._seconds(25, 80)
+        limit = math.ceil(seconds * self._random.uniform(0.9, 2))
+        tolerations = [] if "gpu" in size else ["batch"]
+        ask = await self._client.ask(application, key, size, time_limit=limit, requeue=1, tolerations=tolerations)
+        await self._own(ask, [ask], seconds, exit_code=int(self._random.random() < 0.1))
 
-    async def _train_in_gangs(self) -> None:
+    async def _train_in_gangs(self, user: str) -> None:
         while True:
             await asyncio.sleep(self._seconds(10, 20))
-            name = f"pretrain-{next(self._numbers)}"
+            name, seconds = f"pretrain-{next(self._numbers)}", self._seconds(40, 70)
+            gang = await self._client.gang(
+                name,
+                {f"{name}-rank-{rank}": _gpus(8) for rank in range(2)},
+                queue="root.research.pretraining",
+                user=user,
+                same_attribute="rack",
+                time_limit=math.ceil(2 * seconds),
+                requeue=2,
+                wait=False,
+            )
+            await self._own(gang, list(gang.members.values()), seconds, exit_code=0)
+
+    async def _own(self, job: AskHandle | Gang, members: list[AskHandle], seconds: float, exit_code: int) -> None:
+        """Lets the job run for `seconds`, through as many attempts as that takes, unless the scheduler ends it."""
+        while True:
             try:
-                gang = await self._client.gang(
-                    name,
-                    {f"{name}-rank-{rank}": _gpus(4) for rank in range(4)},
-                    queue="root.research.language",
-                    user="lena",
-                    node_selector={"model": ["a100"]},
-                    placeholder_timeout=60,
-                    release_together=True,
-                )
-                await gang.ended(self._seconds(40, 70))
-            except TimedOut:
-                await self._client.remove(name)
+                await job.allocated()
+                await job.ended(seconds)
             except Ended:
-                continue
+                return
+            except TimedOut:
+                for member in filter(lambda member: member.allocation, members):
+                    await member.release(exit_code=exit_code)
+            else:
+                return
 
     async def _maintain(self) -> None:
-        for schedulable in cycle((False, True)):
+        drain = {"kind": "DrainNode", "nodeID": "l4-4"}
+        while True:
             await asyncio.sleep(self._seconds(30, 60))
-            await self._client.send({"kind": "UpdateNode", "nodeID": "l4-4", "schedulable": schedulable})
+            await self._client.send(drain | {"evictAfter": self._seconds(20, 30), "reason": "driver update"})
+            await asyncio.sleep(self._seconds(40, 60))
+            await self._client.send(drain | {"drained": False})
 
     async def _checkpoint(self, _: Release) -> None:
         await asyncio.sleep(self._seconds(2, 8))

@@ -148,7 +148,7 @@ class Sample:
             name, seconds = f"pretrain-{next(self._numbers)}", self._seconds(40, 70)
             gang = await self._client.gang(
                 name,
-                {f"{name}-rank-{rank}": _gpus(8) for rank in range(2)},
+                {f"{name}-rank-{rank}": _gpus(4) for rank in range(4)},
                 queue="root.research.pretraining",
                 user=user,
                 same_attribute="rack",

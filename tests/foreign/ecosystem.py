@@ -1,6 +1,6 @@
-"""Kafka's ecosystem on Evenhand's topics: Apicurio Registry, Confluent's serializers, and Kafka Connect.
+"""Kafka's ecosystem on Evenhand's topics: Apicurio Registry, Confluent's serializers, Connect and Kafka's tools.
 
-They are downloaded on first use and need two more JVMs, so this runs only when it is named:
+They are downloaded on first use and need several more JVMs, so this runs only when it is named:
 `scripts/test tests/foreign/ecosystem.py`.
 """
 
@@ -9,6 +9,8 @@ import os
 import secrets
 import shutil
 import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 
@@ -21,9 +23,10 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from evenhand.bus.settings import parse_url
 from evenhand.client import BlockingClient
-from evenhand.local.jars import resolve
+from evenhand.history.migrate import migrate
+from evenhand.local.jars import KAFKA_VERSION, resolve
 from evenhand.local.process import HOST, Server, free_ports, require, run
-from evenhand.model.topics import FEED, WORKLOAD
+from evenhand.model.topics import COMMAND_TOPICS, EVENTS, FEED, JOURNAL, WORKLOAD
 from evenhand.wire.schemas import DIRECTORY
 from tests.client.cluster import node
 from tests.support.waiting import TIMEOUT, wait_for
@@ -134,3 +137,34 @@ def test_connects_file_sink_reads_the_json_feed(kafka_url, spawn, tmp_path):
     # The sink prints the map that the converter made of each record.
     started = [line for line in sink.read_text().splitlines() if "step=STARTED" in line]
     assert len(started) == len(keys) and all("user=ada" in line and "resource={vcore=1}" in line for line in started)
+
+
+def test_kafkas_own_tool_shows_the_lag_of_each_service_and_of_a_group(kafka_url, postgres_url, spawn):
+    settings, group = parse_url(kafka_url), secrets.token_hex(4)
+    name = partial(settings.topic_name, "default")
+    jars = resolve(f"org.apache.kafka:kafka-tools:{KAFKA_VERSION}")
+    tool = [require("java", "Java 17"), "-XX:TieredStopAtLevel=1", "-cp", f"{jars}/*"]
+    tool += ["org.apache.kafka.tools.consumer.group.ConsumerGroupCommand", "--bootstrap-server", settings.servers[0]]
+    tool += ["--describe", *(f"--group={one}" for one in (group, *map(name, ("scheduler", "projector", "feed"))))]
+
+    def lags():
+        rows = [line.split() for line in subprocess.run(tool, capture_output=True, text=True).stdout.splitlines()]
+        return {(row[0], row[1], int(row[2])): row[5] for row in rows if len(row) > 5 and row[2].isdigit()}
+
+    migrate(postgres_url)
+    scheduler = spawn("scheduler", "--bus", kafka_url)
+    spawn("projector", "--bus", kafka_url, "--db", postgres_url)
+    spawn("feed", "--bus", kafka_url)
+    read = {"scheduler": COMMAND_TOPICS, "projector": (JOURNAL, EVENTS), "feed": (JOURNAL,)}
+    idle = {(name(service), name(topic), 0): "0" for service, topics in read.items() for topic in topics}
+    idle |= {(group, name(FEED), index): "0" for index in range(settings.feed_partitions)}
+    with ThreadPoolExecutor() as pool, BlockingClient(kafka_url, timeout=TIMEOUT) as client:
+        pool.submit(client.on_preemption, print, group=group)
+        client.submit("train")
+        client.ask("train", "one", {"vcore": 1})
+        wait_for(lambda: lags() == idle, 2 * TIMEOUT)
+    assert scheduler.stop() == 0
+    producer = Producer({"bootstrap.servers": settings.servers[0]})
+    producer.produce(name(WORKLOAD), b"{}")
+    assert producer.flush(TIMEOUT) == 0
+    assert lags()[name("scheduler"), name(WORKLOAD), 0] == "1"

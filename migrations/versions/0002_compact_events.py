@@ -190,6 +190,7 @@ def _create_job_tables() -> None:
         sa.Column("evict_ns", BIGINT),
         sa.Column("reason", TEXT, nullable=False),
         sa.Column("actor", TEXT),
+        sa.Column("end_ordinal", BIGINT),
     )
     _create_spans(
         "quarantines",

@@ -6,6 +6,8 @@ import random
 
 from evenhand.wire.script import read_lines
 
+OWN = {"scheduling.rules": "evenhand"}
+
 
 def queue(name, *children, guaranteed=None, max=None, **settings):
     """Amounts are cores, unless they are given by type."""
@@ -20,7 +22,7 @@ def amounts(given):
 
 def configure(*queues, at=None, actor=None, properties=None, **settings):
     """`History.play` names the partition."""
-    root = queue("root", *queues, submitacl="*", properties=properties or {})
+    root = queue("root", *queues, submitacl="*", properties=dict(properties or {}))
     return _command("Configure", config={"queues": [root], **settings}, at=at, actor=actor)
 
 
@@ -38,6 +40,19 @@ def app(name, path="default", user="alice", **more):
 
 def ask(application, key, size, **more):
     return _command("Ask", applicationID=application, allocationKey=key, resource=amounts(size), **more)
+
+
+def gang(application, key, *sizes, **more):
+    members = [{"allocationKey": f"{key}-{rank}", "resource": amounts(size)} for rank, size in enumerate(sizes)]
+    return _command("AskGang", applicationID=application, gangKey=key, members=members, **more)
+
+
+def change(application, key, **more):
+    return _command("UpdateAsk", applicationID=application, allocationKey=key, **more)
+
+
+def drain(name, **more):
+    return _command("DrainNode", nodeID=name, **more)
 
 
 def release(application, key, **more):

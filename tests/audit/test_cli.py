@@ -48,6 +48,7 @@ def test_times_are_local_and_the_output_names_its_zone_and_window(history, cli):
     assert printed.out.startswith("From 1970-01-01 02:00:30.000 EET to 1970-01-01 02:01:40.000 EET. History lags")
     assert cells(printed)[1] == [
         "1970-01-01 02:00:40.000", "new", "root.b", "2 cores", "40s", "CONFIRMED", "GUARANTEE", "k", "root.a", "yes",
+        "-",
     ]  # fmt: skip
 
 
@@ -72,11 +73,11 @@ def test_whatif_says_how_far_history_lags(history, cli):
 def test_queues_are_a_tree_with_a_line_for_each_type(history, cli):
     run = history.play([*takeover(), node("n2", {"gpu": 1})])
     assert cli(run, "get", "queues", "--at", "1970-01-01T00:00:40Z").out.splitlines()[1:] == [
-        "QUEUE  USED     GUARANTEED  BORROWED  MAX      DEMAND   APPS  RUNNING  WAITING  NOTE",
-        "root   -        -           -         1 gpu    -           2        2        1  gives up 2 cores",
-        "       4 cores  -           3 cores   4 cores  2 cores",
-        "  a    -        2 cores     -         -        2 cores     1        0        1  -",
-        "  b    4 cores  1 core      3 cores   -        -           1        2        0  gives up 2 cores",
+        "QUEUE  USED     GUARANTEED  BORROWED  MAX      DEMAND   FAIR SHARE  APPS  RUNNING  WAITING  NOTE",
+        "root   -        -           -         1 gpu    -        -              2        2        1  gives up 2 cores",
+        "       4 cores  -           3 cores   4 cores  2 cores  4 cores",
+        "  a    -        2 cores     -         -        2 cores  2 cores        1        0        1  -",
+        "  b    4 cores  1 core      3 cores   -        -        2 cores        1        2        0  gives up 2 cores",
     ]
 
 

@@ -13,6 +13,7 @@ from evenhand.operations.status import Status
 from tests.audit.scripts import takeover
 
 EXPORTED = (commands.RegisterNode, commands.SubmitApplication, commands.Ask, commands.AskGang, commands.Release)
+EXPORTED += (commands.UpdateAsk, commands.UpdateNode, commands.DrainNode)
 
 
 def records_within(annotation, found):

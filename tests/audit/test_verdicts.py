@@ -68,7 +68,7 @@ def test_why_gives_the_engines_verdicts_on_nodes_and_victims(history):
         engine, outcomes = crowded_run(seed, partition := f"verdicts{seed}")
         run = history.record(partition, outcomes)
         for waiting in [live for live in engine.state.asks.values() if not live.node][::3]:
-            (life,) = run.answer(q.Why(waiting.key, limit=1)).lives
+            (life,) = run.answer(q.Why(waiting.key, limit=1, outlook=False)).lives
             told = next(step.waiting for step in reversed(life.steps) if step.waiting)
             if told.nodes_ruled_out and not waiting.spec.required_node:
                 unsuited = Counter(filter(None, (why_unsuited(host, waiting) for host in engine.state.nodes.values())))

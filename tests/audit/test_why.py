@@ -12,9 +12,12 @@ from evenhand.engine import Engine, State
 from evenhand.model.commands import Delivery
 from evenhand.model.quantities import SECOND
 from tests.audit.scripts import (
+    OWN,
     app,
     ask,
     configure,
+    drain,
+    gang,
     lines,
     node,
     queue,
@@ -24,6 +27,8 @@ from tests.audit.scripts import (
     takeover,
     update,
 )
+
+YUNIKORN = configure(queue("default"))  # Without a configuration, Evenhand's own rules hold.
 
 
 def crowded(*queues, path="a"):
@@ -36,9 +41,9 @@ def limited(**limit):
     return crowded(queue("a", limits=[limit]))
 
 
-def gang(*placeholders, **settings):
-    asks = [ask("x", f"p{number}", size, placeholder=True, taskGroup="g") for number, size in enumerate(placeholders)]
-    return [node("n1", 4), app("x", **settings), *asks]
+def placeholders(*sizes, **settings):
+    asks = [ask("x", f"p{number}", size, placeholder=True, taskGroup="g") for number, size in enumerate(sizes)]
+    return [YUNIKORN, node("n1", 4), app("x", **settings), *asks]
 
 
 # The script, in which `k` still waits at the end; its reason and subject; and what the sentence must say.
@@ -98,13 +103,13 @@ WAITS = {
         "No node has room for 1 core. Of 1 node: 1 short of vcore. The room is held by x (4 cores in root.default).",
     ),
     "overfull node": (
-        [node("n1", 4), node("n2", 4), app("x"), ask("x", "adopted", 7, nodeID="n1"), ask("x", "k", 2)],
+        [YUNIKORN, node("n1", 4), node("n2", 4), app("x"), ask("x", "adopted", 7, nodeID="n1"), ask("x", "k", 2)],
         ("NO_ROOM", None),
         "1 with room, but overfull nodes leave the cluster as a whole none",
     ),
     "room held for a swap": (
         [
-            *gang(),
+            *placeholders(),
             ask("x", "p", 4, placeholder=True, taskGroup="g"),
             node("n2", 4, attributes={"zone": "b"}, at=1),
             ask("x", "real", 3, taskGroup="g", nodeSelector={"zone": ["b"]}),
@@ -114,12 +119,13 @@ WAITS = {
         "1 with room that is held for other asks' claims or swaps",
     ),
     "occupied by others": (
-        [node("n1", 4), update("n1", occupied={"vcore": 3}), app("x"), ask("x", "k", 2)],
+        [YUNIKORN, node("n1", 4), update("n1", occupied={"vcore": 3}), app("x"), ask("x", "k", 2)],
         ("NO_ROOM", None),
         "1 short of vcore.",
     ),
     "node reserved for another ask": (
         [
+            YUNIKORN,
             node("n1", 4),
             node("n2", 4, schedulable=False),
             app("x"),
@@ -146,26 +152,89 @@ WAITS = {
         "short of vcore: it has 1 core free, and the ask needs 2 cores.",
     ),
     "gang incomplete": (
-        [*gang(3, 3, placeholderAsk={"vcore": 6}), ask("x", "k", 3, taskGroup="g")],
+        [*placeholders(3, 3, placeholderAsk={"vcore": 6}), ask("x", "k", 3, taskGroup="g")],
         ("GANG_INCOMPLETE", None),
         "1 placeholder placed, holding 3 cores of the 6 cores that it needs, and 1 waiting.",
     ),
     "no placeholder ready": (
-        [*gang(2), ask("x", "first", 2, taskGroup="g", at=1), ask("x", "k", 2, taskGroup="g")],
+        [*placeholders(2), ask("x", "first", 2, taskGroup="g", at=1), ask("x", "k", 2, taskGroup="g")],
         ("NO_PLACEHOLDER_READY", None),
         "the task group 'g', and none is ready: 0 waiting, 1 ending.",
     ),
     "no node for the swap": (
-        [*gang(2), ask("x", "k", 2, taskGroup="g", nodeSelector={"zone": ["b"]}, at=1)],
+        [*placeholders(2), ask("x", "k", 2, taskGroup="g", nodeSelector={"zone": ["b"]}, at=1)],
         ("NO_NODE_FOR_SWAP", None),
         "1 not matching its selector",
     ),
     "swap": (
-        [*gang(2), ask("x", "k", 2, taskGroup="g", at=1)],
+        [*placeholders(2), ask("x", "k", 2, taskGroup="g", at=1)],
         ("PLACEHOLDER_LEAVING", "n1"),
         "It replaces the placeholder p0, and starts on n1",
     ),
     "claim": (takeover(), ("VICTIMS_LEAVING", "n1"), "waits for 1 victim to stop: new (root.b)."),
+    "claim of a gang": (
+        [*takeover(properties=OWN)[:-1], gang("owner", "k", 1, 1)],
+        ("VICTIMS_LEAVING", "n1"),
+        "It has claimed n1, and waits for 1 victim to stop",
+    ),
+    "held": ([node("n1", 4), app("x"), ask("x", "k", 1, held=True)], ("HELD", None), "until an UpdateAsk lets it go"),
+    "after": (
+        [node("n1", 4), app("x"), ask("x", "a", 1, runFor=5), gang("x", "b", 1), ask("x", "k", 1, after=["a", "b"])],
+        ("DEPENDENCY", None),
+        "It runs after b, which has yet to succeed.",
+    ),
+    "last attempt leaving": (
+        [node("n1", 4), node("n2", 4), app("x"), gang("x", "k", 4, 4, requeue=1), remove_node("n1", at=5)],
+        ("GANG_LEAVING", None),
+        "It waits until all of the last attempt has stopped: k-1.",
+    ),
+    "gang without room": (
+        [node("n1", 4), node("n2", 4), app("x"), ask("x", "old", 3), gang("x", "k", 1, 2, 2, 2)],
+        ("NO_ROOM", None),
+        "Its 4 members must start together. For k-1, which needs 2 cores, of 2 nodes: 1 short of vcore, 1 with room",
+    ),
+    "gang that never fits": (
+        [node("n1", 4), node("n2", 4), app("x"), gang("x", "k", 1, 1, 1, onePerNode=True)],
+        ("NEVER_FITS", None),
+        "it can never fit: the nodes that suit it would not hold all 3 even if they were empty.",
+    ),
+    "gang over a maximum": (
+        [configure(queue("a", max=3), properties=OWN), node("n1", 4), app("x", "a"), gang("x", "k", 2, 2)],
+        ("QUEUE_MAX", "root.a"),
+        "the gang needs 4 cores. As things stand it can never fit",
+    ),
+    "placeholders missing": (
+        [node("n1", 4), app("x", placeholderAsk={"vcore": 4}), ask("x", "k", 1, placeholder=True, taskGroup="g")],
+        ("PLACEHOLDERS_MISSING", None),
+        "placeholderAsk of 4 cores. Those that wait are 1 core.",
+    ),
+    "taint, drain and device size": (
+        [
+            node("n1", {"gpu": 8}, taints=["spot"]),
+            node("n2", {"gpu": 8}),
+            drain("n2"),
+            node("n3", {"gpu": 8}, devices={"gpu": 4}),
+            app("x"),
+            ask("x", "k", {"gpu": 3}),
+        ],
+        ("NO_SUITABLE_NODE", None),
+        "1 with a taint that it does not tolerate, 1 drained, 1 with devices of which it is neither a part nor a whole",
+    ),
+    "split devices": (
+        [
+            node("n1", {"gpu": 8}, devices={"gpu": 2}),
+            app("x"),
+            *(ask("x", key, {"gpu": 3}) for key in "ab"),
+            ask("x", "k", {"gpu": 2}),
+        ],
+        ("NO_ROOM", None),
+        "1 with room that is split among devices",
+    ),
+    "drain ahead": (
+        [node("n1", 4), drain("n1", evictAfter=500), app("x"), ask("x", "k", 1, timeLimit=600)],
+        ("NO_ROOM", None),
+        "1 about to be drained, before its time limit would end",
+    ),
 }
 
 # The script, in which `k` does not preempt; the code; and what the sentence must say.
@@ -240,6 +309,21 @@ RESTRAINTS = {
         "NO_VICTIMS",
         "2 of higher priority",
     ),
+    "victims within guarantee, by our rules": (
+        takeover(victim={"guaranteed": 4}, properties=OWN),
+        "NO_VICTIMS",
+        "Of 2 jobs where it could run: 2 in queues within their guarantee.",
+    ),
+    "too few victims": (
+        [*takeover(owner={"guaranteed": 4}, victim={"guaranteed": 2}, properties=OWN)[:-1], ask("owner", "k", 4)],
+        "NO_VICTIMS",
+        "It could take old and new, but that would not let it start.",
+    ),
+    "gang over guarantee": (
+        [*takeover(properties=OWN)[:-1], gang("owner", "k", 2, 2)],
+        "OVER_GUARANTEE",
+        "root.a past its guarantee of 2 cores",
+    ),
     "required node": (WAITS["required node full"][0], "NO_VICTIMS", "1 of its own application"),
     "rounds used": (
         [
@@ -279,24 +363,60 @@ ENDINGS = {
         "which requires the node n1",
     ),
     "replaced": (
-        [*gang(), ask("x", "k", 2, placeholder=True, taskGroup="g"), ask("x", "real", 2, taskGroup="g", at=1)],
+        [*placeholders(), ask("x", "k", 2, placeholder=True, taskGroup="g"), ask("x", "real", 2, taskGroup="g", at=1)],
         "REPLACED",
         "came to replace it",
     ),
     "too small": (
-        [*gang(), ask("x", "k", 2, placeholder=True, taskGroup="g"), ask("x", "real", 3, taskGroup="g", at=1)],
+        [*placeholders(), ask("x", "k", 2, placeholder=True, taskGroup="g"), ask("x", "real", 3, taskGroup="g", at=1)],
         "TIMED_OUT",
         "smaller than the real ask",
     ),
     "gang timeout": (
-        [*gang(3, placeholderTimeout=20), ask("x", "k", 3, placeholder=True, taskGroup="g")],
+        [*placeholders(3, placeholderTimeout=20), ask("x", "k", 3, placeholder=True, taskGroup="g")],
         "TIMED_OUT",
         "placeholderTimeout ran out",
     ),
     "left over": (
-        [*gang(), ask("x", "k", 2, placeholder=True, taskGroup="g"), ask("x", "real", 1, runFor=1)],
+        [*placeholders(), ask("x", "k", 2, placeholder=True, taskGroup="g"), ask("x", "real", 1, runFor=1)],
         "TIMED_OUT",
         "completed without using it",
+    ),
+    "time limit": ([*RUNS[:2], ask("x", "k", 2, timeLimit=90)], "TIMED_OUT", "It reached its time limit of 1m 30s."),
+    "member failed": (
+        [*RUNS[:2], gang("x", "k", 1, 1), release("x", "k-0", exitCode=3, at=5)],
+        "FAILED",
+        "k-0 of its gang failed with exit code 3",
+    ),
+    "last member failed": (
+        [*RUNS[:2], gang("x", "k", 1, 1), release("x", "k-0", at=2), release("x", "k-1", exitCode=3, at=5)],
+        "FAILED",
+        "with exit code 3. It had run for 5s.",
+    ),
+    "member lost its node": (
+        [*RUNS[:2], node("n2", 4), gang("x", "k", 4, 4), remove_node("n2", at=5)],
+        "NODE_LOST",
+        "of its gang lost its node, n2",
+    ),
+    "gang withdrawn": ([app("x"), gang("x", "k", 1, 1), release("x", "k-1", at=5)], "CANCELLED", "It never ran."),
+    "dependency failed": (
+        [*RUNS[:2], ask("x", "a", 1), ask("x", "k", 1, after=["a"]), release("x", "a", exitCode=1, at=5)],
+        "DEPENDENCY_FAILED",
+        "It was to run after a, which did not succeed. It never ran.",
+    ),
+    "evicted": (
+        [*RUNS, drain("n1", evictAfter=5, reason="fans", at=1)],
+        "EVICTED",
+        "Evicted by the drain of node n1: fans.",
+    ),
+    "preempted within its queue": (
+        [
+            configure(queue("default"), properties=OWN | {"preemption.withinqueue": "lowerpriority"}),
+            *RUNS,
+            ask("x", "urgent", 4, priority=1, at=1),
+        ],
+        "PREEMPTED",
+        "for urgent of x, which has a higher priority in the same queue",
     ),
 }
 
@@ -310,10 +430,7 @@ def last_wait(run, **more):
 
 
 def test_every_code_has_a_case():
-    assert {reason for _, (reason, _), _ in WAITS.values()} | {"BACKLOG"} == set(get_args(Reason)) - {
-        "NEVER_FITS",
-        "PLACEHOLDERS_MISSING",
-    }
+    assert {reason for _, (reason, _), _ in WAITS.values()} | {"BACKLOG"} == set(get_args(Reason))
     assert {code for _, code, _ in RESTRAINTS.values()} == set(get_args(NoPreemption))
 
 
@@ -323,7 +440,7 @@ def test_each_way_of_waiting_is_explained(history, script, reason, text):
     step = last_wait(run)
     assert (step.code, step.waiting.subject, step.until_nano) == (*reason, None)
     assert text in step.text
-    assert run.answer(q.Why("k")).lives[0].ask.reason == step.code
+    assert run.answer(q.Why("k")).lives[-1].ask.reason == step.code
 
 
 @pytest.mark.parametrize(("script", "code", "text"), RESTRAINTS.values(), ids=RESTRAINTS)
@@ -433,7 +550,7 @@ def test_each_life_of_a_reused_key_is_told(history):
 def test_stretches_cover_the_whole_wait_and_agree_with_get(busy):
     waited = [row for row in busy.rows(q.Asks(ended=True)) if row.allocated_nano != row.asked_nano]
     for row in random.Random(1).sample(waited, 15):
-        lives = busy.answer(q.Why(row.allocation_key, limit=0)).lives
+        lives = busy.answer(q.Why(row.allocation_key, limit=0, outlook=False)).lives
         stretches = [step for life in lives if life.ask == row for step in life.steps if step.waiting]
         ends = (stretches[0].since_nano, stretches[-1].until_nano)
         assert ends == (row.asked_nano, row.allocated_nano or row.ended_nano)

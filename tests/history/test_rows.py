@@ -111,8 +111,7 @@ def from_state(state):
 
 def test_the_random_runs_have_every_kind_of_fact():
     seen = {type(fact) for seed in SEEDS for outcome in random_run(seed) for fact in outcome.facts}
-    undecided = {facts.GangAdded, facts.GangEnded, facts.Planned, facts.PlanEnded, facts.PastUsage}
-    assert set(get_args(facts.Fact)) - seen - undecided == {facts.Answered, facts.Restored}
+    assert set(get_args(facts.Fact)) - seen == {facts.Answered, facts.Restored}
 
 
 @pytest.mark.parametrize("seed", SEEDS)

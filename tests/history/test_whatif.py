@@ -7,6 +7,8 @@ import pytest
 from evenhand import projector, scheduler
 from evenhand.audit.replay.whatif import Figures, export, whatif
 from evenhand.cli import main
+from evenhand.config import load
+from evenhand.config.switching import with_rules
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Allocation
 from evenhand.model.quantities import SECOND
@@ -90,7 +92,8 @@ def test_a_maximum_trades_a_preemption_for_a_wait(database):
     comparison = whatif(database, "default", runs.labs(speech_max=3), until=3600 * SECOND)
     rows = by_queue(comparison)
     assert list(rows) == ["root", "root.labs", SPEECH, VISION]
-    assert rows[SPEECH].recorded == Figures(4, 4, 0, 0, 0, 1, {"gpu": round((3 * 3600 + 131) / 4 / 3600, 4)})
+    used, lost = {"gpu": round((3 * 3600 + 131) / 4 / 3600, 4)}, {"gpu": round(130 / 3600, 6)}
+    assert rows[SPEECH].recorded == Figures(4, 4, 0, 0, 0, 1, used, lost)
     assert rows[SPEECH].replayed == Figures(4, 4, 0, 900, 3600, 0, {"gpu": 0.75})
     assert (rows[VISION].recorded.mean_wait, rows[VISION].replayed.mean_wait) == (31, 0)
     assert any("1 of the asks were preempted, so their full run time is unknown" in a for a in comparison.assumptions)
@@ -152,6 +155,91 @@ def test_applications_that_the_new_configuration_rejects_are_counted(memory):
     comparison = whatif(memory, "default", runs.queues_yaml(runs.queue("labs", runs.queue("vision"))))
     assert by_queue(comparison)[SPEECH].replayed == Figures()
     assert "rejected 1 of the applications" in comparison.assumptions[-1]
+
+
+def jobs_without_failures(seed, rules):
+    """A replay has no exit codes, and so no member that ends before the rest."""
+    return [command for command in runs.random_job_commands(seed, rules) if command["kind"] != "Release"]
+
+
+@pytest.mark.parametrize(("seed", "rules"), [(0, "evenhand"), (1, "evenhand"), (2, "evenhand"), (3, "yunikorn")])
+def test_an_export_asks_for_each_job_once_and_as_it_was_asked_for(memory, seed, rules):
+    commands = jobs_without_failures(seed, rules)
+    outcomes = runs.run(commands, until=500 * SECOND)
+    fill(memory, outcomes)
+    lines = [json.loads(line) for line in export(memory, "default")]
+
+    def jobs(some):
+        asked = (line for line in some if line["kind"] == "Ask" or (line["kind"] == "AskGang" and rules == "evenhand"))
+        return {line.get("gangKey") or line["allocationKey"]: line for line in asked}
+
+    sent, exported = jobs(commands), jobs(lines)
+    assert len(exported) == sum(line["kind"] in ("Ask", "AskGang") for line in lines) > 30
+    for key, line in exported.items():
+        given = {name: value for name, value in sent[key].items() if value and name not in ("actor", "runFor")}
+        assert given.items() <= line.items()
+    assert {"UpdateAsk", "DrainNode"} <= {line["kind"] for line in lines}
+    assert any(row.attempt > 1 for row in contents(memory)["asks"])
+
+
+def test_a_replay_reproduces_gangs_requeues_updates_and_drains(memory):
+    members = [{"allocationKey": f"w{rank}", "resource": {"gpu": 2}, "tags": {"own": str(rank)}} for rank in range(2)]
+    gang = {"kind": "AskGang", "applicationID": "a", "gangKey": "g", "members": members, "tags": {"all": "x"}}
+    commands = [
+        node(f"n{number}", {"gpu": 2}, devices={"gpu": 2}, taints=["spot"] * (number == 3)) for number in range(4)
+    ]
+    commands += [app("a", "root.default"), gang | {"requeue": 1, "runFor": 50, "onePerNode": True}]
+    commands += [ask("a", "next", {"gpu": 1}, after=["g"], runFor=5), ask("a", "bad", {"gpu": 1}, tolerations=["spot"])]
+    commands += [ask("a", "never", {"gpu": 1}, after=["bad"]), ask("a", "held", {"gpu": 2}, held=True, timeLimit=9)]
+    commands += [
+        release("a", "bad", exitCode=1, at=3),
+        {"kind": "DrainNode", "nodeID": "n0", "evictAfter": 10, "at": 5},
+    ]
+    commands += [{"kind": "UpdateAsk", "applicationID": "a", "allocationKey": "held", "held": False, "at": 20}]
+    commands += [{"kind": "DrainNode", "nodeID": "n0", "drained": False, "at": 30}, gang | {"runFor": 5, "at": 80}]
+    outcomes = runs.run(commands)
+    fill(memory, outcomes)
+    assert starts(replay(memory)) == starts(outcomes)
+    assert members == next(json.loads(line) for line in export(memory, "default") if b"AskGang" in line)["members"]
+    for since in (None, 10 * SECOND, 25 * SECOND):
+        root = whatif(memory, "default", None, since).queues[0]
+        assert (root.replayed.asks, root.replayed.started) == (root.recorded.asks, root.recorded.started)
+    root = whatif(memory, "default", None).queues[0]
+    assert root.replayed == root.recorded
+    assert (root.recorded.asks, root.recorded.preempted, root.recorded.hours_lost) == (
+        6,
+        2,
+        {"gpu": round(60 / 3600, 6)},
+    )
+    with pytest.raises(Refused, match="has 2 gangs, and AskGang needs"):
+        whatif(memory, "default", None, rules="yunikorn")
+
+
+def test_the_other_rules_are_tried_on_the_recorded_configuration(history, capsys):
+    commands = [node("n", {"gpu": 4}), app("talk", SPEECH), ask("talk", "old", {"gpu": 2}, runFor=900, priority=1)]
+    commands += [ask("talk", "new", {"gpu": 2}, runFor=900, priority=1, at=60), app("see", VISION)]
+    fill(history, runs.run([*commands, ask("see", "owner", {"gpu": 2}, runFor=10, at=61)], runs.labs()))
+    assert main(["whatif", "--rules", "Evenhand", "--json", "--db", history.name]) == 0
+    rows = {row["queue"]: row for row in map(json.loads, capsys.readouterr().out.splitlines())}
+    assert [rows[VISION][side]["longestWait"] for side in ("recorded", "replayed")] == [839, 31]
+    assert [rows[SPEECH][side]["hoursLost"] for side in ("recorded", "replayed")] == [{}, {"gpu": round(62 / 3600, 6)}]
+
+
+@pytest.mark.parametrize(
+    "queues",
+    [
+        "[{name: 010, properties: &p {preemption.delay: 5s}}, {name: no, parent: yes, properties: *p}]",
+        "[{name: root, submitacl: ' staff', properties: &p {a: '1'}, queues: [{name: x, properties: *p}]}]",
+        "[{<<: {name: root}, properties: , queues: [{name: x, maxapplications: 2, resources: {max: {vcore: 1.50}}}]}]",
+    ],
+)
+def test_switching_the_rules_changes_nothing_else(queues):
+    text = f"partitions: [{{queues: {queues}}}]"
+    (before,), (after,) = load(text).partitions, load(with_rules(text, "evenhand")).partitions
+    assert after.settings.own_rules and not before.settings.own_rules
+    roots = before.queues.pop("root"), after.queues.pop("root")
+    assert after.queues == before.queues and roots[0].submit_acl == roots[1].submit_acl
+    assert roots[1].properties.written == roots[0].properties.written | {"scheduling.rules": "evenhand"}
 
 
 def test_a_window_after_the_end_of_history_is_refused(memory):

@@ -31,6 +31,16 @@ Reason: TypeAlias = Literal[
     "VICTIMS_LEAVING",  # subject: the claimed node
     "PLACEHOLDER_LEAVING",  # subject: the node chosen for the swap
     "BACKLOG",  # the scheduler has not come to it yet
+    "HELD",
+    "DEPENDENCY",  # A job in its `after` has yet to succeed.
+    "GANG_LEAVING",  # It is requeued, and other members of the last attempt have yet to end.
+]
+Rules: TypeAlias = Literal["yunikorn", "evenhand"]
+Unknown: TypeAlias = Literal[
+    "HELD",  # It is held, or runs after a job that is.
+    "NO_TIME_LIMIT",  # Work that ends at no known time is in its way.
+    "NEEDS_CHANGE",  # It would not start even if all other work ended.
+    "TOO_FAR",  # Working it out would take too long.
 ]
 NoPreemption: TypeAlias = Literal[
     "DISABLED", "NOT_ALLOWED", "ROUNDS_USED", "DELAY", "NOT_ELIGIBLE",
@@ -86,9 +96,46 @@ class QueueRow(Record, frozen=True):
     running: int
     waiting: int
     preempting: Resource = field(default_factory=lambda: NOTHING)  # the part of `leaving` that is being preempted
+    fair_share: Resource = field(default_factory=lambda: NOTHING)  # what it would hold if all demand were served fairly
+    share: float = 0.0  # Its usage against its guarantee or maximum. Of two siblings, the lower is served first.
+    past_usage: float | None = None  # Under `fairshare.halflife`, the decayed mean of its share of the cluster.
+
+
+class UserUsage(Record, frozen=True):
+    """One user in one leaf that has a `fairshare.halflife`. Both figures are shares of the cluster."""
+
+    queue: str
+    user: str
+    past_usage: float
+    present_usage: float
+
+
+class Drain(Record, frozen=True):
+    since_nano: int
+    evict_nano: int | None  # Until then, the node takes jobs whose time limit ends in time.
+    reason: str
+    actor: str | None
+
+
+class Quarantine(Record, frozen=True):
+    since_nano: int
+    until_nano: int
+    reason: str
+
+
+class Plan(Record, frozen=True):
+    """Room that is kept for a waiting job. Later jobs get it only if they cannot delay this one."""
+
+    allocation_key: str  # of the ask, or of its gang
+    queue: str
+    since_nano: int
+    starts_nano: int | None  # By the time limits. It is None if work without one is in the way.
+    node_ids: tuple[str, ...]  # It is empty if the plan keeps only quota.
 
 
 class NodeRow(Record, frozen=True):
+    """A node that is in quarantine, or that a drain has closed, is `UNSCHEDULABLE`."""
+
     node_id: str
     state: NodeStatus
     capacity: Resource
@@ -98,6 +145,10 @@ class NodeRow(Record, frozen=True):
     reserved_for: tuple[str, ...]  # allocation keys
     attributes: dict[str, str]
     lease: float | None
+    devices: dict[str, int] = {}
+    taints: tuple[str, ...] = ()
+    drain: Drain | None = None
+    quarantine: Quarantine | None = None
 
 
 class AppRow(Record, frozen=True):
@@ -117,6 +168,8 @@ class AppRow(Record, frozen=True):
 
 
 class AskRow(Record, frozen=True):
+    """One attempt of an ask. A row with `members` stands for a whole gang, and has its key and its total resource."""
+
     allocation_key: str
     allocation_id: int
     application_id: str
@@ -137,10 +190,25 @@ class AskRow(Record, frozen=True):
     requested_nano: int | None  # when it was asked to end
     ended_nano: int | None
     termination_type: TerminationType | None
+    job_id: int | None = None  # The same in all attempts and members of a job.
+    attempt: int = 1
+    time_limit: float | None = None
+    ends_by_nano: int | None = None  # when it reaches its time limit
+    requeue: int = 0
+    requeued: bool = False  # It has ended, and its next attempt has begun.
+    held: bool = False
+    after: tuple[str, ...] = ()
+    tolerations: tuple[str, ...] = ()
+    devices: dict[str, tuple[int, ...]] = {}
+    gang_key: str | None = None
+    rank: int | None = None
+    members: int | None = None
+    node_ids: tuple[str, ...] = ()  # of a whole gang, by rank
 
 
 class PreemptionRow(Record, frozen=True):
-    """One victim. Under `QUOTA` there is no preemptor, and `claimant` is the queue that was over its maximum."""
+    """One victim. Under `QUOTA` and `DRAIN` there is no preemptor, and `claimant` is the queue that was over its
+    maximum, or else the victim's own."""
 
     timestamp_nano: int
     allocation_key: str
@@ -162,10 +230,15 @@ class PreemptionRow(Record, frozen=True):
     preemptor_ran: bool | None
     preemptor_allocated_nano: int | None
     preemptor_user: str | None = None
+    gang_key: str | None = None
+    attempt: int = 1
+    requeued: bool = False  # Whether its job was to wait again.
+    preemptor_gang_key: str | None = None
+    hours_lost: dict[str, float] = {}  # Resource-hours of the whole job, so each member of a gang has the same.
 
 
 class Taking(Record, frozen=True):
-    """All that one queue took from another. `by_queue` is None for quota enforcement."""
+    """All that one queue took from another. `by_queue` is None for quota enforcement and drains."""
 
     by_queue: str | None
     from_queue: str
@@ -173,6 +246,8 @@ class Taking(Record, frozen=True):
     resource: dict[str, int | float]
     run_time_lost: float
     hours_lost: dict[str, float]  # resource-hours
+    jobs: int = 0  # A gang is one job, and each of its members a victim.
+    rules: dict[Rule, int] = {}  # victims by rule
 
 
 class Sample(Record, frozen=True):
@@ -262,6 +337,21 @@ class Waiting(Record, frozen=True):
     holders: tuple[Holder, ...]
     no_preemption: NoPreemption | None
     no_preemption_text: str | None
+    plans: tuple[Plan, ...] = ()  # Other jobs' plans that keep room which it could use.
+    awaited: tuple[str, ...] = ()  # The keys in its `after` that had yet to succeed.
+    could_preempt_with: tuple[str, ...] = ()  # The properties, now off, any of which would let it preempt.
+
+
+class Outlook(Record, frozen=True):
+    """Where a waiting job stands, and when it starts if all work runs to its time limit and no more arrives."""
+
+    place: int | None  # In its leaf's line, from 1. A job that is passed over has none.
+    in_line: int
+    ahead: tuple[str, ...]  # The keys of the first few in that line that come before it.
+    start_nano: int | None
+    node_ids: tuple[str, ...]
+    unknown: Unknown | None  # Why there is no `start_nano`.
+    text: str
 
 
 class Step(Record, frozen=True):
@@ -281,15 +371,20 @@ class Life(Record, frozen=True):
     preempted: PreemptionRow | None
     victims: tuple[PreemptionRow, ...]
     log: str | None = None  # The file of its output, on its node.
+    members: tuple[AskRow, ...] = ()  # If `ask` is a whole gang, its members in this attempt.
+    plan: Plan | None = None  # Its own, while it waits.
+    outlook: Outlook | None = None
 
 
 class Story(Answer, frozen=True):
-    """Each life of a key, oldest first. If the name is only an application's, they are the lives of its asks."""
+    """Each life of a key, oldest first. Each attempt is a life. If the name is only an application's, they are the
+    lives of its jobs."""
 
     allocation_key: str
     lives: tuple[Life, ...]
     lives_omitted: int
     of_application: bool = False
+    of_gang: bool = False
 
 
 class NameRow(Record, frozen=True):
@@ -312,6 +407,9 @@ class QueueDetail(Answer, frozen=True):
     children: tuple[QueueRow, ...]
     reasons: tuple[ReasonCount, ...]
     events: tuple[EventRecord, ...]  # the latest, oldest first
+    default_time_limit: float | None = None  # As it holds after inheritance, like the next.
+    max_time_limit: float | None = None
+    users: tuple[UserUsage, ...] = ()  # In the order of their leaves, and the lightest first.
 
 
 class Reservation(Record, frozen=True):
@@ -327,6 +425,8 @@ class NodeDetail(Answer, frozen=True):
     allocations: tuple[AskRow, ...]  # the first 1,000; `Asks(node=...)` pages through all
     reservations: tuple[Reservation, ...]
     events: tuple[EventRecord, ...]
+    device_use: dict[str, tuple[float, ...]] = {}  # By resource type, the part of each device that is allocated.
+    plans: tuple[Plan, ...] = ()
 
 
 class AppDetail(Answer, frozen=True):
@@ -345,6 +445,7 @@ class Summary(Answer, frozen=True):
     nodes_unavailable: int
     reasons: tuple[ReasonCount, ...]
     preemptions: tuple[PreemptionRow, ...]  # the latest, newest first
+    rules: Rules = "yunikorn"
 
 
 class ConfigurationRow(Record, frozen=True):
@@ -365,6 +466,8 @@ class Figures(Record, frozen=True):
     longest_wait: float = 0.0
     preempted: int = 0
     utilisation: dict[str, float] = {}  # by resource type: the share of the cluster's capacity
+    hours_lost: dict[str, float] = {}  # resource-hours, to preemption
+    timed_out: int = 0  # asks that never ran, since their gang's `placeholderTimeout` passed
 
 
 class QueueComparison(Record, frozen=True):

@@ -67,7 +67,10 @@ class Apps(Listing[answers.AppRow], frozen=True, kw_only=True):
 
 
 class Asks(Listing[answers.AskRow], frozen=True, kw_only=True):
-    """The live asks and allocations, and with `ended` the others too, in the order of arrival."""
+    """The live asks and allocations, and with `ended` the others too, in the order of arrival.
+
+    With `jobs` there is one row for each job: its latest attempt, and a gang as a whole.
+    """
 
     at: Moment = None
     queue: Text | None = None
@@ -78,6 +81,8 @@ class Asks(Listing[answers.AskRow], frozen=True, kw_only=True):
     reason: answers.Reason | None = None
     ended: bool = False
     tag: TagFilters = ()
+    jobs: bool = False
+    gang: Text | None = None  # only the members of the gangs with this key
 
 
 class Search(Listing[Row], frozen=True, kw_only=True):
@@ -145,7 +150,8 @@ class Report(Listing[Row], frozen=True, kw_only=True):
 class Usage(Report[answers.UsageRow], frozen=True, kw_only=True):
     """Resource-hours.
 
-    `by` joins with commas any of `queue`, `user`, `app`, `day`, `week`, `month`, `tag:NAME` and `node:ATTRIBUTE`.
+    `by` joins with commas any of `queue`, `user`, `app`, `day`, `week`, `month`, `tag:NAME`, `node:ATTRIBUTE`
+    and `rule`, the rule of preemption by which the allocation was lost, if it was.
     """
 
     by: Text = "queue"
@@ -193,14 +199,16 @@ class Names(Listing[answers.NameRow], frozen=True, kw_only=True):
 
 
 class Why(Question[answers.Story], frozen=True):
-    """An ask's story. It has the newest `limit` lives, each with its newest `limit` stretches of waiting (0: all).
+    """A job's story. It has the newest `limit` lives, each with its newest `limit` stretches of waiting (0: all).
 
-    If no ask has this key but an application has it as its ID, the story is of `limit` of its asks, live ones first.
+    If no ask has this key but an application has it as its ID, the story is of `limit` of its jobs, live ones first.
+    The `outlook` of a waiting job takes a simulation, which one who asks often may do without.
     """
 
     key: Text
     at: Moment = None
     limit: Annotated[int, Meta(ge=0, le=PAGE_ROWS_MAX)] = 20
+    outlook: bool = True
 
 
 class DescribeQueue(Question[answers.QueueDetail], frozen=True):

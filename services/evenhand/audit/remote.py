@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final
 
 from evenhand.audit import questions as q
-from evenhand.audit.answers import Comparison, Verdict
+from evenhand.audit.answers import Comparison, Rules, Verdict
 from evenhand.audit.auditor import Auditor
 from evenhand.bus.discovery import Gateway
 from evenhand.present.times import checked_moment, format_time
@@ -36,10 +36,15 @@ class RemoteAudit(Auditor):
         with self._remote.reaching():
             return self._remote.decode(self._client.get(q.ROUTES[kind], params=parameters), q.answer_type(kind))
 
-    def whatif(self, config_text: str | None, since: q.Moment = None, until: q.Moment = None) -> Comparison:
-        """The recorded demand under this `queues.yaml`, or with None under the recorded ones, beside what happened."""
+    def whatif(
+        self, config_text: str | None, since: q.Moment = None, until: q.Moment = None, *, rules: Rules | None = None
+    ) -> Comparison:
+        """The recorded demand under this `queues.yaml`, or with None under the recorded ones, beside what happened.
 
-        return self._replay("whatif", Comparison, _window(since, until), config_text)
+        `rules` takes the place of their `scheduling.rules`.
+        """
+        parameters = _window(since, until) | ({"rules": rules} if rules else {})
+        return self._replay("whatif", Comparison, parameters, config_text)
 
     def export(self, since: q.Moment = None, until: q.Moment = None, configurations: bool = True) -> Iterator[bytes]:
         """The demand that `whatif` replays, as the lines of a command file."""

@@ -8,7 +8,7 @@ from typing import Any, Final, cast
 import msgspec
 
 from evenhand.audit import questions as q
-from evenhand.audit.answers import Comparison, Verdict
+from evenhand.audit.answers import Comparison, Rules, Verdict
 from evenhand.audit.auditor import Auditor
 from evenhand.audit.queries import (
     apps,
@@ -76,14 +76,19 @@ class Audit(Auditor):
                 return answerer(scope, names.with_known_names(scope, question))
             return asking.answer(self._tenant, scope, question, answerer)
 
-    def whatif(self, config_text: str | None, since: q.Moment = None, until: q.Moment = None) -> Comparison:
-        """The recorded demand under this `queues.yaml`, or with None under the recorded ones, beside what happened."""
+    def whatif(
+        self, config_text: str | None, since: q.Moment = None, until: q.Moment = None, *, rules: Rules | None = None
+    ) -> Comparison:
+        """The recorded demand under this `queues.yaml`, or with None under the recorded ones, beside what happened.
+
+        `rules` takes the place of their `scheduling.rules`.
+        """
         # The replays bring in the engine and Alembic, which a question does not need.
         from evenhand.audit.replay.whatif import whatif
 
         if self._tenant:
             raise self._tenant.refusal("replay other queues' demand")
-        return whatif(self._checked_database(), self._partition, config_text, since, until)
+        return whatif(self._checked_database(), self._partition, config_text, since, until, rules=rules)
 
     def export(self, since: q.Moment = None, until: q.Moment = None, configurations: bool = True) -> Iterator[bytes]:
         """The demand that `whatif` replays, as the lines of a command file."""

@@ -34,7 +34,7 @@ _MARKS: Final = {"added": ("+", "green"), "changed": ("~", "yellow"), "removed":
 _HISTORY_WAIT_SECONDS: Final = 3.0
 _YUNIKORNS_RULES: Final = (
     "It follows YuniKorn's rules. For whole gangs, backfill and guarantees that hold, give root the property "
-    "`scheduling.rules: evenhand`. `evenhand whatif --queues FILE` shows what that would have changed."
+    "`scheduling.rules: evenhand`. `evenhand whatif --rules evenhand` shows what that would have changed."
 )
 
 

@@ -42,7 +42,7 @@ def app(session: Session, name: Annotated[str, typer.Argument(help="An applicati
 
 
 def ask(session: Session, key: why.KeyArgument, at: At = None) -> None:
-    """Show what an ask asked for, and its story."""
+    """Show what an ask or a gang asked for, and its story."""
     from evenhand.audit.questions import Why
 
     session.show(Why(key, moment(at)), _draw_ask)
@@ -63,6 +63,10 @@ def _draw_queue(detail: "QueueDetail") -> None:
             "Waiting for": _reasons(detail.reasons),
             "Guaranteed": row.guaranteed,
             "Maximum": row.max,
+            "Fair share": row.fair_share,
+            "Past usage": None if row.past_usage is None else f"{row.past_usage:.1%} of the cluster",
+            "Default time limit": detail.default_time_limit and seconds(detail.default_time_limit),
+            "Longest time limit": detail.max_time_limit and seconds(detail.max_time_limit),
             "Applications": f"{row.applications:,}{most}",
             "Properties": detail.properties,
             "Submit ACL": _acl(detail.submit_acl),
@@ -73,13 +77,17 @@ def _draw_queue(detail: "QueueDetail") -> None:
         (f"{each.subject} {each.name}", each.max_resources, each.max_applications or None) for each in detail.limits
     ]
     _section("Limits", ("FOR", "RESOURCES", "APPLICATIONS"), limits)
+    users = [(each.user, each.queue, f"{each.past_usage:.1%}", f"{each.present_usage:.1%}") for each in detail.users]
+    _section("Users, in shares of the cluster", ("USER", "QUEUE", "PAST USAGE", "NOW"), users)
     children = [line for child in detail.children for line in get.queue_lines(child, child.queue)]
     _section("Children", get.QUEUE_HEADER, children)
     _section("Latest events", events.HEADER, [events.cells(event) for event in detail.events])
 
 
 def _draw_node(detail: "NodeDetail") -> None:
-    row = detail.node
+    from evenhand.present.words import by_whom
+
+    row, drain, quarantine = detail.node, detail.node.drain, detail.node.quarantine
     _fields(
         {
             "Node": f"{row.node_id} ({row.state})",
@@ -88,8 +96,17 @@ def _draw_node(detail: "NodeDetail") -> None:
             "Occupied": row.occupied,
             "Attributes": row.attributes,
             "Lease": row.lease and seconds(row.lease),
+            "Taints": row.taints,
+            "Drain": drain and f"{get.drain_note(row)}, since {clock(drain.since_nano)}{by_whom(drain.actor)}",
+            "Quarantine": quarantine and f"until {clock(quarantine.until_nano)}: {quarantine.reason}",
+            **{
+                f"Devices of {name}": [f"#{index} {part:.0%}" for index, part in enumerate(parts)]
+                for name, parts in detail.device_use.items()
+            },
         }
     )
+    planned = [(each.allocation_key, each.queue, clock(each.starts_nano) or "unknown") for each in detail.plans]
+    _section("Planned for", ("KEY", "QUEUE", "STARTS"), planned)
     reserved = [
         (each.allocation_key, each.application_id, each.resource, clock(each.since_nano), each.claim)
         for each in detail.reservations
@@ -127,21 +144,34 @@ def _draw_ask(story: "Story") -> None:
     row = story.lives[-1].ask
     _fields(
         {
-            "Ask": f"{row.allocation_key} ({row.state}{', placeholder' if row.placeholder else ''})",
+            "Gang"
+            if row.members
+            else "Ask": f"{row.allocation_key} ({row.state}{', placeholder' if row.placeholder else ''})",
             "Allocation ID": row.allocation_id,
             "Application": row.application_id,
             "Queue": row.queue,
             "User": row.user,
             "Resource": row.resource,
             "Priority": row.priority,
+            "Members": row.members,
+            "Member of": row.rank is not None and f"{row.gang_key}, as rank {row.rank}",
+            "Attempt": (row.requeue or row.attempt > 1)
+            and f"{row.attempt} of at most {max(row.requeue + 1, row.attempt)}",
+            "Time limit": row.time_limit and seconds(row.time_limit),
+            "Ends by": row.state != "ENDED" and clock(row.ends_by_nano),
+            "Held": row.held,
+            "After": row.after,
+            "Tolerations": row.tolerations,
             "Task group": row.task_group,
             "Required node": row.required_node,
             "Node selector": {name: "|".join(values) for name, values in row.node_selector.items()},
             "Tags": row.tags,
-            "Node": row.node_id,
+            "Node": None if row.members else row.node_id,
+            "Devices": get.device_notes(row),
             "Log": story.lives[-1].log,
         }
     )
+    _section("Members", get.ASK_HEADER, [get.ask_cells(member) for member in story.lives[-1].members])
     why.draw(story)
 
 

@@ -19,12 +19,26 @@ from evenhand.cli.auditing import (
     choice,
     clock,
     moment,
+    seconds,
 )
+from evenhand.present.words import some
 
 if TYPE_CHECKING:
     from evenhand.audit.answers import AppRow, AskRow, NodeRow, QueueRow
 
-QUEUE_HEADER: Final = ("QUEUE", "USED", "GUARANTEED", "BORROWED", "MAX", "DEMAND", "APPS", "RUNNING", "WAITING", "NOTE")
+QUEUE_HEADER: Final = (
+    "QUEUE",
+    "USED",
+    "GUARANTEED",
+    "BORROWED",
+    "MAX",
+    "DEMAND",
+    "FAIR SHARE",
+    "APPS",
+    "RUNNING",
+    "WAITING",
+    "NOTE",
+)
 ASK_HEADER: Final = ("KEY", "APPLICATION", "QUEUE", "STATE", "RESOURCE", "NODE", "SINCE", "NOTE")
 
 _Ended = Annotated[bool, typer.Option("--all", "-a", help="Also those that had ended.")]
@@ -67,7 +81,7 @@ def nodes(
     from evenhand.audit.answers import LiveNodeStatus
     from evenhand.audit.questions import Nodes
 
-    header = ("NODE", "STATE", "FULL", "ALLOCATED", "CAPACITY", "ALLOCATIONS", "RESERVED FOR")
+    header = ("NODE", "STATE", "FULL", "ALLOCATED", "CAPACITY", "ALLOCATIONS", "RESERVED FOR", "NOTE")
     session.list(Nodes(at=moment(at), name=name, state=choice(state, LiveNodeStatus, "--state")), header, _node_cells)
 
 
@@ -109,14 +123,25 @@ def asks(
         str | None, typer.Option("--reason", metavar="CODE", help="Only those that wait for this, such as NO_ROOM.")
     ] = None,
     ended: _Ended = False,
+    gang: Annotated[str | None, typer.Option("--gang", metavar="KEY", help="Only the members of this gang.")] = None,
+    jobs: Annotated[
+        bool | None,
+        typer.Option(
+            "--jobs/--members",
+            help="A row for each job, with a gang as one, or for each member and attempt. A table shows jobs, unless "
+            "it is of a node or a gang. JSON and CSV show members.",
+        ),
+    ] = None,
 ) -> None:
-    """List the asks and allocations, and what each waits for."""
+    """List the jobs that wait or run, and what each waits for."""
     from evenhand.audit.answers import AskState, Reason
     from evenhand.audit.questions import Asks
 
+    if jobs is None:
+        jobs = session.format == "table" and node is None and gang is None
     question = Asks(
         at=moment(at), queue=queue, app=app, node=node, user=user, tag=tuple(tag or ()), ended=ended,
-        state=choice(state, AskState, "--state"), reason=choice(reason, Reason, "--reason"),
+        state=choice(state, AskState, "--state"), reason=choice(reason, Reason, "--reason"), jobs=jobs, gang=gang,
     )  # fmt: skip
     session.list(question, ASK_HEADER, ask_cells)
 
@@ -124,22 +149,64 @@ def asks(
 def queue_lines(row: "QueueRow", name: str) -> Iterator[Cells]:
     notes = [what for what, so in (("dynamic", row.dynamic), ("draining", row.draining)) if so]
     notes += [f"gives up {row.leaving}"] if row.leaving else []
-    amounts = (row.used, row.guaranteed, row.borrowed, row.max, row.demand)
+    notes += [] if row.past_usage is None else [f"past usage {row.past_usage:.1%}"]
+    amounts = (row.used, row.guaranteed, row.borrowed, row.max, row.demand, row.fair_share)
     return by_type(name, amounts, (row.applications, row.running, row.waiting, notes))
 
 
 def ask_cells(row: "AskRow") -> tuple[object, ...]:
     moments = (row.ended_nano, row.requested_nano, row.allocated_nano, row.asked_nano)
     since = clock(next(each for each in moments if each is not None))
-    notes = [note for note in (row.reason, row.termination_type, row.placeholder and "placeholder") if note]
-    return row.allocation_key, row.application_id, row.queue, row.state, row.resource, row.node_id, since, notes
+    notes = [
+        row.reason,
+        row.termination_type,
+        row.placeholder and "placeholder",
+        row.gang_key and (f"gang of {row.members:,}" if row.members else f"rank {row.rank} of {row.gang_key}"),
+        row.attempt > 1 and f"attempt {row.attempt}",
+        row.requeued and "requeued",
+        row.time_limit and f"limit {seconds(row.time_limit)}",
+        *device_notes(row),
+    ]
+    where = some(list(dict.fromkeys(row.node_ids))) if row.node_ids else row.node_id
+    return (
+        row.allocation_key,
+        row.application_id,
+        row.queue,
+        row.state,
+        row.resource,
+        where,
+        since,
+        [*filter(None, notes)],
+    )
+
+
+def device_notes(row: "AskRow") -> list[str]:
+    return [f"{name} {' '.join(f'#{index}' for index in indices)}" for name, indices in row.devices.items()]
+
+
+def drain_note(row: "NodeRow") -> str | None:
+    if row.drain is None:
+        return None
+    text = "drained" if row.drain.evict_nano is None else f"evicts at {clock(row.drain.evict_nano)}"
+    return f"{text} ({row.drain.reason})" if row.drain.reason else text
 
 
 def _node_cells(row: "NodeRow") -> tuple[object, ...]:
     """A node is as full as its fullest type."""
     shares = ((row.allocated.get(name, 0) + row.occupied.get(name, 0)) / most for name, most in row.capacity.items())
     full = f"{max(shares, default=0):4.0%}"
-    return row.node_id, row.state, full, row.allocated, row.capacity, row.allocations, row.reserved_for
+    notes = [drain_note(row), row.quarantine and f"in quarantine until {clock(row.quarantine.until_nano)}"]
+    notes += [*(f"taint {name}" for name in row.taints), *(f"{n:,} {name} devices" for name, n in row.devices.items())]
+    return (
+        row.node_id,
+        row.state,
+        full,
+        row.allocated,
+        row.capacity,
+        row.allocations,
+        row.reserved_for,
+        [*filter(None, notes)],
+    )
 
 
 def _app_cells(row: "AppRow") -> tuple[object, ...]:

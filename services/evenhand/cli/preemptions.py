@@ -61,21 +61,35 @@ def preemptions(
         until=moment(until),
     )
     if by:
-        session.list(sums, ("TAKEN BY", "FROM", "VICTIMS", "RESOURCE", "RUN TIME LOST", "WORK LOST"), _taking)
+        session.list(
+            sums, ("TAKEN BY", "FROM", "VICTIMS", "RESOURCE", "RUN TIME LOST", "WORK LOST", "JOBS", "RULES"), _taking
+        )
         return
-    header = ("TIME", "VICTIM", "QUEUE", "RESOURCE", "LOST", "OUTCOME", "RULE", "PREEMPTOR", "FOR QUEUE", "RAN")
+    header = ("TIME", "VICTIM", "QUEUE", "RESOURCE", "LOST", "OUTCOME", "RULE", "PREEMPTOR", "FOR QUEUE", "RAN", "NOTE")
     session.list(Preemptions(**asdict(sums), newest_first=newest_first), header, _victim)
 
 
 def _victim(row: "PreemptionRow") -> tuple[object, ...]:
     victim = (clock(row.timestamp_nano), row.allocation_key, row.queue, row.resource, seconds(row.run_time_lost))
-    preemptor = row.preemptor and row.preemptor.allocation_key
-    return *victim, row.outcome, row.rule, preemptor, row.claimant.queue, row.preemptor_ran
+    preemptor = row.preemptor_gang_key or (row.preemptor and row.preemptor.allocation_key)
+    notes = [f"its gang {row.gang_key} lost {' and '.join(_work(row.hours_lost))}"] if row.gang_key else []
+    notes += ["requeued"] * row.requeued
+    return *victim, row.outcome, row.rule, preemptor, row.claimant.queue, row.preemptor_ran, notes
+
+
+def _work(hours_lost: dict[str, float]) -> list[str]:
+    from evenhand.present.amounts import spoken_hours
+
+    return [spoken_hours(name, hours) for name, hours in hours_lost.items()]
 
 
 def _taking(row: "Taking") -> tuple[object, ...]:
-    from evenhand.present.amounts import spoken_hours, spoken_shown
+    from evenhand.present.amounts import spoken_shown
 
     amounts = [spoken_shown(name, amount) for name, amount in row.resource.items()]
-    work = [spoken_hours(name, hours) for name, hours in row.hours_lost.items()]
-    return row.by_queue or "(quota)", row.from_queue, row.victims, amounts, seconds(row.run_time_lost), work
+    taker = row.by_queue or f"({' and '.join(sorted(row.rules)).lower()})"
+    lost, rules = (
+        (seconds(row.run_time_lost), _work(row.hours_lost)),
+        [f"{n:,} {rule}" for rule, n in row.rules.items()],
+    )
+    return taker, row.from_queue, row.victims, amounts, *lost, row.jobs, rules

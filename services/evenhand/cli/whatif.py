@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 import typer
@@ -25,6 +25,10 @@ def whatif(
         Path | None,
         typer.Option(metavar="YAML", help="The queues.yaml to try. Without it, the recorded configurations are used."),
     ] = None,
+    rules: Annotated[
+        Literal["evenhand", "yunikorn"] | None,
+        typer.Option(case_sensitive=False, help="Try this set of rules, whatever `scheduling.rules` says."),
+    ] = None,
     since: Since = None,
     until: Until = None,
     limit: Limit = 0,
@@ -35,10 +39,10 @@ def whatif(
     token: options.TokenWay = None,
     partition: options.PartitionOption = options.DEFAULT_PARTITION,
 ) -> None:
-    """Replay the recorded demand under another configuration.
+    """Replay the recorded demand under another configuration, or the other set of rules.
 
-    Asks arrive when they did and run for as long as they did. For each queue it compares waits, preemptions and
-    utilisation with what happened, and it says what it had to assume. Nothing is sent to the cluster.
+    Asks arrive when they did and run for as long as they did. For each queue it compares waits, preemptions, work
+    lost and utilisation with what happened, and it says what it had to assume. Nothing is sent to the cluster.
     """
     from evenhand import config
     from evenhand.audit.replay.whatif import whatif as compare
@@ -49,10 +53,10 @@ def whatif(
     way = find_way("DB", db, url, token)
     if isinstance(way, Gateway):
         with connect(db, url, token, partition) as auditor:
-            comparison = auditor.whatif(text, moment(since), moment(until))
+            comparison = auditor.whatif(text, moment(since), moment(until), rules=rules)
     else:
         with open_database(way) as database, output.progress("Replaying batches") as advance:
-            comparison = compare(database, partition, text, moment(since), moment(until), advance)
+            comparison = compare(database, partition, text, moment(since), moment(until), advance, rules)
     _show(comparison, chosen, limit)
 
 
@@ -92,12 +96,25 @@ def _show(comparison: "Comparison", chosen: output.Format, limit: int) -> None:
             output.csv_rows(header, ((queue, run, *msgspec.structs.astuple(own)) for queue, run, own in sides))
         else:
             header = ["QUEUE", "RUN", "ASKS", "STARTED", "WAITING", "MEAN WAIT", "LONGEST", "PREEMPTED", "UTILISATION"]
+            header += ["WORK LOST", "TIMED OUT"]
             output.table(header, ((queue, run, *_cells(own)) for queue, run, own in sides))
     for assumption in comparison.assumptions:
         output.note(f"note: {assumption}")
 
 
 def _cells(figures: "Figures") -> tuple[object, ...]:
+    from evenhand.present.amounts import spoken_hours
+
+    lost = [spoken_hours(name, hours) for name, hours in figures.hours_lost.items()]
     waits = seconds(figures.mean_wait), seconds(figures.longest_wait)
     shares = ", ".join(f"{name} {share:.1%}" for name, share in figures.utilisation.items())
-    return figures.asks, figures.started, figures.still_waiting, *waits, figures.preempted, shares
+    return (
+        figures.asks,
+        figures.started,
+        figures.still_waiting,
+        *waits,
+        figures.preempted,
+        shares,
+        lost,
+        figures.timed_out,
+    )

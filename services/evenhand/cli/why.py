@@ -15,11 +15,12 @@ from evenhand.present.words import counted
 if TYPE_CHECKING:
     from evenhand.audit.answers import Step, Story
 
-KeyArgument = Annotated[str, typer.Argument(help="An allocation key.")]
+KeyArgument = Annotated[str, typer.Argument(help="The key of an ask or a gang.")]
 
 _COLORS: Final = {
     "RUNNING": "green", "FINISHED": "green", "COMPLETED": "green", "RELEASING": "magenta", "PREEMPTED": "magenta",
     "FAILED": "red", "NODE_LOST": "red", "TIMED_OUT": "red", "OVERDUE": "red", "REJECTED": "red",
+    "EVICTED": "magenta", "DEPENDENCY_FAILED": "red",
 }  # fmt: skip
 _WIDTH_MAX: Final = 120
 
@@ -30,7 +31,7 @@ def register(app: typer.Typer) -> None:
 
 def why(
     session: Session,
-    key: Annotated[str, typer.Argument(help="An allocation key, or an application ID for all of its asks.")],
+    key: Annotated[str, typer.Argument(help="The key of an ask or a gang, or an application ID for all of its jobs.")],
     at: At = None,
     limit: Annotated[
         int,
@@ -39,7 +40,7 @@ def why(
         ),
     ] = 20,
 ) -> None:
-    """Tell an ask's story: why it waited, why it did not preempt, and how it ended."""
+    """Tell a job's story: why it waited, when it should start, why it did not preempt, and how it ended."""
     from evenhand.audit.questions import Why
 
     session.show(Why(key, moment(at), limit), draw)
@@ -49,18 +50,24 @@ def draw(story: "Story") -> None:
     lives = story.lives_omitted + len(story.lives)
     if story.of_application:
         shown = f" These are {len(story.lives):,}; add --limit 0 for all." if story.lives_omitted else ""
-        output.line(f"{story.allocation_key} is an application with {counted(lives, 'ask')}.{shown}")
+        output.line(f"{story.allocation_key} is an application with {counted(lives, 'job')}.{shown}")
         if not lives:
             output.line("`evenhand describe app` tells whether it was rejected, and why.")
     for number, life in enumerate(story.lives, story.lives_omitted + 1):
         ask, last = life.ask, life.steps[-1].code
         state = {"WAITING": f"waits: {ask.reason}", "RUNNING": "runs", "RELEASING": "was asked to end"}
         which = f" (life {number} of {lives})" if lives > 1 and not story.of_application else ""
+        if ask.attempt > 1 or ask.requeued:
+            which = f" (attempt {ask.attempt})"
         output.line()
         output.line(f"{ask.allocation_key}{which} {state.get(ask.state, f'has ended: {last}')}", bold=True)
         draw_steps(life.steps, story.until_nano)
-        if life.preempted:
-            output.line(f"  To see the cluster just before, give any question --at before:{ask.allocation_id}.")
+        if outlook := life.outlook:
+            start = "is not known" if outlook.start_nano is None else f"is {clock(outlook.start_nano)}"
+            output.line(f"  Its expected start {start}", bold=True)
+            _paragraph(outlook.text)
+        if victim := life.preempted:
+            output.line(f"  To see the cluster just before, give any question --at before:{victim.allocation_id}.")
         if life.stretches_omitted:
             output.line(f"  Earlier stretches of waiting: {life.stretches_omitted:,}. Add --limit 0 for all.")
 

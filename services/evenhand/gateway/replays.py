@@ -9,7 +9,7 @@ from typing import IO, Annotated, Final, TypeVar
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from evenhand.audit.answers import Comparison, Verdict
+from evenhand.audit.answers import Comparison, Rules, Verdict
 from evenhand.audit.replay.rebuild import rebuild
 from evenhand.audit.replay.verify import verify
 from evenhand.audit.replay.whatif import whatif
@@ -35,12 +35,20 @@ _CHUNK_BYTES: Final = 1 << 18
 @router.post("/partitions/{partition}/whatif", summary="WhatIf")
 @Shapes(Comparison, body=str, body_media="application/yaml")
 async def audit_whatif(
-    request: Request, partition: InPath, caller: Caller, since: Moment = None, until: Moment = None
+    request: Request,
+    partition: InPath,
+    caller: Caller,
+    since: Moment = None,
+    until: Moment = None,
+    rules: Rules | None = None,
 ) -> Response:
-    """Replay the recorded demand under the queues.yaml in the body, or with an empty body under the recorded ones."""
+    """Replay the recorded demand under the queues.yaml in the body, or with an empty body under the recorded ones.
+
+    `rules` takes the place of their `scheduling.rules`.
+    """
     text, database = await read_text(request) or None, backend_of(request).database
     return answer(
-        await _run(request, caller, lambda go_on: whatif(database, partition.name, text, since, until, go_on))
+        await _run(request, caller, lambda go_on: whatif(database, partition.name, text, since, until, go_on, rules))
     )
 
 

@@ -14,10 +14,12 @@ class Maintenance:
         self._quarantines = {row.node_id: row for row in quarantines}
 
     def set_drain(self, fact: facts.NodeDrained) -> None:
-        self._book.close(self._drains.pop(fact.node_id, None))
+        self._book.close(old := self._drains.pop(fact.node_id, None))
         if fact.drained:
             row = rows.Drain(*self._book.span(), fact.node_id, fact.evict_at, fact.reason, fact.actor)
             self._drains[fact.node_id] = self._book.add(row)
+        elif old:
+            old.end_ordinal = self._book.next_ordinal()
 
     def set_quarantine(self, fact: facts.NodeHealthChanged) -> None:
         """The failures that lead up to one are in the rows of the asks."""

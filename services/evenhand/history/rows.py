@@ -128,6 +128,7 @@ class Drain(Span):
     evict_ns: int | None
     reason: str
     actor: str | None
+    end_ordinal: int | None = None  # Only if the drain was lifted.
 
 
 class Quarantine(Span):

@@ -29,7 +29,10 @@ def columns_of(spec: AskSpec) -> dict[str, Any]:
 
 def spec_in(row: rows.Ask) -> AskSpec:
     """With the ask's latest `resource`."""
-    if unknown := row.other_fields.keys() - _TYPES.keys():
+    return AskSpec(**{name: getattr(row, name) for name in _IN_COLUMNS}, **values_of(row.other_fields))
+
+
+def values_of(other_fields: dict[str, Any]) -> dict[str, Any]:
+    if unknown := other_fields.keys() - _TYPES.keys():
         raise EvenhandError(f"history has an ask with the field {min(unknown)}, of a newer version; upgrade Evenhand")
-    others = {name: from_plain(value, _TYPES[name]) for name, value in row.other_fields.items()}
-    return AskSpec(**{name: getattr(row, name) for name in _IN_COLUMNS}, **others)
+    return {name: from_plain(value, _TYPES[name]) for name, value in other_fields.items()}

@@ -21,6 +21,9 @@ REASONS: Final[dict[str, str]] = {
     "PLACEHOLDER_LEAVING": "Placeholder is leaving",
     "VICTIMS_LEAVING": "Victims are leaving",
     "BACKLOG": "Not yet considered",
+    "HELD": "Held",
+    "DEPENDENCY": "Waits for another job",
+    "GANG_LEAVING": "Last attempt is leaving",
 }
 _OTHERS: Final = {
     "ALLOCATED": "Running or releasing",
@@ -35,7 +38,8 @@ _TONES: Final = {
     for tone, codes in {
         "good": "RUNNING READY",
         "waiting": f"WARNING WAITING NEW ACCEPTED RESUMING UNSCHEDULABLE PENDING {' '.join(REASONS)}",
-        "bad": "PREEMPTED BEING_PREEMPTED RELEASING OVERDUE FORCED FAILED FAILING REJECTED NODE_LOST TIMED_OUT LAPSED",
+        "bad": "PREEMPTED BEING_PREEMPTED RELEASING OVERDUE FORCED FAILED FAILING REJECTED NODE_LOST TIMED_OUT LAPSED "
+        "EVICTED",
     }.items()
     for code in codes.split()
 }

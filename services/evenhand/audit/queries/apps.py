@@ -36,7 +36,7 @@ def listing(scope: Scope, question: Apps) -> Page[AppRow]:
     where, live = [], not question.ended and question.state not in _ENDS
     if question.queue is not None:
         where.append(tables.in_subtree(_APPS.c.queue, question.queue))
-    equal = ((_APPS.c.user_name, question.user), (_state(scope), question.state))
+    equal = ((_APPS.c.user_name, question.user), (state(scope), question.state))
     where += [column == value for column, value in equal if value is not None]
     where += tags.on_application(scope, _APPS, question.tag)
     where = scope.first(_APPS.c.application_number, where, live, question.limit + 1)
@@ -61,7 +61,7 @@ def describe(scope: Scope, question: DescribeApp) -> AppDetail:
     )
 
 
-def _state(scope: Scope) -> sa.ColumnElement[str]:
+def state(scope: Scope) -> sa.ColumnElement[str]:
     if not scope.past:
         return _APPS.c.state
     own = (scope.begun(_STATES), _STATES.c.application_number == _APPS.c.application_number)
@@ -70,7 +70,7 @@ def _state(scope: Scope) -> sa.ColumnElement[str]:
 
 def _find(scope: Scope, where: list[Condition], order: sa.ColumnElement[Any], limit: int) -> Sequence[SqlRow]:
     query = (
-        sa.select(*scope.columns(_APPS), _state(scope).label("state_then")).where(*where).order_by(order).limit(limit)
+        sa.select(*scope.columns(_APPS), state(scope).label("state_then")).where(*where).order_by(order).limit(limit)
     )
     return scope.connection.execute(query).all()
 
@@ -111,8 +111,8 @@ def _timeline(scope: Scope, app: SqlRow) -> Iterator[tuple[int, Step]]:
         "REMOVED": f"It was removed{by_whom(app.end_actor or app.removal_actor)}.",
     }
     number = app.application_number
-    for state in scope.load(rows.ApplicationState, scope.begun(_STATES), _STATES.c.application_number == number):
-        yield state.ordinal, Step(state.from_ns, scope.known(state.to_ns), state.state, texts[state.state])
+    for stay in scope.load(rows.ApplicationState, scope.begun(_STATES), _STATES.c.application_number == number):
+        yield stay.ordinal, Step(stay.from_ns, scope.known(stay.to_ns), stay.state, texts[stay.state])
     for hold in scope.load(rows.Hold, scope.begun(tables.holds), tables.holds.c.application_number == number):
         reason, queue = hold_reason(hold)
         yield hold.ordinal, Step(hold.from_ns, scope.known(hold.to_ns), reason, texts[reason].format(queue))

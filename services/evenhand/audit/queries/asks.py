@@ -7,13 +7,16 @@ from typing import Any, Final
 import sqlalchemy as sa
 
 from evenhand.audit.answers import AskRow, Page, ReasonCount
-from evenhand.audit.queries import tags
+from evenhand.audit.queries import gangs, tags
 from evenhand.audit.queries.amounts import Total
 from evenhand.audit.queries.scope import Condition, Scope, SqlRow
 from evenhand.audit.questions import Asks
 from evenhand.history import tables
+from evenhand.model.errors import Refused
+from evenhand.model.quantities import nanos
 
 _ASKS: Final = tables.asks
+_TERMS: Final = ("priority", "held", "time_limit", "requeue")
 
 
 def listing(scope: Scope, question: Asks) -> Page[AskRow]:
@@ -33,12 +36,41 @@ def listing(scope: Scope, question: Asks) -> Page[AskRow]:
     )
     where += [column == value for column, value in equal if value is not None]
     where += tags.on_ask(scope, _ASKS, question.tag)
+    if question.gang is not None:
+        where.append(gangs.is_member(scope, question.gang))
+    if question.jobs and question.node is not None:
+        raise Refused("a gang spans nodes, so jobs cannot be listed by node; list the asks on the node instead")
+    if question.jobs:
+        where.append(stands_for_job(scope))
     found = find(scope, *scope.first(_ASKS.c.allocation_id, where, live, question.limit + 1))
-    return scope.page(question, found, lambda index: found[index].allocation_id)
+    shown = as_jobs(scope, found) if question.jobs else found
+    return scope.page(question, shown, lambda index: found[index].allocation_id)
+
+
+def stands_for_job(scope: Scope) -> Condition:
+    """True of one ask of each job. It is of the latest attempt, live if any is, and otherwise of the lowest rank."""
+    other = _ASKS.alias()
+
+    def precedence(ask: sa.FromClause) -> sa.Tuple:
+        return sa.tuple_(sa.case((_by_then(scope, ask.c.to_ns), 1), else_=0), -ask.c.attempt, ask.c.rank)
+
+    before = (scope.begun(other), other.c.job_id == _ASKS.c.job_id, precedence(other) < precedence(_ASKS))
+    superseded = _ASKS.c.requeued & _by_then(scope, _ASKS.c.to_ns)
+    return ~superseded & (_ASKS.c.gang_key.is_(None) | ~sa.exists().where(*before).correlate(_ASKS))
+
+
+def as_jobs(scope: Scope, found: Sequence[AskRow]) -> list[AskRow]:
+    """The rows, with its whole gang in the place of each member."""
+    members: dict[int | None, list[AskRow]] = defaultdict(list)
+    if jobs := {row.job_id for row in found if row.gang_key is not None}:
+        for member in find(scope, scope.begun(_ASKS), _ASKS.c.job_id.in_(jobs)):
+            members[member.job_id].append(member)
+    return [row if row.gang_key is None else gangs.as_one(row, members[row.job_id]) for row in found]
 
 
 def find(scope: Scope, *where: Condition, limit: int = 0) -> list[AskRow]:
     query = sa.select(*scope.columns(_ASKS), state(scope).label("state"), _reason(scope).label("reason"), size(scope))
+    query = query.add_columns(*(term(scope, name).label(f"{name}_then") for name in _TERMS))
     query = query.where(*where).order_by(_ASKS.c.allocation_id).limit(limit or None)
     return [_row(scope, row) for row in scope.connection.execute(query)]
 
@@ -52,7 +84,7 @@ def leaving(scope: Scope) -> Condition:
 
 
 def size(scope: Scope) -> sa.Label[Any]:
-    return _sized(scope, "resource").label("size")
+    return term(scope, "resource").label("size")
 
 
 def grouped(scope: Scope, keys: Sequence[sa.ColumnElement[Any]], *where: Condition) -> Sequence[SqlRow]:
@@ -79,8 +111,8 @@ def _by_then(scope: Scope, moment: sa.ColumnElement[int]) -> Condition:
     return sa.and_(moment.is_not(None), moment <= scope.until)
 
 
-def _sized(scope: Scope, name: str) -> sa.ColumnElement[Any]:
-    """The ask's resource or group at the moment: its own row has only the latest."""
+def term(scope: Scope, name: str) -> sa.ColumnElement[Any]:
+    """A column that may have changed, as it was at the moment: the ask's own row has only the latest."""
     if not scope.past:
         return _ASKS.c[name]
     sizes = tables.ask_sizes
@@ -99,7 +131,7 @@ def _reason(scope: Scope) -> sa.ColumnElement[str]:
 
     now = scope.between(scope.until, scope.until)
 
-    def lasting(table: sa.Table, value: sa.ColumnElement[str], *where: Condition) -> sa.ScalarSelect[str]:
+    def lasting(table: sa.FromClause, value: sa.ColumnElement[str], *where: Condition) -> sa.ScalarSelect[str]:
         return sa.select(value).where(now.touches(table), *where).limit(1).correlate(_ASKS).scalar_subquery()
 
     holds, kept, waits = tables.holds, tables.reservations, tables.group_waits
@@ -109,17 +141,22 @@ def _reason(scope: Scope) -> sa.ColumnElement[str]:
         (holds.c.by_group_limit.is_not(None), "GROUP_APPLICATIONS"),
     )
     awaited = sa.case((kept.c.kind == "SWAP", "PLACEHOLDER_LEAVING"), else_="VICTIMS_LEAVING")
+    after, earlier = tables.dependencies, _ASKS.alias()
+    last_attempt = (earlier.c.job_id == _ASKS.c.job_id, earlier.c.attempt < _ASKS.c.attempt)
     reason = sa.func.coalesce(
+        sa.case((term(scope, "held"), "HELD")),
+        lasting(after, sa.literal("DEPENDENCY"), after.c.allocation_id == _ASKS.c.allocation_id),
+        sa.case((_ASKS.c.attempt > 1, lasting(earlier, sa.literal("GANG_LEAVING"), *last_attempt))),
         lasting(holds, hold, holds.c.application_number == _ASKS.c.application_number),
         lasting(kept, awaited, kept.c.allocation_id == _ASKS.c.allocation_id, kept.c.kind != "RESERVATION"),
-        lasting(waits, waits.c.code, waits.c.group_id == _sized(scope, "group_id")),
+        lasting(waits, waits.c.code, waits.c.group_id == term(scope, "group_id")),
         "BACKLOG",
     )
     return sa.case((state(scope) == "WAITING", reason))
 
 
 def _row(scope: Scope, row: SqlRow) -> AskRow:
-    allocated_ns = scope.known(row.allocated_ns)
+    allocated_ns, limit = scope.known(row.allocated_ns), row.time_limit_then
     return AskRow(
         allocation_key=row.allocation_key,
         allocation_id=row.allocation_id,
@@ -129,7 +166,7 @@ def _row(scope: Scope, row: SqlRow) -> AskRow:
         state=row.state,
         reason=row.reason,
         resource=row.size,
-        priority=row.priority,
+        priority=row.priority_then,
         placeholder=row.placeholder,
         task_group=row.task_group,
         required_node=row.required_node,
@@ -141,4 +178,16 @@ def _row(scope: Scope, row: SqlRow) -> AskRow:
         requested_nano=scope.known(row.requested_ns),
         ended_nano=scope.known(row.to_ns),
         termination_type=row.termination_type if row.state in ("RELEASING", "ENDED") else None,
+        job_id=row.job_id or row.allocation_id,
+        attempt=row.attempt,
+        time_limit=limit,
+        ends_by_nano=allocated_ns + nanos(limit) if limit and allocated_ns is not None else None,
+        requeue=row.requeue_then,
+        requeued=row.requeued and row.state == "ENDED",
+        held=row.held_then,
+        after=tuple(row.other_fields.get("after", ())),
+        tolerations=tuple(row.other_fields.get("tolerations", ())),
+        devices={} if allocated_ns is None else row.devices or {},
+        gang_key=row.gang_key,
+        rank=row.rank,
     )

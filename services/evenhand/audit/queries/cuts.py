@@ -28,12 +28,16 @@ _VERSIONS_OF: Final = {
     "ask_sizes": "allocation_id",
     "reservations": "allocation_id",
     "group_waits": "group_id",
+    "plans": "allocation_id",
+    "drains": "node_id",
 }
 # In these, a row ends when its ask does, or with the named step of it.
 _ENDS_WITH_ASK: Final = {
     "preemptions": ("end_ordinal",),
     "ask_sizes": ("end_ordinal",),
     "reservations": ("end_ordinal", "allocated_ordinal"),
+    "plans": ("end_ordinal", "allocated_ordinal"),
+    "dependencies": ("end_ordinal", "allocated_ordinal"),
 }
 
 
@@ -76,6 +80,21 @@ def cut_before(connection: sa.Connection, partition: str, allocation_id: int) ->
         raise Refused(f"history has no preemption of the allocationID {allocation_id}", "unknown")
     own = (asks.partition == partition, asks.allocation_id == allocation_id)
     request = connection.execute(sa.select(asks.request_ordinal).where(*own)).scalar_one()
-    claims = (kept.partition == partition, kept.allocation_id == row.preemptor_id, kept.kind == "CLAIM")
-    claim = connection.scalar(sa.select(kept.ordinal).where(*claims, kept.ordinal == request - 1))
-    return Cut(row.from_ns, claim or request, allocation_id, row.allocation_key)
+    claimants = _members(connection, partition, row.preemptor_id)
+    query = sa.select(kept.ordinal).where(kept.partition == partition, kept.allocation_id.in_(claimants))
+    claims = sorted(connection.scalars(query.where(kept.kind == "CLAIM", kept.ordinal + 0 < request)))[
+        -len(claimants) :
+    ]
+    first = claims[0] if claims and claims[-1] == request - 1 else request
+    return Cut(row.from_ns, first, allocation_id, row.allocation_key)
+
+
+def _members(connection: sa.Connection, partition: str, allocation_id: int | None) -> list[int | None]:
+    """The asks that claim room together with this one, itself included."""
+    asks = tables.asks.c
+    ours = sa.select(asks.job_id, asks.attempt, asks.allocation_id).where(asks.partition == partition)
+    own = connection.execute(ours.where(asks.allocation_id == allocation_id, asks.gang_key.is_not(None))).first()
+    if own is None:
+        return [allocation_id]
+    same = ours.where(asks.job_id == own.job_id, asks.attempt == own.attempt)
+    return [member.allocation_id for member in connection.execute(same)]

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from evenhand.audit.answers import Page
-from evenhand.audit.queries import tags
+from evenhand.audit.queries import gangs, tags
 from evenhand.audit.queries.cuts import Cut
 from evenhand.audit.queries.scope import Condition, Scope, SqlRow
 from evenhand.audit.questions import Events
@@ -64,7 +64,10 @@ def _pick(scope: Scope, question: Events, low: int, high: int, only_pairs: bool 
     if question.tag:
         query = query.where(tags.on_event(scope, question.tag))
     order: list[sa.ColumnElement[Any]]
-    if question.key is not None:  # The lives of a key follow each other, so their order is that of the events.
+    if question.key is not None and gangs.exists(scope, question.key):
+        its = sa.select(tables.asks.c.allocation_id).where(scope.own(tables.asks), gangs.has_key(scope, question.key))
+        query, order = query.where(_ROWS.c.allocation_id.in_(its), (_SEQUENCE + 0).between(low, high)), [_SEQUENCE + 0]
+    elif question.key is not None:  # The lives of a key follow each other, so their order is that of the events.
         asks = tables.asks.c
         query = query.where(scope.own(tables.asks), _indexed(asks.allocation_key, question.key))
         query = query.where(asks.allocation_id == _ROWS.c.allocation_id, (_SEQUENCE + 0).between(low, high))

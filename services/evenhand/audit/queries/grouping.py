@@ -15,7 +15,7 @@ from evenhand.present.periods import PERIODS, Periods
 _COLUMNS: Final = {"queue": "queue", "user": "user_name", "app": "application_id"}
 _COMMON: Final = (*_COLUMNS, *PERIODS, "tag:NAME")
 _CHOICES: Final[Mapping[type, tuple[str, ...]]] = {
-    Usage: (*_COMMON, "node:ATTRIBUTE"),
+    Usage: (*_COMMON, "node:ATTRIBUTE", "rule"),
     Waits: (*_COMMON, "size", "size:TYPE"),
 }
 

@@ -24,6 +24,7 @@ _NAMES: Final[dict[str, tuple[str, sa.Column[Any]]]] = {
     "queue": ("queue", tables.queues.c.path),
     "node": ("node", tables.nodes.c.node_id),
     "user": ("user", tables.event_rows.c.user_name),
+    "gang": ("gang", tables.gangs.c.gang_key),
 }
 _IN_TOTALS: Final = {"queue": [tables.daily_usage.c.queue], "user": [tables.daily_usage.c.user_name]}
 _USUAL_LAG_SECONDS: Final = 10
@@ -49,6 +50,7 @@ def with_known_names(scope: Scope, question: Asked) -> Asked:
         if (name := getattr(question, field, None)) is not None:
             also = [_NAMES["app"][1]] if isinstance(question, Why) else []
             also += _IN_TOTALS.get(field, []) if isinstance(question, Usage) else []
+            also += [_NAMES["gang"][1]] if field == "key" else []
             question = replace(question, **{field: _resolve(scope, name, field, also)})
     return question
 
@@ -90,7 +92,7 @@ def search(scope: Scope, question: Names) -> Page[NameRow]:
         among = sa.union_all(sa.select(recent.subquery()), known.where(scope.held(table))).subquery().c[0]
         query = sa.select(among).where(among.icontains(question.text.strip(), autoescape=True)).group_by(among)
         names = scope.connection.scalars(query.order_by(sa.func.length(among), among).limit(_FOUND_MAX))
-        found += [NameRow(cast(Any, field), name) for name in names]
+        found += [NameRow(cast(Any, "key" if field == "gang" else field), name) for name in names]
     return scope.page_of_all(question, found)
 
 

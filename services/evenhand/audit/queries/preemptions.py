@@ -1,19 +1,20 @@
 """Who was preempted, for whom, and what came of it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any, Final
 
 import sqlalchemy as sa
 
-from evenhand.audit.answers import Outcome, Page, PreemptionRow, Taking
-from evenhand.audit.queries import tags
+from evenhand.audit.answers import Outcome, Page, PreemptionRow, Rule, Taking
+from evenhand.audit.queries import gangs, tags
 from evenhand.audit.queries.amounts import hours
 from evenhand.audit.queries.scope import Condition, Scope, SqlRow
 from evenhand.audit.questions import Preemptions, Takings
 from evenhand.history import tables
 from evenhand.model.facts import Standing
 from evenhand.model.messages import Preemptor
-from evenhand.model.quantities import SECOND, shown_amount
+from evenhand.model.quantities import SECOND, Resource, shown_amount
 
 _TABLE: Final = tables.preemptions
 _OUTCOMES: Final[dict[str, Outcome]] = {"RELEASED": "CONFIRMED", "DEADLINE": "FORCED"}
@@ -31,61 +32,105 @@ def search(scope: Scope, question: Preemptions) -> Page[PreemptionRow]:
 
 def find(scope: Scope, *where: Condition, newest_first: bool = False, limit: int = 0) -> dict[int, PreemptionRow]:
     """The rows by their ordinal."""
-
-    def of_ask(allocation_id: sa.Column[int], name: str) -> sa.Label[Any]:
-        query = sa.select(scope.as_then(tables.asks.c[name])).where(scope.own(tables.asks))
-        return query.where(tables.asks.c.allocation_id == allocation_id).scalar_subquery().label(f"ask_{name}")
-
-    victim, preemptor = _TABLE.c.allocation_id, _TABLE.c.preemptor_id
-    query = sa.select(*scope.columns(_TABLE), of_ask(victim, "end_cause"), of_ask(victim, "overdue_ns"))
-    query = query.add_columns(of_ask(preemptor, "allocated_ns")).where(scope.begun(_TABLE), *where)
+    own = _of_ask(scope, "victim", "end_cause", "overdue_ns", "gang_key", "job_id", "attempt", "request_requeue")
+    query = sa.select(*scope.columns(_TABLE), *own, *_of_ask(scope, "preemptor", "allocated_ns", "gang_key"))
+    query = query.where(scope.begun(_TABLE), *where)
     query = query.order_by(_TABLE.c.ordinal.desc() if newest_first else _TABLE.c.ordinal).limit(limit or None)
-    return {row.ordinal: _row(scope, row) for row in scope.connection.execute(query)}
+    found = scope.connection.execute(query).all()
+    work = _work_of_gangs(scope, found)
+    return {row.ordinal: _row(scope, row, work.get((row.victim_job_id, row.victim_attempt))) for row in found}
+
+
+def _of_ask(scope: Scope, side: str, *names: str) -> list[sa.Label[Any]]:
+    ask = tables.asks
+    its = scope.own(ask), ask.c.allocation_id == (_TABLE.c.allocation_id if side == "victim" else _TABLE.c.preemptor_id)
+    return [
+        sa.select(scope.as_then(ask.c[name])).where(*its).scalar_subquery().label(f"{side}_{name}") for name in names
+    ]
+
+
+def _work_of_gangs(scope: Scope, victims: Sequence[SqlRow]) -> dict[tuple[int, int], "_Work"]:
+    """By job and attempt, what all of its members had done when they ended or were asked to."""
+    ask, work = tables.asks.c, defaultdict[tuple[int, int], _Work](_Work)
+    if jobs := {victim.victim_job_id for victim in victims if victim.victim_gang_key is not None}:
+        ran = sa.func.coalesce(ask.requested_ns, ask.to_ns) - ask.allocated_ns
+        query = sa.select(ask.job_id, ask.attempt, ask.resource, ran).where(scope.own(tables.asks), ran.is_not(None))
+        for job_id, attempt, resource, time in scope.stream(query.where(ask.job_id.in_(jobs))):
+            work[job_id, attempt].add(resource, time)
+    return work
 
 
 def takings(scope: Scope, question: Takings) -> Page[Taking]:
-    names = ("rule", "claimant_queue", "queue", "resource", "allocated_ns", "from_ns")
-    query = sa.select(*(_TABLE.c[name] for name in names)).where(scope.begun(_TABLE), *_filters(scope, question))
-    pairs: dict[tuple[str | None, str], _Taken] = defaultdict(_Taken)
-    for row in scope.stream(query):
-        taken, lost = pairs[None if row.rule == "QUOTA" else row.claimant_queue, row.queue], _run_time(row)
-        taken.victims += 1
-        taken.run_time += lost
-        for name, amount in row.resource.items_stored:
-            taken.amounts[name] += amount
-            taken.work[name] += amount * lost
-    found = [taken.row(*pair) for pair, taken in pairs.items()]
+    found = sums(scope, *_filters(scope, question))
     return scope.page_of_all(
         question, sorted(found, key=lambda row: (-row.victims, row.by_queue or "", row.from_queue))
     )
 
 
+def sums(scope: Scope, *where: Condition, work_since: int = 0) -> list[Taking]:
+    """Work that was done before `work_since` is left out of the hours lost."""
+    where = (scope.begun(_TABLE), *where)
+    pairs: dict[tuple[str | None, str], _Taken] = defaultdict(_Taken)
+    taker = sa.case((_TABLE.c.preemptor_id.is_not(None), _TABLE.c.claimant_queue)).label("taker")
+    own = _TABLE.c["queue", "rule", "allocation_id", "resource", "allocated_ns", "from_ns"]
+    for row in scope.stream(sa.select(taker, *own, *_of_ask(scope, "victim", "job_id", "attempt")).where(*where)):
+        pairs[row.taker, row.queue].add(row)
+        pairs[row.taker, row.queue].work.add(row.resource, row.from_ns - max(row.allocated_ns, work_since))
+    others = gangs.lost_with_victims(scope, *where)
+    query = sa.select(taker, _TABLE.c.queue, *others.c["resource", "allocated_ns", "stopped_ns"]).where(
+        scope.own(_TABLE)
+    )
+    for row in scope.stream(query.where(_TABLE.c.ordinal == others.c.ordinal)):
+        pairs[row.taker, row.queue].work.add(row.resource, max(row.stopped_ns - max(row.allocated_ns, work_since), 0))
+    return [taken.row(*pair) for pair, taken in pairs.items()]
+
+
+class _Work(Counter[str]):
+    """Stored units times nanoseconds."""
+
+    def add(self, resource: Resource, time: int) -> None:
+        for name, amount in resource.items_stored:
+            self[name] += amount * time
+
+    def in_hours(self) -> dict[str, float]:
+        return {name: hours(name, work) for name, work in sorted(self.items())}
+
+
 class _Taken:
     def __init__(self) -> None:
-        self.victims = self.run_time = 0
+        self.run_time = 0
         self.amounts: Counter[str] = Counter()
-        self.work: Counter[str] = Counter()
+        self.rules: Counter[Rule] = Counter()
+        self.jobs: set[tuple[int, int]] = set()
+        self.work = _Work()
+
+    def add(self, victim: SqlRow) -> None:
+        self.rules[victim.rule] += 1
+        self.jobs.add((victim.victim_job_id or victim.allocation_id, victim.victim_attempt))
+        self.run_time += _run_time(victim)
+        self.amounts.update(victim.resource.stored)
 
     def row(self, by_queue: str | None, from_queue: str) -> Taking:
         amounts = {name: shown_amount(name, amount) for name, amount in sorted(self.amounts.items())}
-        lost = {name: hours(name, work) for name, work in sorted(self.work.items())}
         return Taking(
             by_queue=by_queue,
             from_queue=from_queue,
-            victims=self.victims,
+            victims=self.rules.total(),
             resource=amounts,
             run_time_lost=self.run_time / SECOND,
-            hours_lost=lost,
+            hours_lost=self.work.in_hours(),
+            jobs=len(self.jobs),
+            rules=dict(self.rules.most_common()),
         )
 
 
 def _filters(scope: Scope, question: Preemptions | Takings) -> list[Condition]:
     columns, asks = _TABLE.c, tables.asks
     where = [] if scope.since is None else [columns.from_ns >= scope.since]
-    for name, column in ((question.key, asks.c.allocation_key), (question.app, asks.c.application_id)):
-        if name is not None:
-            named = sa.select(asks.c.allocation_id).where(scope.own(asks), column == name)
-            where.append(columns.allocation_id.in_(named) | columns.preemptor_id.in_(named))
+    names = [] if question.app is None else [asks.c.application_id == question.app]
+    for name in names if question.key is None else [*names, gangs.has_key(scope, question.key)]:
+        named = sa.select(asks.c.allocation_id).where(scope.own(asks), name)
+        where.append(columns.allocation_id.in_(named) | columns.preemptor_id.in_(named))
     if question.user is not None:
         sides = ((columns.user_name, columns.queue), (columns.preemptor_user_name, columns.claimant_queue))
         where.append(sa.or_(*((user == question.user) & scope.discloses(queue) for user, queue in sides)))
@@ -106,9 +151,12 @@ def _run_time(row: SqlRow) -> int:
     return int(row.from_ns - row.allocated_ns)
 
 
-def _row(scope: Scope, row: SqlRow) -> PreemptionRow:
-    ended, preemptor_allocated = scope.known(row.to_ns), scope.known(row.ask_allocated_ns)
-    outcome: Outcome = "PENDING" if scope.known(row.ask_overdue_ns) is None else "OVERDUE"
+def _row(scope: Scope, row: SqlRow, work: _Work | None) -> PreemptionRow:
+    """`work` is that of its gang, if it has one."""
+    if work is None:
+        (work := _Work()).add(row.resource, _run_time(row))
+    ended, preemptor_allocated = scope.known(row.to_ns), scope.known(row.preemptor_allocated_ns)
+    outcome: Outcome = "PENDING" if scope.known(row.victim_overdue_ns) is None else "OVERDUE"
     preemptor = None
     if row.preemptor_key is not None:
         preemptor = Preemptor(row.preemptor_key, row.preemptor_application_id, row.claimant_queue)
@@ -128,11 +176,16 @@ def _row(scope: Scope, row: SqlRow) -> PreemptionRow:
         claimant=_standing(row, "claimant"),
         deadline_nano=row.deadline_ns,
         ended_nano=ended,
-        outcome=outcome if ended is None else _OUTCOMES.get(row.ask_end_cause, "GONE"),
+        outcome=outcome if ended is None else _OUTCOMES.get(row.victim_end_cause, "GONE"),
         run_time_lost=_run_time(row) / SECOND,
         preemptor_ran=None if preemptor is None else preemptor_allocated is not None,
         preemptor_allocated_nano=preemptor_allocated,
         preemptor_user=row.preemptor_user_name,
+        gang_key=row.victim_gang_key,
+        attempt=row.victim_attempt,
+        requeued=row.victim_request_requeue,
+        preemptor_gang_key=row.preemptor_gang_key,
+        hours_lost=work.in_hours(),
     )
 
 

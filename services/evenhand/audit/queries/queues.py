@@ -2,14 +2,17 @@
 
 from typing import Final
 
-from evenhand.audit.answers import Page, QueueDetail, QueueRow, Summary
+from evenhand.audit.answers import Page, QueueDetail, QueueRow, Rules, Summary
 from evenhand.audit.queries import asks, events, nodes, preemptions
 from evenhand.audit.queries.scope import Scope
-from evenhand.audit.queries.tree import Tree, is_beneath
+from evenhand.audit.queries.tree import Tree, is_beneath, policy_of
 from evenhand.audit.questions import DescribeQueue, Overview, Queues
+from evenhand.engine.rules import jobs
 from evenhand.history import tables
+from evenhand.model.quantities import SECOND
 
 _PREEMPTIONS_SHOWN: Final = 10
+_USERS_SHOWN: Final = 1_000
 
 
 def listing(scope: Scope, question: Queues) -> Page[QueueRow]:
@@ -20,6 +23,7 @@ def listing(scope: Scope, question: Queues) -> Page[QueueRow]:
 def describe(scope: Scope, question: DescribeQueue) -> QueueDetail:
     tree, path = Tree(scope), question.queue
     row, settings = tree.row(path), tree.queues[path].settings
+    policy = policy_of(tree.queues, path)
     return QueueDetail(
         *scope.header,
         queue=row,
@@ -31,10 +35,14 @@ def describe(scope: Scope, question: DescribeQueue) -> QueueDetail:
         children=tuple(tree.row(child.path) for child in tree.queues.values() if child.parent == path),
         reasons=asks.reasons(scope, tables.in_subtree(tables.asks.c.queue, path)),
         events=events.latest(scope, queue=path),
+        default_time_limit=jobs.time_limit(None, policy),
+        max_time_limit=policy.max_limit / SECOND or None,
+        users=tuple(tree.shares.users(path)[:_USERS_SHOWN]),
     )
 
 
 def overview(scope: Scope, _question: Overview) -> Summary:
     latest = preemptions.find(scope, newest_first=True, limit=_PREEMPTIONS_SHOWN)
     cluster = Tree(scope).row("root")
-    return Summary(*scope.header, cluster, *nodes.count(scope), asks.reasons(scope), tuple(latest.values()))
+    rules: Rules = "evenhand" if scope.settings.own_rules else "yunikorn"
+    return Summary(*scope.header, cluster, *nodes.count(scope), asks.reasons(scope), tuple(latest.values()), rules)

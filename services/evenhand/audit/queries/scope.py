@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
+from functools import cached_property
 from typing import Any, Final, TypeAlias, TypeVar
 
 import msgspec
@@ -18,6 +19,7 @@ from evenhand.history import rows, tables
 from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND
 from evenhand.model.record import Int64, Text
+from evenhand.model.settings import PartitionSettings
 from evenhand.present.periods import month_window, notes_on_end, zone_named
 from evenhand.present.times import MOMENT_MAX, checked_moment, format_time, parse_time, victim_in
 
@@ -64,6 +66,13 @@ class Scope:
     @property
     def past(self) -> bool:
         return self.until < self.newest or self.cut is not None
+
+    @cached_property
+    def settings(self) -> PartitionSettings:
+        """Those in force at the moment."""
+        table = tables.configurations
+        newest = sa.select(table.c.settings).where(self.begun(table)).order_by(table.c.ordinal.desc()).limit(1)
+        return self.connection.scalar(newest) or PartitionSettings()
 
     @property
     def header(self) -> tuple[Freshness, int | None, int]:

@@ -6,6 +6,7 @@ was still too young to preempt, or had used up its rounds.
 
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, cast
@@ -17,6 +18,7 @@ from evenhand.audit.queries.tree import lineage, policy_of
 from evenhand.engine.rules.ages import ROUNDS
 from evenhand.history import rows, tables
 from evenhand.model.quantities import Resource
+from evenhand.present.times import MOMENT_MAX
 
 
 class Obstacle(NamedTuple):
@@ -25,6 +27,7 @@ class Obstacle(NamedTuple):
     no_preemption: NoPreemption | None
     resource: Resource
     kept: int | None = None  # the ordinal of its claim or swap, so that each is a stretch of its own
+    awaited: tuple[str, ...] = ()
 
 
 @dataclass
@@ -43,16 +46,31 @@ def hold_reason(hold: rows.Hold) -> tuple[Reason, str | None]:
 
 
 class Wait:
-    """All that history has on one ask's waiting, up to the scope's moment."""
+    """All that history has on one ask's waiting, up to the scope's moment.
 
-    def __init__(self, scope: Scope, ask: rows.Ask) -> None:
+    For a member of a gang, `job` has the lives of all members up to its attempt.
+    """
+
+    def __init__(self, scope: Scope, ask: rows.Ask, job: Sequence[rows.Ask] = ()) -> None:
         self.ask = ask
+        self.members = [member for member in job if member.attempt == ask.attempt] or [ask]
+        # Facts name a gang by its first member.
+        first = min(self.members, key=lambda member: member.rank or 0).allocation_id
+        earlier = [scope.known(member.to_ns) for member in job if member.attempt == ask.attempt - 1]
+        self._whole_from = max((MOMENT_MAX if end is None else end for end in earlier), default=ask.from_ns)
         self.until = scope.known(ask.to_ns if ask.allocated_ns is None else ask.allocated_ns)
         self.scope = during = scope.between(ask.from_ns, scope.until if self.until is None else self.until)
         sizes, kept, waits, victims = tables.ask_sizes, tables.reservations, tables.group_waits, tables.preemptions
         self.sizes = scope.load(rows.AskSize, scope.begun(sizes), sizes.c.allocation_id == ask.allocation_id)
         self.kept = scope.load(rows.Reservation, scope.begun(kept), kept.c.allocation_id == ask.allocation_id)
-        self.victims = scope.load(rows.Preemption, scope.begun(victims), victims.c.preemptor_id == ask.allocation_id)
+        self.victims = scope.load(rows.Preemption, scope.begun(victims), victims.c.preemptor_id == first)
+        self.plans = scope.load(rows.Plan, scope.begun(tables.plans), tables.plans.c.allocation_id == first)
+        self._dependencies: list[rows.Dependency] = []
+        if "after" in ask.other_fields:
+            after = tables.dependencies
+            self._dependencies = scope.load(
+                rows.Dependency, scope.begun(after), after.c.allocation_id == ask.allocation_id
+            )
         theirs = tables.holds.c.application_number == ask.application_number
         self._holds = scope.load(rows.Hold, during.touches(tables.holds), theirs)
         self._waits = {
@@ -88,9 +106,10 @@ class Wait:
         return found
 
     def _turning_points(self) -> list[int]:
-        spans: list[rows.Span] = [*self.sizes, *self.kept, *self._holds]
+        spans: list[rows.Span] = [*self.sizes, *self.kept, *self._holds, *self._dependencies]
         spans += chain(*self._waits.values(), *self._queues.values())
         moments = {self.ask.from_ns, *(end for span in spans for end in (span.from_ns, span.to_ns) if end is not None)}
+        moments.add(self._whole_from)
         last = self.scope.until if self.until is None else self.until - 1
         during = [moment for moment in moments if self.ask.from_ns <= moment <= last]
         of_age = {self.ask.created_ns + self.delay(moment) for moment in during}
@@ -98,6 +117,12 @@ class Wait:
 
     def _obstacle(self, moment: int) -> Obstacle:
         size, kept = self.size(moment), holding(self.kept, moment)
+        if size.held:
+            return Obstacle("HELD", None, None, size.resource)
+        if awaited := tuple(row.after_key for row in self._dependencies if holding([row], moment)):
+            return Obstacle("DEPENDENCY", None, None, size.resource, awaited=awaited)
+        if moment < self._whole_from:
+            return Obstacle("GANG_LEAVING", None, None, size.resource)
         if hold := holding(self._holds, moment):
             return Obstacle(*hold_reason(hold), "NOT_ELIGIBLE", size.resource)
         if kept and kept.kind != "RESERVATION":

@@ -12,7 +12,7 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
-from evenhand.audit.queries import grouping
+from evenhand.audit.queries import gangs, grouping
 from evenhand.audit.queries.amounts import hours
 from evenhand.audit.queries.pools import Pool, Pools
 from evenhand.audit.queries.scope import Condition, Scope
@@ -145,9 +145,12 @@ def _pieces(
     if attributes:
         for version in scope.load(rows.Node, scope.overlaps(tables.nodes)):
             nodes[version.node_id].append(version)
-    start = scope.start
+    start, lost_with_gang = scope.start, _lost_with_gang(scope)
     for run in scope.stream(_runs(scope, by, where)):
-        from_ns, to_ns, queue, node_id, resource, placeholder, preempted, wanted, *group = run
+        number, from_ns, to_ns, queue, node_id, resource, placeholder, preempted, rule, wanted, *group = run
+        preempted, rule = lost_with_gang.get(number, (preempted, rule))
+        if "rule" in by:
+            group[by.index("rule")] = rule
         since, until = max(from_ns, start), scope.until if to_ns is None else min(to_ns, scope.until)
         if since >= until:
             continue
@@ -168,11 +171,22 @@ def _pieces(
             yield begin, end, _Piece(queue, resource, (*group, *stretch), placeholder, preempted)
 
 
+def _lost_with_gang(scope: Scope) -> dict[int, tuple[int, str]]:
+    """For each member that was no victim itself, when and by which rule its gang was preempted."""
+    victims = tables.preemptions
+    members = gangs.lost_with_victims(scope, victims.c.from_ns >= scope.start)
+    query = sa.select(members.c.allocation_id, victims.c.from_ns, victims.c.rule).where(scope.own(victims))
+    return {row[0]: (row[1], row[2]) for row in scope.stream(query.where(victims.c.ordinal == members.c.ordinal))}
+
+
 def _runs(scope: Scope, by: Sequence[str], where: Sequence[Condition]) -> sa.Select[Any]:
     """Those that are not wanted too, since they draw on the same pools."""
     victims = tables.preemptions
-    request = sa.select(victims.c.from_ns).where(scope.own(victims), victims.c.allocation_id == _RUNS.c.allocation_id)
-    preempted = sa.case((_RUNS.c.termination_type == "PREEMPTED_BY_SCHEDULER", request.scalar_subquery()))
-    own = _RUNS.c["from_ns", "to_ns", "queue", "node_id", "resource", "placeholder"]
-    query = sa.select(*own, preempted, sa.and_(sa.true(), *where).label("wanted"), *grouping.columns(scope, _RUNS, by))
+    its = scope.own(victims), victims.c.allocation_id == _RUNS.c.allocation_id
+    preempted = [
+        sa.case((_RUNS.c.termination_type == "PREEMPTED_BY_SCHEDULER", sa.select(column).where(*its).scalar_subquery()))
+        for column in victims.c["from_ns", "rule"]
+    ]
+    own = _RUNS.c["allocation_id", "from_ns", "to_ns", "queue", "node_id", "resource", "placeholder"]
+    query = sa.select(*own, *preempted, sa.and_(sa.true(), *where).label("wanted"), *grouping.columns(scope, _RUNS, by))
     return query.where(scope.overlaps(_RUNS)).order_by(_RUNS.c.from_ns)

@@ -11,6 +11,7 @@ from evenhand.audit.answers import QueueRow
 from evenhand.audit.queries import asks, pools
 from evenhand.audit.queries.amounts import Total
 from evenhand.audit.queries.scope import Condition, Scope
+from evenhand.audit.queries.shares import Shares
 from evenhand.engine.state.entities import Policy, Queue
 from evenhand.engine.state.packing import Lanes
 from evenhand.history import rows, tables
@@ -77,6 +78,10 @@ class Tree:
         return self._scope.connection.scalar(held) or NOTHING
 
     @cached_property
+    def shares(self) -> Shares:
+        return Shares(self._scope, self.queues, self.usage, self.capacity)
+
+    @cached_property
     def _borrowed(self) -> dict[str, Counter[str]]:
         return pools.borrowed(self.queues, self.usage)
 
@@ -139,4 +144,7 @@ class Tree:
             running=usage.allocations,
             waiting=usage.waiting_asks,
             preempting=usage.preempting,
+            fair_share=self.shares.fair_share(path),
+            share=self.shares.share(path),
+            past_usage=self.shares.past_usage(path),
         )

@@ -2,40 +2,30 @@
 
 What was asked for arrives at its recorded time. What followed from the scheduler's decisions is made relative to them:
 an allocation ends after its recorded run time, however late it starts. So lives may overlap that did not, and a name
-that was used again gets its life's number added.
+that was used again gets its job's or application's number added.
 """
 
 import heapq
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import count
-from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import replace
 
+from evenhand.audit.replay.jobs import Job, Place, Step, with_suffix
 from evenhand.history import rows, tables
 from evenhand.history.recorder import select_rows
-from evenhand.history.specs import spec_in
-from evenhand.model import commands, limits
+from evenhand.model import commands
 from evenhand.model.quantities import SECOND
 from evenhand.wire import json
 from evenhand.wire.script import ScriptLine
 
-Lasting = TypeVar("Lasting", rows.Configuration, rows.Node, rows.Application, rows.Ask)
-Place: TypeAlias = tuple[int, int]  # An ordinal, or a phase and an ordinal.
+Lasting = TypeVar("Lasting", rows.Configuration, rows.Node, rows.Drain, rows.Application, rows.Ask)
 
 # The phases in which what was live at the start of the window is set up.
-_CONFIGURATION, _NODE, _APPLICATION, _ASK = range(-4, 0)
-_BY_OWNER: Final = ("RELEASED", "APPLICATION_REMOVED")
-
-
-class _Step(NamedTuple):
-    place: Place
-    time: int
-    command: commands.Command
-    run_for: int | None = None
-    update: bool = False  # of an ask that is meant to be live
+_CONFIGURATION, _NODE, _APPLICATION, _RUNNING, _DRAIN, _WAITING = range(-6, 0)
 
 
 class Demand:
@@ -47,71 +37,99 @@ class Demand:
         self._since = -1 if since is None else since
         self._until = until
         # What a command file cannot say, for the lines given so far.
-        self.updates: set[int] = set()  # the numbers of the lines that change an earlier ask
+        self.updates: set[int] = set()  # the numbers of the lines that change an earlier job
         self.confirmations: dict[str, int] = {}  # by key: how long its owner took to confirm a requested release
         self.queues: dict[str, str | None] = {}  # by application: where it was placed
-        self._repeats = self._later_lives(tables.asks, "allocation_key") | self._later_lives(
-            tables.applications, "application_id"
-        )
+        apps = tables.applications
+        names = sa.select(apps.c.application_id.label("name"), apps.c.application_number.label("number"))
+        self._repeats = self._later_lives(self._keys()) | self._later_lives(names.where(self.in_window(apps)))
 
     def lines(self, configurations: bool) -> Iterator[ScriptLine]:
         """Each line is `at` its recorded time. `configurations` asks for the recorded ones among them."""
-        kinds = [self._nodes(), self._applications(), self._asks(), self._configurations() if configurations else ()]
+        kinds = [self._nodes(), self._drains(), self._applications(), self._jobs(True), self._jobs(False)]
+        kinds += [self._configurations()] * configurations
+        # A gang cannot be adopted. One that ran is placed anew, an instant before anything else may take its room.
+        ran = sa.exists().where(self.in_window(tables.asks), self._ran_at_start(), tables.asks.c.gang_key.is_not(None))
+        head_start = self._since >= 0 and bool(self._connection.scalar(sa.select(ran)))
         steps = heapq.merge(*map(_in_order, kinds), key=lambda step: step.place)
         for number, step in enumerate((step for step in steps if step.time <= self._until), 1):
             if step.update:
                 self.updates.add(number)
-            yield ScriptLine(number, max(step.time, self._since), step.run_for, step.command)
+            start = self._since + (head_start and step.place[0] > _RUNNING)
+            yield ScriptLine(number, max(step.time, start), step.run_for, step.command)
 
     def in_window(self, table: sa.FromClause) -> sa.ColumnElement[bool]:
         lasts = sa.or_(table.c.to_ns.is_(None), table.c.to_ns > self._since)
         return sa.and_(table.c.partition == self._partition, table.c.from_ns <= self._until, lasts)
 
-    def _rows(self, kind: type[Lasting], phase: int) -> Iterator[tuple[Lasting, Place]]:
+    def _rows(self, kind: type[Lasting], phase: int, *where: sa.ColumnElement[bool]) -> Iterator[tuple[Lasting, Place]]:
         table = tables.TABLE_OF[kind]
-        for row in select_rows(self._connection, kind, self.in_window(table), order=[table.c[1]]):
+        for row in select_rows(self._connection, kind, self.in_window(table), *where, order=[table.c[1]]):
             yield row, ((phase, row.ordinal) if row.from_ns <= self._since else (row.ordinal, 0))
 
-    def _later_lives(self, table: sa.Table, name: str) -> set[int]:
-        """Applications and asks draw their numbers from one series."""
-        turn = sa.func.row_number().over(partition_by=table.c[name], order_by=table.c[1])
-        lives = sa.select(table.c[1].label("number"), turn.label("turn")).where(self.in_window(table)).subquery()
+    def _keys(self) -> sa.SelectBase:
+        """The `name` of each ask and gang, with the `number` of its job."""
+        asks, gangs = tables.asks, tables.gangs
+        job_id = sa.func.coalesce(asks.c.job_id, asks.c.allocation_id)
+        own = sa.select(asks.c.allocation_key.label("name"), job_id.label("number")).where(self.in_window(asks))
+        return own.union_all(sa.select(gangs.c.gang_key, gangs.c.job_id).where(self.in_window(gangs)))
+
+    def _later_lives(self, names: sa.SelectBase) -> set[int]:
+        """Applications and jobs draw their numbers from one series."""
+        name, number = names.subquery().c
+        lives = sa.select(
+            number, sa.func.dense_rank().over(partition_by=name, order_by=number).label("turn")
+        ).subquery()
         return set(self._connection.scalars(sa.select(lives.c.number).where(lives.c.turn > 1)))
 
-    def _name(self, name: str, number: int) -> str:
-        if number not in self._repeats:
-            return name
-        suffix = f"#{number}"
-        return name[: limits.NAME_LENGTH_MAX - len(suffix)] + suffix
+    def _suffix(self, number: int) -> str:
+        return f"#{number}" if number in self._repeats else ""
 
-    def _configurations(self) -> Iterator[list[_Step]]:
+    def _configurations(self) -> Iterator[list[Step]]:
         for row, place in self._rows(rows.Configuration, _CONFIGURATION):
-            yield [_Step(place, row.from_ns, commands.Configure(row.text))]
+            yield [Step(place, row.from_ns, commands.Configure(row.text))]
 
-    def _nodes(self) -> Iterator[list[_Step]]:
-        registered = set()
+    def _nodes(self) -> Iterator[list[Step]]:
+        registered: dict[str, object] = {}
         for node, place in self._rows(rows.Node, _NODE):
             name, is_open = node.node_id, node.schedulable and not node.lapsed
             changes: list[commands.Command] = []
+            common, hardware = (name, node.capacity, node.attributes, is_open), (node.devices, node.taints)
             if name not in registered:
-                changes.append(commands.RegisterNode(name, node.capacity, node.attributes, is_open))
+                changes.append(commands.RegisterNode(*common, None, *hardware))
             if name in registered or node.occupied:
-                changes.append(commands.UpdateNode(name, node.capacity, node.attributes, is_open, node.occupied))
-            registered.add(name)
-            steps = [_Step(place, node.from_ns, change) for change in changes]
+                changed = hardware if hardware != registered.get(name, hardware) else (None, None)
+                changes.append(commands.UpdateNode(*common, node.occupied, *changed))
+            registered[name] = hardware
+            steps = [Step(place, node.from_ns, change) for change in changes]
             if node.to_ns is not None and node.end_ordinal is not None:
-                registered.remove(name)
-                steps.append(_Step((node.end_ordinal, 0), node.to_ns, commands.RemoveNode(name)))
+                del registered[name]
+                steps.append(Step((node.end_ordinal, 0), node.to_ns, commands.RemoveNode(name)))
             yield steps
 
-    def _applications(self) -> Iterator[list[_Step]]:
+    def _drains(self) -> Iterator[list[Step]]:
+        evictions: dict[str, int | None] = {}
+        steps = []
+        for drain, place in self._rows(rows.Drain, _DRAIN):
+            name, due = drain.node_id, evictions.pop(drain.node_id, None)
+            if drain.evict_ns is not None or due is None or due > drain.from_ns:  # Else its eviction made this row.
+                wait = None if drain.evict_ns is None else max(drain.evict_ns - max(drain.from_ns, self._since), 0)
+                command = commands.DrainNode(name, evict_after=None if wait is None else wait / SECOND)
+                steps.append(Step(place, drain.from_ns, command))
+            if drain.to_ns is not None and drain.end_ordinal is not None:
+                steps.append(Step((drain.end_ordinal, 0), drain.to_ns, commands.DrainNode(name, drained=False)))
+            else:
+                evictions[name] = drain.evict_ns
+        yield from ([step] for step in sorted(steps, key=lambda step: step.place))
+
+    def _applications(self) -> Iterator[list[Step]]:
         """None is removed: its asks end one by one. One that was rejected had no asks, and is left out."""
         asking = self._time_spent_asking()
         for row, place in self._rows(rows.Application, _APPLICATION):
             if row.placeholder_timeout_ns is None or row.completing_timeout_ns is None:
                 continue
             command = commands.SubmitApplication(
-                application_id=self._name(row.application_id, row.application_number),
+                application_id=with_suffix(row.application_id, self._suffix(row.application_number)),
                 user=row.user_name,
                 queue=row.requested_queue,
                 groups=row.user_groups,
@@ -122,7 +140,7 @@ class Demand:
                 completing_timeout=max(row.completing_timeout_ns, asking.get(row.application_number, 0)) / SECOND,
             )
             self.queues[command.application_id] = row.queue
-            yield [_Step(place, row.from_ns, command)]
+            yield [Step(place, row.from_ns, command)]
 
     def _time_spent_asking(self) -> dict[int, int]:
         """An application whose work starts sooner must not complete before its last ask arrives.
@@ -135,61 +153,62 @@ class Demand:
         query = query.group_by(asks.application_number).having(spent > 0, sa.func.count().filter(asks.placeholder) == 0)
         return {row[0]: row[1] for row in self._connection.execute(query)}
 
-    def _asks(self) -> Iterator[list[_Step]]:
-        for row, place in self._rows(rows.Ask, _ASK):
-            ask, run_for = self._command_of(row), self._run_time(row)
-            steps = [_Step(place, row.from_ns, ask, run_for)]
-            if row.resized:
-                steps = self._with_sizes(row, steps[0], ask)
-            if row.allocated_ns is not None and (row.adopted or row.allocated_ns <= self._since):
-                steps = _with_adoption(row, steps, at_once=row.allocated_ns <= max(row.from_ns, self._since))
-            if row.allocated_ns is None and row.end_cause in _BY_OWNER and row.end_ordinal and row.to_ns is not None:
-                withdrawal = commands.Release(ask.application_id, ask.allocation_key)
-                steps.append(_Step((row.end_ordinal, 0), row.to_ns, withdrawal))
-            if row.requested_ns is not None and row.to_ns is not None:
-                self.confirmations[ask.allocation_key] = row.to_ns - row.requested_ns
-            yield steps
+    def _ran_at_start(self) -> sa.ColumnElement[bool]:
+        return sa.func.coalesce(tables.asks.c.allocated_ns, self._since + 1) <= self._since
 
-    def _command_of(self, row: rows.Ask) -> commands.Ask:
-        names: dict[str, Any] = {
-            "application_id": self._name(row.application_id, row.application_number),
-            "allocation_key": self._name(row.allocation_key, row.allocation_id),
-        }
-        return commands.Ask(**commands.spec_of(spec_in(row)) | names)
+    def _jobs(self, running: bool) -> Iterator[list[Step]]:
+        """Those that ran when the window began, or else the others."""
+        which = self._ran_at_start() if running else ~self._ran_at_start()
+        given = set()
+        for row, place in self._rows(rows.Ask, _RUNNING if running else _WAITING, which):
+            number, lives = row.job_id or row.allocation_id, [row]
+            if row.job_id is not None or row.requeued:
+                if number in given:
+                    continue
+                given.add(number)
+                lives = self._lives(number)
+            if lives[0].allocation_id == row.allocation_id:
+                job = Job(lives, self._versions(lives), self._gang(row), self._since, self._suffix(number))
+                self.confirmations.update(job.confirmations())
+                application_id = with_suffix(row.application_id, self._suffix(row.application_number))
+                yield job.steps(place, application_id, tuple(self._predecessors(row)))
 
-    def _run_time(self, row: rows.Ask) -> int | None:
-        """A placeholder has no run time of its own, unless its owner ended it."""
-        if row.allocated_ns is None or row.to_ns is None:
+    def _lives(self, job_id: int) -> list[rows.Ask]:
+        """Also those after the window, which tell how long the job runs."""
+        asks = tables.asks.c
+        sides = [
+            (asks.partition == self._partition) & (column == job_id) for column in (asks.job_id, asks.allocation_id)
+        ]
+        found = {life.allocation_id: life for life in select_rows(self._connection, rows.Ask, sa.or_(*sides))}
+        return [life for _, life in sorted(found.items()) if life.to_ns is None or life.to_ns > self._since]
+
+    def _versions(self, lives: list[rows.Ask]) -> dict[int, list[rows.AskSize]]:
+        table, found = tables.ask_sizes, defaultdict[int, list[rows.AskSize]](list)
+        if changed := [life.allocation_id for life in lives if life.resized]:
+            where = self.in_window(table), table.c.allocation_id.in_(changed)
+            for version in select_rows(self._connection, rows.AskSize, *where, order=[table.c.ordinal + 0]):
+                found[version.allocation_id].append(version)
+        return found
+
+    def _gang(self, member: rows.Ask) -> rows.Gang | None:
+        if member.gang_key is None:
             return None
-        if row.placeholder and (row.request_cause or row.end_cause) not in _BY_OWNER:
-            return None
-        return row.to_ns - max(row.allocated_ns, self._since)
+        its = tables.gangs.c.partition == self._partition, tables.gangs.c.job_id == member.job_id
+        (gang,) = select_rows(self._connection, rows.Gang, *its)
+        return gang
 
-    def _with_sizes(self, row: rows.Ask, first: _Step, ask: commands.Ask) -> list[_Step]:
-        table = tables.ask_sizes
-        where = (self.in_window(table), table.c.allocation_id == row.allocation_id)
-        found = select_rows(self._connection, rows.AskSize, *where)
-        initial, *later = sorted(found, key=lambda size: size.ordinal)
-        steps = [first._replace(command=replace(ask, resource=initial.resource))]
-        for size in later:
-            if size.from_ns != row.to_ns:  # A simulated owner releases first, so it would be taken for a new ask.
-                resize = replace(ask, resource=size.resource)
-                steps.append(_Step((size.ordinal, 0), size.from_ns, resize, first.run_for, update=True))
-        return steps
+    def _predecessors(self, row: rows.Ask) -> Iterator[str]:
+        """The keys in its `after`, as the replay names them. A job that had ended before the window is left out."""
+        for key in row.other_fields.get("after", ()) if row.attempt == 1 else ():
+            named = self._keys().subquery()
+            earlier = named.c.name == key, named.c.number < (row.job_id or row.allocation_id)
+            if (number := self._connection.scalar(sa.select(sa.func.max(named.c.number)).where(*earlier))) is not None:
+                yield with_suffix(key, self._suffix(number))
 
 
-def _with_adoption(row: rows.Ask, steps: list[_Step], at_once: bool) -> list[_Step]:
-    if at_once:
-        return [steps[0]._replace(command=replace(steps[0].command, node_id=row.node_id)), *steps[1:]]
-    place = (row.allocated_ordinal or 0, 0)
-    before = [step for step in steps if step.place < place][-1]
-    adoption = replace(before.command, node_id=row.node_id)
-    return [*steps, _Step(place, row.allocated_ns or 0, adoption, before.run_for, update=True)]
-
-
-def _in_order(lives: Iterable[list[_Step]]) -> Iterator[_Step]:
+def _in_order(lives: Iterable[list[Step]]) -> Iterator[Step]:
     """Lives come in the order of their first steps. Their later steps wait for their turn."""
-    waiting: list[tuple[Place, int, _Step]] = []
+    waiting: list[tuple[Place, int, Step]] = []
     arrival = count()
     for steps in lives:
         for step in steps:
@@ -203,14 +222,15 @@ def command_file(lines: Iterable[ScriptLine], start: int) -> Iterator[bytes]:
     """The lines of a command file, whose clock is 0 at `start`."""
     for line in lines:
         fields = {"at": (line.at - start) / SECOND, **msgspec.json.decode(json.encode(line.command))}
-        if isinstance(line.command, commands.Ask) and line.command.tags:
-            fields["tags"] = {name: _shifted(name, value, start) for name, value in line.command.tags.items()}
+        if isinstance(line.command, commands.Ask | commands.AskGang):
+            for part in (fields, *fields.get("members", ())):
+                _shift_creation(part.get("tags", {}), start)
         if line.run_for is not None:
             fields["runFor"] = line.run_for / SECOND
         yield json.encode(fields) + b"\n"
 
 
-def _shifted(tag: str, value: str, start: int) -> str:
-    if tag == "creationTime" and value.isascii() and value.isdigit() and len(value) < 20:
-        return str(max(int(value) - start // SECOND, 0))
-    return value
+def _shift_creation(tags: dict[str, Any], start: int) -> None:
+    value = tags.get("creationTime", "")
+    if value.isascii() and value.isdigit() and len(value) < 20:
+        tags["creationTime"] = str(max(int(value) - start // SECOND, 0))

@@ -12,14 +12,14 @@ PUBLIC: Final = frozenset(
     {
         # Queues and nodes
         "partition", "queue", "asked_queue", "by_queue", "from_queue", "subject", "node_id", "first_node_id",
-        "first_node_address", "attributes", "taints", "nodes_ruled_out", "reserved_for",
+        "first_node_address", "attributes", "taints", "nodes_ruled_out", "reserved_for", "node_ids",
         # The names of work, and what it needs
         "application_id", "allocation_key", "gang_key", "task_group", "after", "required_node", "node_selector",
-        "same_attribute", "tolerations",
+        "same_attribute", "tolerations", "preemptor_gang_key", "awaited", "ahead",
         # By resource type
-        "resource", "hours_lost", "devices",
+        "resource", "hours_lost", "devices", "device_use",
         # Evenhand's own words
-        "code", "next", "topic", "leader", "problems", "state", "notes",
+        "code", "next", "topic", "leader", "problems", "state", "notes", "could_preempt_with", "Quarantine.reason",
         "EventRecord.reference_id",
         # The questions that give these leave out what the tenant may not see.
         "UsageRow.group", "WaitRow.group", "NameRow.name",
@@ -46,17 +46,17 @@ OWNERS: Final[dict[str, Callable[[Any], str | None]]] = {
 
 PARTS: Final = frozenset(
     {
-        "Page", "Step", "Waiting", "Limit", "Acl", "Sample",
+        "Page", "Step", "Waiting", "Outlook", "Limit", "Acl", "Sample",
         "Reply", "NodeState", "QueryResult", "AskState", "SubmitApplication", "Ask", "AskGang", "GangMember",
     }
 )  # fmt: skip
 """These belong to whatever holds them or was asked about. Any other record without a queue is no tenant's."""
 
 PUBLIC_PARAMETERS: Final = frozenset(
-    {"at", "since", "until", "cursor", "queue", "from_queue", "app", "key", "node",
+    {"at", "since", "until", "cursor", "queue", "from_queue", "app", "key", "gang", "node",
      "Nodes.name", "Names.text", "by", "month", "zone"}
 )  # fmt: skip
 """A question with any other text is answered only for the tenant's queues, or it could test a guess."""
 
-PUBLIC_DIMENSIONS: Final = frozenset({"queue", "app", "node", "size", "day", "week", "month"})
+PUBLIC_DIMENSIONS: Final = frozenset({"queue", "app", "node", "size", "rule", "day", "week", "month"})
 """The same, for what a report is grouped by."""

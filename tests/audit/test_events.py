@@ -130,5 +130,5 @@ def test_pages_are_right_across_the_blocks_of_the_indexes_and_between_the_events
             pages = [audit.answer(question)]
             while pages[-1].next:
                 pages.append(audit.answer(replace(question, cursor=pages[-1].next)))
-            found = [event.sequence for page in pages for event in page.rows]
-            assert found == sorted((row.sequence for row in rows), reverse=newest_first) != [], question
+            found = [event for page in pages for event in page.rows]
+            assert found == [EventRecord(*row[:10]) for row in rows[:: -1 if newest_first else 1]] != [], question

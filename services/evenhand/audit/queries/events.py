@@ -1,9 +1,9 @@
 """Searches EventRecords. A page costs the same however long history is: one filter's index yields it in order.
 
-A page is picked among `event_rows`, which has the indexes, and only then looked up in the view `events`.
+A page is picked among `event_rows`, which has the indexes, and only those rows are then made into events.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 import sqlalchemy as sa
@@ -12,17 +12,15 @@ from msgspec.structs import replace
 from evenhand.audit.answers import Page
 from evenhand.audit.queries import gangs, tags
 from evenhand.audit.queries.cuts import Cut
-from evenhand.audit.queries.scope import Condition, Scope, SqlRow
+from evenhand.audit.queries.scope import Condition, Scope
 from evenhand.audit.questions import Events
 from evenhand.history import tables
 from evenhand.model.messages import EventRecord
 
 _ROWS: Final = tables.event_rows
-_EVENTS: Final = tables.events
 _SEQUENCE: Final = _ROWS.c.sequence
 _BLOCK: Final = _SEQUENCE.op(">>")(sa.literal_column(str(tables.BLOCK_BITS)))
 _PAIRED: Final = sa.literal_column("paired", sa.types.NULLTYPE)  # Bare, as the index has it.
-_RECORD: Final = "partition sequence time_ns type object_id reference_id change_type change_detail message resource"
 # After a key, the first of these that a question gives chooses the index: those that match fewest events come first.
 _FILTERS: Final = {
     "app": _ROWS.c.application_id,
@@ -44,23 +42,51 @@ def latest(scope: Scope, **filters: Any) -> tuple[EventRecord, ...]:
 
 def _find(scope: Scope, question: Events) -> list[EventRecord]:
     low, high = _bounds(scope, question)
-    sequences = []
-    for first, paired in _pick(scope, question, low - 1, high):
-        sequences += [first, first + 1] if paired and question.detail is None else [first]
+    picked = list(_pick(scope, question, low - 1, high))
     if question.detail == "NODE_ALLOC":
-        pairs = _pick(scope, replace(question, detail=None), low - 1, high, only_pairs=True)
-        sequences += [first + 1 for first, _ in pairs]
-    page = sorted((sequence for sequence in sequences if low <= sequence <= high), reverse=question.newest_first)
-    query = sa.select(*(_EVENTS.c[name] for name in _RECORD.split()))
-    query = query.where(scope.own(_EVENTS), _EVENTS.c.sequence.in_(page[: question.limit + 1]))
-    found = [EventRecord(*row) for row in scope.connection.execute(query)]
-    return sorted(found, key=lambda event: event.sequence, reverse=question.newest_first)
+        picked += _pick(scope, replace(question, detail=None), low - 1, high, only_pairs=True)
+    found = [
+        event
+        for event in _events_of(scope, picked)
+        if low <= event.sequence <= high and question.detail in (None, event.event_change_detail)
+    ]
+    return sorted(found, key=lambda event: event.sequence, reverse=question.newest_first)[: question.limit + 1]
 
 
-def _pick(scope: Scope, question: Events, low: int, high: int, only_pairs: bool = False) -> Sequence[SqlRow]:
-    """The `sequence` and `paired` of enough rows for a page, though one at either end may lie outside the bounds."""
+def _events_of(scope: Scope, sequences: Sequence[int]) -> Iterator[EventRecord]:
+    """What the view `events` makes of these rows. Neither planner looks up a list of sequences in the view itself."""
+    row, ask, size = _ROWS.c, tables.asks.c, tables.ask_sizes.c
+    first_size = sa.select(size.resource).where(size.partition == ask.partition, size.ordinal == ask.ordinal)
+    resource = sa.func.coalesce(row.resource, sa.case((ask.resized, first_size.scalar_subquery()), else_=ask.resource))
+    its = (ask.partition == row.partition) & (ask.allocation_id == row.allocation_id)
+    query = sa.select(*(resource.label("resource") if column is row.resource else column for column in row))
+    query = query.add_columns(ask.allocation_key).outerjoin_from(_ROWS, tables.asks, its)
+    for one in scope.connection.execute(
+        query.where(row.partition == scope.freshness.partition, _SEQUENCE.in_(sequences))
+    ):
+        usual = one.node_id if one.type == "NODE" else one.application_id
+        event = EventRecord(
+            partition=one.partition,
+            sequence=one.sequence,
+            timestamp_nano=one.time_ns,
+            type=one.type,
+            object_id=usual if one.object_id is None else one.object_id,
+            reference_id=one.allocation_key if one.reference_id is None else one.reference_id,
+            event_change_type=one.change_type,
+            event_change_detail=one.change_detail,
+            message=one.message,
+            resource=one.resource,
+        )
+        yield event
+        if one.paired:
+            names = {"object_id": one.node_id, "reference_id": one.allocation_key, "message": ""}
+            yield replace(event, sequence=one.sequence + 1, type="NODE", event_change_detail="NODE_ALLOC", **names)
+
+
+def _pick(scope: Scope, question: Events, low: int, high: int, only_pairs: bool = False) -> Sequence[int]:
+    """The `sequence` of enough rows for a page, though one at either end may lie outside the bounds."""
     given = [(column, value) for name, column in _FILTERS.items() if (value := getattr(question, name)) is not None]
-    query = sa.select(_SEQUENCE, _ROWS.c.paired).where(scope.own(_ROWS), _PAIRED if only_pairs else sa.true())
+    query = sa.select(_SEQUENCE).where(scope.own(_ROWS), _PAIRED if only_pairs else sa.true())
     if question.tag:
         query = query.where(tags.on_event(scope, question.tag))
     order: list[sa.ColumnElement[Any]]
@@ -83,7 +109,7 @@ def _pick(scope: Scope, question: Events, low: int, high: int, only_pairs: bool 
     query = query.where(*(_unindexed(column) == value for column, value in given))
     if question.queue is not None:
         query = query.where(tables.in_subtree(_unindexed(_ROWS.c.queue), question.queue))
-    return scope.connection.execute(query.order_by(*_directed(question, *order)).limit(question.limit + 2)).all()
+    return scope.connection.scalars(query.order_by(*_directed(question, *order)).limit(question.limit + 2)).all()
 
 
 def _bounds(scope: Scope, question: Events) -> tuple[int, int]:
@@ -114,7 +140,7 @@ def _last_sequence(scope: Scope, moment: int) -> int:
     return 0 if last is None else int(last.sequence + last.paired)
 
 
-def _of_subtree(scope: Scope, question: Events, rows: sa.Select[Any], low: int, high: int) -> Sequence[SqlRow]:
+def _of_subtree(scope: Scope, question: Events, rows: sa.Select[Any], low: int, high: int) -> Sequence[int]:
     """The page ends no later than the page of any one queue would, which bounds what is sorted."""
     path, count = tables.queues.c.path, question.limit + 2
     paths = sa.select(path).where(scope.own(tables.queues), tables.in_subtree(path, question.queue or "")).distinct()
@@ -133,7 +159,7 @@ def _of_subtree(scope: Scope, question: Events, rows: sa.Select[Any], low: int, 
         query = sa.select(pages).select_from(each.join(pages, sa.true())).order_by(*_directed(question, pages.c[0]))
     else:
         query = rows.where(_within(low, high), _ROWS.c.queue.in_(paths)).order_by(*_directed(question, _SEQUENCE + 0))
-    return scope.connection.execute(query.limit(count)).all()
+    return scope.connection.scalars(query.limit(count)).all()
 
 
 def _within(low: int, high: int) -> Condition:

@@ -6,6 +6,7 @@ from evenhand.engine import State, check_invariants
 from evenhand.engine.state import snapshot
 from evenhand.model.messages import EventRecord, Reply
 from evenhand.wire import avro
+from tests.engine.own_rules.referee import OwnReferee
 from tests.engine.referee import Referee
 
 
@@ -21,6 +22,8 @@ class Follower:
     def follow(self, engine, outcome):
         check_invariants(engine)
         self._check_messages(outcome)
+        if engine.state.settings.own_rules != isinstance(self.referee, OwnReferee):
+            self.referee = (OwnReferee if engine.state.settings.own_rules else Referee)(self.state)
         self.fact_count += len(outcome.facts)
         self.state.fold(outcome.time, [], outcome.sequences)
         self.referee.watch(avro.decode_facts(avro.encode_facts(outcome.facts)))

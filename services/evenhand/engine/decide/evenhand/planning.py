@@ -15,8 +15,10 @@ from evenhand.engine.state.entities import Ask
 from evenhand.engine.state.packing import LANE
 from evenhand.model.quantities import SECOND
 
-PATIENCE: Final = 3600 * SECOND  # A guess is kept for so long, and then for as long again as the plan has lasted.
-_SURCHARGE: Final = 60 * SECOND  # Even a job that has just begun is likely to run this long.
+_PATIENCE: Final = 30 * SECOND  # A guess is kept for at least so long.
+_INERTIA: Final = 2  # After that, it gives way only to a host that looks so many times as good.
+
+_SURCHARGE: Final = 5 * SECOND  # Even a job that has just begun is likely to run this long.
 _SHORTLIST: Final = 32  # A guess looks at so many hosts, and at four more for each member.
 _SHORTLIST_SMALL: Final = 4  # For a small ask nearly any host will soon have room.
 
@@ -190,17 +192,18 @@ class Planner:
         """Work without a limit is in the way, so the plan keeps the hosts that are likely to have room soonest."""
         hosts, now, job_class = self._hosts, self._index.state.now, plan.job.job_class
         among = [demand.pool & ~hosts.closing for demand, _ in job_class.shape.parts]
-        if now - plan.moved >= max(PATIENCE, plan.moved - plan.since):
-            plan.moved, kept = now, 0
-        else:
-            kept = _union(host.bit for host in plan.spots)
-        if job_class.single and kept & among[0]:
+        kept, patient = _union(host.bit for host in plan.spots), now < plan.patient_until
+        if job_class.single and patient and kept & among[0]:
             spots = plan.spots
         else:
-            guess = _Guess(self._index, kept)
+            guess = _Guess(self._index, kept, patient)
             if job_class.shape.same_attribute is not None:
                 among = guess.likeliest_domain(job_class.shape, among)
             spots = [spot.host for spot in arrange(hosts, job_class.shape, among, _empty_room, guess) or ()]
+        if not patient:
+            if moves := any(not host.bit & kept and host.soon != host.empty for host in spots):
+                plan.moved = now
+            plan.patient_until = now + max(_PATIENCE, (now - plan.since) // (1 if moves else 4))
         plan.starts, plan.candidates = None, 0
         self._plans.keep(plan, spots, job_class.quotas, self._horizon(plan.job, spots))
 
@@ -261,8 +264,8 @@ class _Guess:
     end: if the plan moved to each host with younger work, every host would be filled again before it was empty.
     """
 
-    def __init__(self, index: Index, kept: int) -> None:
-        self._hosts, self._now, self._kept = index.hosts, index.state.now, kept
+    def __init__(self, index: Index, kept: int, patient: bool) -> None:
+        self._hosts, self._now, self._kept, self._patient = index.hosts, index.state.now, kept, patient
 
     def best(self, demand: Demand, among: int, count: int) -> list[Host]:
         hosts = self._hosts
@@ -277,23 +280,19 @@ class _Guess:
         return list(hosts.slots.of(among))
 
     def rank(self, demand: Demand, host: Host, taken: int) -> Any:
-        layout, room, wait = host.layout, host.soon - taken, 0
+        layout, room, wait = host.layout, host.soon - taken, 0.0
         short = demand.size.short_in(layout.usable(room))
         if not short:
-            return 0, 0
-        work = [
-            (self._time_left(ask), ask.spec.allocation_id, ask)
-            for ask in host.node.allocations.values()
-            if not is_leaving(ask)
-        ]
-        for time_left, _, ask in sorted(work):
+            return 0, 0.0
+        staying = [ask for ask in host.node.allocations.values() if not is_leaving(ask)]
+        for time_left, _, ask in sorted([(self._time_left(own), own.spec.allocation_id, own) for own in staying]):
             if ask.size.types & short:
                 room, wait = room + host.footprint(ask), wait + time_left + _SURCHARGE
                 if not (short := demand.size.short_in(layout.usable(room))):
                     break
-        else:
-            return 3, wait  # Work that has only claimed its room is in the way too.
-        return 1 if host.bit & self._kept else 2, wait
+        if host.bit & self._kept:
+            return (1, wait) if self._patient else (2, wait / _INERTIA)
+        return 3 if short else 2, wait  # If it is still short, a claim is in the way.
 
     def _time_left(self, ask: Ask) -> int:
         end = end_of(ask)
@@ -306,7 +305,7 @@ class _Guess:
         for _, domain in [own for own in domains if own[1] & self._kept] + domains:
             within = [some & domain for some in among]
             if spots := arrange(self._hosts, shape._replace(same_attribute=None), within, _empty_room, self):
-                if domain & self._kept:
+                if domain & self._kept and self._patient:
                     return within
                 taken: dict[Host, int] = {}
                 ranks = []

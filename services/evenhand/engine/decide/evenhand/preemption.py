@@ -50,7 +50,8 @@ class Preemption:
         allowance, immovable = Allowance(index, job, soon=True), set[RunningJob]()
         for _ in range(_MOVE_TRIES):
             proposal = self._cheapest(job, asking, allowance.room, immovable)
-            if proposal is None:
+            # Victims for a guarantee alone mean that the room is there, and that a plan of the job's own leaf keeps it.
+            if proposal is None or max(proposal.victims.values(), default=Ground.FAIR_SHARE) < Ground.FAIR_SHARE:
                 break
             stuck, moves = self._moves(proposal, allowance)
             if stuck is None:

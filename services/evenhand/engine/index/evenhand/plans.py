@@ -24,14 +24,15 @@ _WIDE: Final = 8  # A plan on more hosts than this remembers which of them are c
 
 class Plan:
     __slots__ = (
-        "candidates", "closed", "extra", "horizon", "hosts", "job", "lacks_quota", "members", "moved", "quotas", "seen",
-        "seniority", "since", "spots", "starts",
+        "candidates", "closed", "extra", "horizon", "hosts", "job", "lacks_quota", "members", "moved",
+        "patient_until", "quotas", "seen", "seniority", "since", "spots", "starts",
     )  # fmt: skip
 
     def __init__(self, job: Job, seniority: float, since: int) -> None:
         self.job, self.seniority, self.since = job, seniority, since
         self.extra = False  # It was given against starvation, beside the usual plan of its pool.
         self.moved = since  # When its hosts were last chosen afresh.
+        self.patient_until = since  # Until then it keeps the hosts that it has guessed.
         self.starts: int | None = None
         self.horizon = since  # The job cannot start before this. It is `starts`, if that is known.
         self.spots: list[Host] = []  # For each of the job's asks.
@@ -115,7 +116,7 @@ class Plans:
 
     def load(self, job: Job, fact: facts.Planned) -> None:
         plan = Plan(job, fact.seniority, fact.since)
-        plan.moved = fact.moved
+        plan.moved, plan.patient_until = fact.moved, 2 * fact.moved - fact.since
         plan.spots = [self._hosts.of[node] for name in fact.nodes if (node := self._state.nodes.get(name))]
         self.add(plan)
 

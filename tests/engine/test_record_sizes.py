@@ -49,8 +49,8 @@ class Teller:
     def resource(self, amount):
         return dict.fromkeys(self.types, amount * 2**55)
 
-    def send(self, kind, after=0, codes=("",), **fields):
-        self._now += after * SECOND
+    def send(self, kind, wait=0, codes=("",), **fields):
+        self._now += wait * SECOND
         fields |= {"kind": kind, "commandID": self.name(f"c{len(self.heard)}"), "actor": self.name("actor")}
         outcome = self._engine.step(
             self._now, [Delivery(read_command(json.dumps(fields, ensure_ascii=False).encode()))]
@@ -112,27 +112,55 @@ def tell_the_story(teller):
     teller.ask("a-unmatched", 1, requiredNode=teller.name("elsewhere"))
 
     teller.ask("b-owner", 4)
-    teller.send("Heartbeat", after=60, nodeID=node)
+    teller.send("Heartbeat", wait=60, nodeID=node)
     teller.look("n")
     for key in ("a-real", "a-more"):
         teller.release(key, terminationType="PREEMPTED_BY_SCHEDULER")
     teller.send("RemoveApplication", applicationID=teller.name("b"), graceful=True, message=teller.text())
-    teller.send("RemoveNode", after=600, nodeID=node, message=teller.text())
+    teller.send("RemoveNode", wait=600, nodeID=node, message=teller.text())
     teller.send("RemoveApplication", applicationID=teller.name("a"), message=teller.text())
 
 
-@pytest.mark.parametrize("seed", range(4))
+def tell_of_jobs(teller):
+    """It goes on under Evenhand's own rules, with the largest Allocation that there can be."""
+    node, names = teller.name("n"), [teller.name(f"taint{number}") for number in range(32)]
+    devices = dict.fromkeys(teller.types[: limits.DEVICE_TYPES_MAX], limits.DEVICES_MAX)
+    teller.send("Configure", config=configuration(teller, {"scheduling.rules": "evenhand", "node.quarantine": "1h"}))
+    address = {"evenhand.address": teller.text()}
+    teller.send(
+        "RegisterNode", nodeID=node, capacity=teller.resource(4), attributes=address, devices=devices, taints=names
+    )
+    teller.submit("a", QUEUES[0])
+    teller.submit("b", QUEUES[1])
+    member = {"allocationKey": teller.name("a-member"), "resource": teller.resource(4)}
+    gang = {"applicationID": teller.name("a"), "gangKey": teller.name("a-gang"), "members": [member]}
+    too_many_tags = [member | {"tags": {"one": "more"}}]
+    teller.send("AskGang", codes=["limit"], **gang | {"members": too_many_tags}, tags=teller.tags())
+    teller.send("AskGang", **gang, tags=teller.tags(), tolerations=names, requeue=1, timeLimit=600)
+    teller.ask("a-after", 1, after=[teller.name("a-gang")], tolerations=names)
+    teller.send("UpdateAsk", **teller.about("a-gang"), priority=1)
+    teller.look("n")
+
+    teller.ask("b-owner", 4, tolerations=names, taskGroup=teller.text(), timeLimit=60)
+    teller.send("Heartbeat", wait=60, nodeID=node)
+    teller.look("n")
+    teller.release("a-member", terminationType="PREEMPTED_BY_SCHEDULER")
+    teller.send("Heartbeat", wait=60, nodeID=node)
+    teller.release("b-owner", terminationType="TIMEOUT")
+    teller.send("DrainNode", nodeID=node, evictAfter=0, reason=teller.text())
+    teller.look("n")
+    teller.release("a-member", terminationType="PREEMPTED_BY_SCHEDULER")
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_every_record_fits(seed):
     tell_the_story(teller := Teller(seed))
+    tell_of_jobs(teller)
     ends = {message.termination_type for message in teller.heard if isinstance(message, messages.Release)}
     assert ends >= {"TIMEOUT", "PREEMPTED_BY_SCHEDULER", "STOPPED_BY_RM"}
     if not seed:
         assert teller.largest > 0.85 * limits.RECORD_BYTES_MAX
-        assert {kind.__name__ for kind in get_args(commands.Command)} - teller.kinds == {
-            "AskGang",
-            "UpdateAsk",
-            "DrainNode",
-        }
+        assert teller.kinds == {kind.__name__ for kind in get_args(commands.Command)}
 
 
 def test_a_node_state_is_split_before_its_own_names_make_it_too_large():

@@ -193,8 +193,9 @@ async def test_a_pause_in_the_middle_of_a_takeover_is_not_taken_for_a_loss(world
 @virtually
 async def test_a_node_that_was_lapsed_at_the_takeover_has_one_lease_from_its_next_heartbeat(world, take_over):
     world.start()
-    await world.settle(node(lease=60), seconds=61)
+    await world.settle(node(lease=60), node("due-in-between", lease=115), seconds=61)
     await take_over()
+    await asyncio.sleep(11)
     await world.settle(command("Heartbeat", nodeID="n"), seconds=100)
     _, heard, lapsed = world.lapses()
     assert (lapsed - heard) / SECOND == pytest.approx(60, abs=0.1)

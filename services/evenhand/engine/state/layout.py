@@ -25,7 +25,9 @@ class Bank(NamedTuple):
 
     def rooms(self, room: int) -> list[int]:
         """The room on each device. No lane of `room` may be negative."""
-        return [room >> lane & LANE for lane in self.lanes]
+        span = len(self.lanes) * LANE_BITS
+        own = room >> self.lanes.start & (1 << span) - 1  # Shifting the whole room for each device would be slow.
+        return [own >> lane & LANE for lane in range(0, span, LANE_BITS)]
 
 
 class Layout:
@@ -41,11 +43,11 @@ class Layout:
         for (name, amount), (shift, _) in zip(capacity.resource.items_stored, capacity.parts, strict=True):
             if count := devices.get(name):
                 bank = Bank(name, shift, amount // count, range(top, top + count * LANE_BITS, LANE_BITS))
-                self.full += sum(bank.unit << lane for lane in bank.lanes)
+                self.full += bank.unit * _ones(count) << top
                 banks.append(bank)
                 top = bank.lanes.stop
         self.banks = tuple(banks)
-        self.guards = sum(GUARD << lane for lane in range(0, top, LANE_BITS))
+        self.guards = GUARD * _ones(top // LANE_BITS)
 
     def divides(self, size: Size) -> bool:
         """Whether the size is a part of one device, or a number of whole ones, in each type that has devices."""
@@ -108,7 +110,7 @@ class Layout:
         for bank in self.banks:
             if indices := devices.get(bank.name):
                 each = min((size.packed >> bank.shift & LANE) // len(indices), bank.unit)
-                taken += sum([each << bank.lanes[at] for at in indices if at < len(bank.lanes)])
+                taken += sum([each << at * LANE_BITS for at in indices if at < len(bank.lanes)]) << bank.lanes.start
         return taken
 
     def after(self, size: Size, room: int) -> int:
@@ -133,6 +135,11 @@ class Layout:
         if self.banks:
             room = self.usable(room)
         return (room + size.test) & size.types == size.types
+
+
+def _ones(count: int) -> int:
+    """A 1 in each of the lowest lanes."""
+    return ((1 << count * LANE_BITS) - 1) // LANE
 
 
 @lru_cache(maxsize=1024)

@@ -118,6 +118,7 @@ class Plans:
         plan = Plan(job, fact.seniority, fact.since)
         plan.moved, plan.patient_until = fact.moved, 2 * fact.moved - fact.since
         plan.spots = [self._hosts.of[node] for name in fact.nodes if (node := self._state.nodes.get(name))]
+        self._waiting.is_entitled(job.job_class)  # Whom the plan covers depends on that.
         self.add(plan)
 
     def of(self, classes: int) -> Iterator[Plan]:

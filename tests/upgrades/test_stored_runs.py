@@ -14,11 +14,11 @@ from evenhand.cli import main
 from evenhand.engine.state.snapshot import dump
 from evenhand.history import open_database
 from evenhand.history.migrate import migrate
-from evenhand.journal import last_entry
+from evenhand.journal import find_checkpoint, last_entry
 from evenhand.local.stack import embedded
-from evenhand.model.facts import Fact
+from evenhand.model.facts import Fact, Restored
 from evenhand.model.topics import DECISIONS, REPLIES, SNAPSHOTS, WORKLOAD
-from evenhand.model.versions import NEWEST, fields_in
+from evenhand.model.versions import NEWEST
 from evenhand.scheduler import serve
 from evenhand.wire import avro
 from tests.scheduler.test_service import leading
@@ -79,14 +79,26 @@ async def test_a_scheduler_goes_on_from_it(bus):
 
 
 @only_the_newest
-async def test_the_newest_has_every_released_kind_of_fact_and_a_snapshot_that_opens(bus):
+async def test_the_newest_has_every_kind_of_fact_and_a_snapshot_that_opens(bus):
     log = bus.log("default")
     kinds = {type(fact) for entry in await read_entries(log) for fact in entry.facts}
-    assert {kind for kind in get_args(Fact) if fields_in(kind, NEWEST - 1)} - kinds == set()
+    assert set(get_args(Fact)) - kinds == {Restored}, "that one is in its backup"
     assert (await recovered(log)).snapshot_offset is not None
 
 
-@pytest.mark.parametrize("run", RUNS[:1], ids=["oldest"], indirect=True)
+@pytest.mark.parametrize("run", RUNS[1:], ids=lambda run: run.name, indirect=True)
+async def test_its_pruned_backup_restores_to_the_same_work(run, tmp_path):
+    urls = ["--bus", bus_url := f"sqlite:///{tmp_path}/log.db", "--db", f"sqlite:///{tmp_path}/history.db"]
+    assert await asyncio.to_thread(main, ["restore", str(run / "backup"), *urls]) == 0
+    assert await asyncio.to_thread(main, ["verify", *urls]) == 0
+    async with open_bus(bus_url) as bus:
+        assert await find_checkpoint(bus.log("default"))
+        state = described(dump((await recovered(bus.log("default"))).state))
+    then = json.loads((run / "state.json").read_text())
+    for part in ("queues", "nodes", "apps", "asks", "gangs", "drains"):
+        assert as_known_to(then[part], state[part]) == then[part]
+
+
 async def test_dev_raises_the_write_version_and_a_command_of_before_is_still_a_repeat(run, bus):
     log = bus.log("default")
     sent = [record.value for record in await stored(log, WORKLOAD)]

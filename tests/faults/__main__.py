@@ -41,7 +41,9 @@ async def inflict(faults, seed, directory, bus_url, db_url, **servers):
             started = time.monotonic()
             await getattr(rig, fault)()
             print(f"{time.monotonic() - started:.1f} s", flush=True)
-    preemptions = sum(release.phase == "REQUESTED" for release in only(Release, rig.messages))
+    preemptions = sum(
+        bool(release.preemptor) and release.phase == "REQUESTED" for release in only(Release, rig.messages)
+    )
     counts = [f"{len(only(kind, rig.messages)):,} {kind.__name__}" for kind in (Reply, Allocation, EventRecord)]
     print(f"{directory.name}: no violation in {', '.join(counts)} messages and {preemptions:,} preemptions")
     print(", ".join(f"{count} {fault}" for fault, count in Counter(faults).most_common()), flush=True)

@@ -51,8 +51,8 @@ def table_faults(connection, messages):
     expected = {
         (tables.events, _EVENT_COLUMNS): [astuple(event)[1:] for event in only(EventRecord, messages)],
         (tables.asks, "allocation_id allocated_ns node_id"): [
-            (allocation.allocation_id, allocation.timestamp_nano, allocation.node_id)
-            for allocation in only(Allocation, messages)
+            *((one.allocation_id, one.timestamp_nano, one.node_id) for one in only(Allocation, messages)),
+            *((never_ran.allocation_id, None, None) for never_ran in releases if never_ran.node_id is None),
         ],
         (tables.asks, "allocation_key to_ns termination_type"): [
             (done.allocation_key, done.timestamp_nano, done.termination_type)
@@ -60,9 +60,9 @@ def table_faults(connection, messages):
             if done.phase == "DONE"
         ],
         (tables.preemptions, "allocation_id from_ns preemptor_key"): [
-            (request.allocation_id, request.timestamp_nano, request.preemptor.allocation_key)
+            (request.allocation_id, request.timestamp_nano, request.preemptor and request.preemptor.allocation_key)
             for request in releases
-            if request.phase == "REQUESTED" and request.preemptor
+            if request.phase == "REQUESTED" and request.termination_type == "PREEMPTED_BY_SCHEDULER"
         ],
     }
     for (table, columns), rows in expected.items():

@@ -1,18 +1,17 @@
-"""A small cluster that one team keeps full, while another takes its share back in bursts."""
+"""Work for real services, and the loop that sends it."""
 
 import asyncio
 import json
-import random
 import time
 from collections import Counter
-from itertools import count
+from itertools import count, groupby
 
 from msgspec.structs import replace
 
 from evenhand.bus import Unavailable
 from evenhand.model import commands, messages
 from evenhand.model.quantities import Resource
-from evenhand.model.topics import DECISIONS, WORKLOAD
+from evenhand.model.topics import DECISIONS, topic_of
 from evenhand.wire import avro
 
 _TICK_SECONDS = 0.05
@@ -36,68 +35,83 @@ def new_ask(team, number, chance):
     return commands.Ask(team, f"{team}-{number}", Resource.of({"gpu": size}))
 
 
-class Load:
-    """Asks and releases without waiting for Replies, so that every fault meets commands in flight.
+class Borrowing:
+    """Under YuniKorn's rules, one team keeps a small cluster full, while another takes its share back in bursts.
 
-    Each key is released once, and so every command should be accepted. Some are sent twice on purpose.
+    Each key is released once, and so every command should be accepted. `jobs.Jobs` has the same methods.
     """
 
-    def __init__(self, log, seed):
-        self.sent = []
-        self.heard = []
-        self.live = Counter()
-        self.asking = True
-        self._log = log
-        self._chance = random.Random(seed)
+    set_up = SET_UP
+
+    def __init__(self, chance):
+        self._chance = chance
+        self._live = Counter()
         self._numbers = count()
         self._due = {}
-        self._released = set()
+
+    @property
+    def finished(self):
+        return not self._live.total()
+
+    def commands(self, now, asking):
+        for team, live_max in _LIVE_MAX.items():
+            if asking and self._live[team] < live_max and (team == "borrower" or self._chance.random() < 0.1):
+                for _ in range(min(live_max - self._live[team], 4)):
+                    self._live[team] += 1
+                    yield new_ask(team, next(self._numbers), self._chance)
+        for team, key in [ask for ask, due in self._due.items() if due <= now]:
+            del self._due[team, key]
+            yield commands.Release(team, key)
+
+    def hear(self, decision, now):
+        team, key = decision.application_id, decision.allocation_key
+        if isinstance(decision, messages.Allocation):
+            self._due[team, key] = now + self._chance.uniform(*_RUN_SECONDS[team])
+        elif decision.phase == "DONE":
+            self._live[team] -= 1
+        elif (team, key) in self._due:
+            self._due[team, key] = now
+
+
+class Load:
+    """Sends work without waiting for Replies, so that every fault meets commands in flight. Some go twice."""
+
+    def __init__(self, log, work, chance):
+        self.work = work
+        self.sent = []
+        self.heard = []
+        self.asking = True
+        self._log = log
+        self._chance = chance
+        self._numbers = count()
+        self._unsent = []
+
+    @property
+    def finished(self):
+        return self.work.finished and not self._unsent
 
     async def run(self):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow())
             while True:
-                await self._send([*self._asks(), *self._releases()])
+                new = self.work.commands(time.monotonic(), self.asking)
+                self._unsent = [replace(command, command_id=f"load-{next(self._numbers)}") for command in new]
+                repeats = self.sent[-1:] if self.asking and self._chance.random() < 0.05 else []
+                for topic, commands_there in groupby([*repeats, *self._unsent], topic_of):
+                    await self._append(topic, list(map(avro.encode, commands_there)))
+                self.sent, self._unsent = self.sent + self._unsent, []
                 await asyncio.sleep(_TICK_SECONDS)
 
-    def _asks(self):
-        for team, live_max in _LIVE_MAX.items():
-            if self.asking and self.live[team] < live_max and (team == "borrower" or self._chance.random() < 0.1):
-                for _ in range(min(live_max - self.live[team], 4)):
-                    self.live[team] += 1
-                    yield new_ask(team, next(self._numbers), self._chance)
-
-    def _releases(self):
-        now = time.monotonic()
-        for team, key in [ask for ask, due in self._due.items() if due <= now]:
-            del self._due[team, key]
-            self._released.add(key)
-            yield commands.Release(team, key)
-
-    async def _send(self, batch):
-        repeats = self.sent[-1:] if self.asking and self._chance.random() < 0.05 else []
-        batch = [replace(command, command_id=f"load-{next(self._numbers)}") for command in batch]
-        values = [avro.encode(command) for command in (*repeats, *batch)]
-        while values:
+    async def _append(self, topic, values):
+        while True:
             try:
-                await self._log.append(WORKLOAD, values)
-                break
+                return await self._log.append(topic, values)
             except Unavailable:
                 await asyncio.sleep(_TICK_SECONDS)
-        self.sent += batch
 
     async def _follow(self):
         async with await self._log.reader({DECISIONS: 0}) as reader:
             while True:
                 for record in await reader.read(1):
-                    self._hear(avro.decode_message(record.value, record.headers))
-
-    def _hear(self, decision):
-        self.heard.append(decision)
-        team, key = decision.application_id, decision.allocation_key
-        if isinstance(decision, messages.Allocation):
-            self._due[team, key] = time.monotonic() + self._chance.uniform(*_RUN_SECONDS[team])
-        elif decision.phase == "DONE":
-            self.live[team] -= 1
-        elif key not in self._released:
-            self._due[team, key] = 0
+                    self.heard.append(avro.decode_message(record.value, record.headers))
+                    self.work.hear(self.heard[-1], time.monotonic())

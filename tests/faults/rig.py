@@ -14,8 +14,9 @@ from evenhand.history import Database
 from evenhand.history.migrate import migrate
 from evenhand.model.commands import Ask
 from evenhand.model.messages import Allocation, Release, Reply
+from tests.faults.jobs import Jobs
 from tests.faults.judge import judge
-from tests.faults.load import SET_UP, Load
+from tests.faults.load import Load
 from tests.faults.services import PATIENCE, Services
 from tests.support.invariants import only
 from tests.support.processes import evenhand
@@ -41,20 +42,21 @@ async def running_services(directory, bus_url, db_url, schedulers, release=None)
 
 
 @asynccontextmanager
-async def under_load(directory, bus_url, db_url, seed=0, kafka=None, postgres=None, release=None):
+async def under_load(directory, bus_url, db_url, seed=0, kafka=None, postgres=None, release=None, work=Jobs):
     """A `Rig`. On the way out its load is drained, and the whole run is judged."""
     async with running_services(directory, bus_url, db_url, schedulers=2, release=release) as services:
         connection = Connection(DirectTransport(open_bus(bus_url), "default"), PATIENCE)
-        await connection.require(*SET_UP)
+        load = Load(services.log, work(random.Random(seed)), random.Random(seed))
+        await connection.require(*load.work.set_up)
         await connection.transport.close()
-        rig = Rig(services, Load(services.log, seed), random.Random(seed), kafka, postgres)
+        rig = Rig(services, load, random.Random(seed), kafka, postgres)
         async with asyncio.TaskGroup() as tasks:
             loading = tasks.create_task(rig.load.run())
             await rig.progress()
             yield rig
             await services.until(lambda: any(release.preemptor for release in only(Release, rig.load.heard)))
             rig.load.asking = False
-            await services.until(lambda: rig.load.live.total() == 0)
+            await services.until(lambda: rig.load.finished)
             loading.cancel()
         sent, rig.messages = await judge(services)
         assert {command.command_id for command in rig.load.sent} <= {command.command_id for command in sent}

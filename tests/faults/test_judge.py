@@ -1,6 +1,7 @@
 """The judge must catch what it is there for."""
 
 import random
+from functools import cache
 
 import pytest
 import sqlalchemy as sa
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from evenhand.history import Database, tables
 from evenhand.history.migrate import migrate
+from evenhand.model.commands import DrainNode, UpdateAsk
 from evenhand.model.messages import Allocation, EventRecord, Release, Reply
 from evenhand.model.quantities import SECOND
 from evenhand.simulation import simulate
@@ -15,6 +17,7 @@ from evenhand.wire.script import ScriptLine
 from tests.faults.judge import reply_faults, table_faults
 from tests.faults.load import SET_UP, new_ask
 from tests.history.support import fill
+from tests.scheduler.test_order import Leaders, play
 from tests.support.invariants import only, violations
 
 _ASKS = [new_ask("borrower" if number < 30 else "owner", number, random.Random(number)) for number in range(34)]
@@ -73,3 +76,48 @@ def test_a_missing_row_is_caught(outcomes, messages, table):
             stored = tables.event_rows if table is tables.events else table
             connection.execute(stored.delete().where(stored.c.allocation_id == victim))
             assert any(fault.startswith(f"{table.name} lacks") for fault in table_faults(connection, messages))
+
+
+@cache
+def run_of_jobs():
+    return play(1, Leaders())
+
+
+def _is_member(message):
+    return isinstance(message, Allocation) and message.gang is not None
+
+
+@pytest.mark.parametrize(
+    ("applies", "change", "fault"),
+    [
+        (_is_member, lambda one: {"timestamp_nano": one.timestamp_nano + one.gang.rank}, "of the gang start"),
+        (_is_member, lambda one: {"gang": replace(one.gang, rank=0)}, "the wrong places"),
+        (_is_member, lambda _: {"node_id": "node-0"}, "share a node"),
+        (Allocation, lambda _: {"node_id": "node-3"}, "does not tolerate"),
+        (Allocation, lambda _: {"devices": {"gpu-milli": (0,)}}, "overfills a device"),
+        (Allocation, lambda _: {"attempt": 1}, "runs as attempt 1"),
+        (Allocation, lambda _: {"ends_by_nano": None}, "does not end by its time limit"),
+        (Release, lambda _: {"requeued": False}, "with a requeue left"),
+        (Release, lambda _: {"termination_type": "TIMEOUT"}, "times out before its limit"),
+        (Release, lambda _: {"exit_code": 1}, "of its gang is not asked to stop"),
+        (Release, lambda _: {"exit_code": 1}, "has not succeeded"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_broken_rule_of_jobs_is_caught(applies, change, fault):
+    sent, messages = run_of_jobs()
+    chosen = [isinstance(one, applies) if isinstance(applies, type) else applies(one) for one in messages]
+    spoiled = [
+        replace(one, **change(one)) if is_chosen else one for one, is_chosen in zip(messages, chosen, strict=True)
+    ]
+    assert any(fault in line for line in violations(sent, spoiled))
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "fault"),
+    [(UpdateAsk, {"held": True}, "while it is held"), (DrainNode, {"drained": True}, "which is drained")],
+)
+def test_work_that_starts_against_an_order_is_caught(kind, change, fault):
+    sent, messages = run_of_jobs()
+    ordered = [replace(command, **change) if isinstance(command, kind) else command for command in sent]
+    assert any(fault in line for line in violations(ordered, messages))

@@ -14,20 +14,23 @@ from evenhand.history import Database, DatabaseUnavailable
 from evenhand.history.migrate import migrate
 from evenhand.model import topics
 from evenhand.projector.service import Projector
-from tests.scheduler.judge import judge
+from tests.faults.jobs import NODES as JOB_NODES
+from tests.faults.jobs import Jobs
+from tests.scheduler.judge import each_ask_ran_once_within_capacity, judge
 from tests.scheduler.memory_bus import MemoryBus
 from tests.scheduler.virtual import run_virtually, until
-from tests.scheduler.world import World, app, ask, command, node, release
+from tests.scheduler.world import World, app, ask, command, node, of_kind, release
+from tests.support.invariants import violations
 
 ROUNDS = 14
 NODES = ("n1", "n2")
 
 
-def simulate(seed, fencing=True):
+def simulate(seed, fencing=True, own_rules=False):
     """Raises if a promise is broken. Returns the run."""
 
     async def story():
-        run = Run(seed, fencing, _database().emptied())
+        run = (JobsRun if own_rules else Run)(seed, fencing, _database().emptied())
         try:
             await run.play()
         finally:
@@ -36,6 +39,7 @@ def simulate(seed, fencing=True):
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
         await judge(run)
+        run.judge_its_work()
         return run
 
     return run_virtually(story())
@@ -96,8 +100,7 @@ class Run(World):
     async def play(self):
         self._start_scheduler()
         self._start_projector()
-        await self.settle(*(node(name, vcore=4, lease=2) for name in NODES), seconds=0)
-        self._send(*(app(name, commandID=name, completingTimeout=3_600) for name in "ab"))
+        await self._set_up()
         agent = asyncio.create_task(self._act_as_nodes())
         for number in range(ROUNDS):
             self._work(number)
@@ -107,6 +110,13 @@ class Run(World):
             self._replace_the_dead()
         await self._heal_and_drain()
         agent.cancel()
+
+    def judge_its_work(self):
+        each_ask_ran_once_within_capacity(self)
+
+    async def _set_up(self):
+        await self.settle(*(node(name, vcore=4, lease=2) for name in NODES), seconds=0)
+        self._send(*(app(name, commandID=name, completingTimeout=3_600) for name in "ab"))
 
     def _send(self, *commands):
         self.sent += commands
@@ -139,21 +149,18 @@ class Run(World):
                 self._release(requested.allocation_key)
             await asyncio.sleep(0.9)
 
-    async def _heal_and_drain(self):
+    def _drained(self):
         """Every ask must still get to run, once those before it are released."""
-        asked = {one.allocation_key for one in self.sent if type(one).__name__ == "Ask"}
+        for key in self.allocated():
+            self._release(key)
+        ended = {one.allocation_key for one in self.published(topics.DECISIONS, "Release") if one.phase == "DONE"}
+        return ended == {one.allocation_key for one in of_kind(self.sent, "Ask")}
 
-        def drained():
-            self._replace_the_dead()
-            for key in self.allocated():
-                self._release(key)
-            ended = {one.allocation_key for one in self.published(topics.DECISIONS, "Release") if one.phase == "DONE"}
-            return ended == asked
-
+    async def _heal_and_drain(self):
         for process in (*self.processes, *self.projectors):
             process.bus.fault = None
         self.broker.commit_faults.clear()
-        await until(drained, 120)
+        await until(lambda: self._replace_the_dead() or self._drained(), 120)
         await self.settle(seconds=0.5)
         last = len(self.published(topics.EVENTS))
         await until(lambda: self._replace_the_dead() or self._events_stored() >= last)
@@ -238,3 +245,44 @@ class Run(World):
             value[self.rng.choice([self.rng.randrange(48), self.rng.randrange(len(value))])] ^= self.rng.randint(1, 255)
             records[index] = msgspec.structs.replace(records[index], value=bytes(value))
             self._crash(self._victim())
+
+
+class JobsRun(Run):
+    """The same faults, under Evenhand's own rules."""
+
+    def __init__(self, seed, fencing, database):
+        super().__init__(seed, fencing, database)
+        self._jobs = Jobs(self.rng, lease=2)
+        self._heard = 0
+
+    def judge_its_work(self):
+        messages = [one for name in (topics.DECISIONS, topics.EVENTS, topics.REPLIES) for one in self.published(name)]
+        assert violations(self.sent, messages) == []
+
+    async def _set_up(self):
+        for one in self._jobs.set_up:
+            await self.settle(one, seconds=0)
+        self.sent += self._jobs.set_up
+
+    def _work(self, number):
+        for _ in range(self.rng.randint(1, 3)):
+            self._act(asking=True)
+        if self.rng.random() < 0.4:
+            self._send(self.rng.choice([one for one in self.sent if one.command_id]))
+
+    def _act(self, asking):
+        now, decisions = asyncio.get_running_loop().time(), self.published(topics.DECISIONS)
+        for decision in decisions[self._heard :]:
+            self._jobs.hear(decision, now)
+        self._heard = len(decisions)
+        for one in self._jobs.commands(now, asking):
+            self._send(msgspec.structs.replace(one, command_id=f"command-{len(self.sent)}"))
+
+    async def _act_as_nodes(self):
+        while True:
+            self.send(*(command("Heartbeat", nodeID=name) for name in JOB_NODES))
+            self._act(asking=False)
+            await asyncio.sleep(0.9)
+
+    def _drained(self):
+        return self._jobs.finished

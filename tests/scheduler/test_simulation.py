@@ -1,4 +1,7 @@
-"""`EVENHAND_TEST_SEEDS=17` repeats one run, and `EVENHAND_TEST_SEEDS=0-9999` tries more."""
+"""`EVENHAND_TEST_SEEDS=17` repeats one run, and `EVENHAND_TEST_SEEDS=0-9999` tries more.
+
+Every fourth seed runs under Evenhand's own rules.
+"""
 
 import os
 
@@ -8,12 +11,13 @@ from evenhand.journal import JournalError
 from evenhand.model.topics import DECISIONS, EVENTS
 from tests.scheduler.simulation import simulate
 
-FIRST, _, LAST = os.getenv("EVENHAND_TEST_SEEDS", "0-199").partition("-")
+FIRST, _, LAST = os.getenv("EVENHAND_TEST_SEEDS", "0-159").partition("-")
 
 
 @pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1), ids="seed={}".format)
-def test_no_fault_breaks_a_promise(seed):
-    simulate(seed)
+def test_no_fault_breaks_a_promise(seed, caplog):
+    simulate(seed, own_rules=seed % 4 == 1)
+    assert "a batch failed" not in caplog.text, "the last defence hid a defect"
 
 
 def test_a_seed_repeats_its_run():

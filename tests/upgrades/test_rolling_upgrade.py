@@ -11,6 +11,7 @@ from evenhand.journal import last_entry, take_snapshot
 from evenhand.model.messages import Release
 from evenhand.model.topics import WORKLOAD
 from evenhand.wire import avro
+from tests.faults.load import Borrowing
 from tests.faults.rig import QUICK_FAILOVER, under_load
 from tests.scheduler.world import read_entries, recovered
 from tests.support.invariants import only
@@ -54,7 +55,8 @@ async def replace_leader(rig, *flags, release=None):
 
 
 async def test_an_upgrade_a_rollback_and_raising_the_write_version(first_release, tmp_path, kafka_url, postgres_url):
-    async with under_load(tmp_path, f"{kafka_url}&{QUICK_FAILOVER}", postgres_url, release=first_release) as rig:
+    bus_url = f"{kafka_url}&{QUICK_FAILOVER}"
+    async with under_load(tmp_path, bus_url, postgres_url, release=first_release, work=Borrowing) as rig:
         services, log = rig.services, rig.services.log
         assert await snapshot_by(first_release, services) == 0
         assert (await recovered(log)).snapshot_offset is not None

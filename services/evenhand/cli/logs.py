@@ -27,15 +27,13 @@ def logs(
     partition: PartitionOption = DEFAULT_PARTITION,
 ) -> None:
     """Print a job's output, if its log is on this machine or a shared file system. Otherwise say where it is."""
-    from evenhand.worker.logs import Follower, lives_of, newest_runs
+    from evenhand.worker.logs import Follower, first_of_newest_runs
 
     with connect(db, url, token, partition) as auditor:
-        lives = lives_of(auditor, key)
-        runs = newest_runs(lives)
-        if not runs and not follow:
+        first_id = first_of_newest_runs(auditor, key)
+        if first_id is None and not follow:
             raise EvenhandError(f"{key} has not run, so it has no log. `evenhand why` tells why.")
-        first_id = 0 if every else min((life.ask.allocation_id for life in runs), default=0)
-        follower = Follower(auditor, [key], first_id, sys.stdout.buffer, output.note)
+        follower = Follower(auditor, key, 0 if every else first_id or 0, sys.stdout.buffer, output.note)
         if follow:
             follower.follow()
         else:

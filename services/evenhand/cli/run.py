@@ -111,7 +111,7 @@ def run(
                 output.line(name)
                 return 0
             output.note(f"Submitted as {name}. After Ctrl-C it goes on; `evenhand cancel {shlex.quote(name)}` ends it.")
-            return await _see_through(job, target, db)
+            return await _see_through(job, name, target, db)
         finally:
             await crew.close()
 
@@ -129,7 +129,7 @@ def _variables(words: list[str]) -> dict[str, str]:
     return tags
 
 
-async def _see_through(job: "Gang", target: Target, db: str | None) -> int:
+async def _see_through(job: "Gang", key: str, target: Target, db: str | None) -> int:
     """The scheduler tells how the job ends. History, which may lag or be out of reach, adds reasons and logs."""
     import asyncio
 
@@ -137,7 +137,7 @@ async def _see_through(job: "Gang", target: Target, db: str | None) -> int:
 
     ended = threading.Event()
     first_id = min(member.allocation_id for member in job.members.values())
-    following = asyncio.create_task(call(_follow, list(job.members), first_id, target, db, ended))
+    following = asyncio.create_task(call(_follow, key, first_id, target, db, ended))
     telling = asyncio.create_task(_tell_attempts(job))
     try:
         ends = await job.ended()
@@ -148,14 +148,14 @@ async def _see_through(job: "Gang", target: Target, db: str | None) -> int:
     return _status(sorted(ends.values(), key=lambda end: end.sequence))
 
 
-def _follow(keys: list[str], first_id: int, target: Target, db: str | None, ended: threading.Event) -> None:
+def _follow(key: str, first_id: int, target: Target, db: str | None, ended: threading.Event) -> None:
     from evenhand.bus.discovery import find_way
     from evenhand.cli.auditing import history_of
     from evenhand.worker.logs import Follower
 
     try:
         with history_of(find_way("BUS", target.bus, target.url, target.token), db, target.partition) as auditor:
-            Follower(auditor, keys, first_id, sys.stdout.buffer, output.note).follow(ended)
+            Follower(auditor, key, first_id, sys.stdout.buffer, output.note).follow(ended)
     except EvenhandError as error:
         output.warning(f"Without history, its output and its reasons for waiting are not shown. {error}")
 

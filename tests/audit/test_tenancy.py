@@ -10,7 +10,7 @@ from evenhand.model import commands
 from evenhand.model.messages import Message
 from evenhand.model.record import Record
 from evenhand.operations.status import Status
-from tests.audit.scripts import takeover
+from tests.audit.scripts import OWN, drain, takeover
 
 EXPORTED = (commands.RegisterNode, commands.SubmitApplication, commands.Ask, commands.AskGang, commands.Release)
 EXPORTED += (commands.UpdateAsk, commands.UpdateNode, commands.DrainNode)
@@ -65,3 +65,16 @@ def test_a_user_of_two_tenants_is_not_found_as_the_other_ones_preemptor(history)
         [row] = audit.for_tenant(Tenant("root.a")).answer(by_alice).rows
         assert (row.user, row.preemptor_user) == (HIDDEN, "alice")
         assert audit.for_tenant(Tenant("root.b")).answer(by_alice).rows == ()
+
+
+def test_a_tenant_learns_when_anothers_job_starts_but_not_who_uses_that_queue(history):
+    script = takeover(properties=OWN | {"fairshare.halflife": "1h"}, owner={"guaranteed": None})
+    run = history.play([*script, drain("n1", evictAfter=50, reason="a secret", actor="olga")], until=20)
+    with Audit(run.url, run.partition) as audit:
+        own, other = (audit.for_tenant(Tenant(scope)) for scope in ("root.a", "root.b"))
+        whole, part = (each.answer(questions.Why("k")).lives[0].outlook for each in (own, other))
+        assert part == msgspec.structs.replace(whole, text=HIDDEN) != whole
+        users = [[row.user for row in each.answer(questions.DescribeQueue("root")).users] for each in (own, other)]
+        assert users == [[HIDDEN], ["bob"]]
+        shown = own.answer(questions.DescribeNode("n1")).node.drain
+        assert (shown.evict_nano, shown.reason, shown.actor) == (60 * 10**9, HIDDEN, HIDDEN)

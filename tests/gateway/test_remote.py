@@ -53,6 +53,12 @@ def test_the_remote_audit_replays_as_the_database_does(dev):
         moment = local.answer(questions.Lag()).as_of_nano
         assert list(remote.export(until=moment)) == list(local.export(until=moment))
         assert remote.whatif(QUEUES, "1h ago", moment).queues == local.whatif(QUEUES, "1h ago", moment).queues
+        with pytest.raises(Refused, match="rules"):
+            remote.whatif(None, rules="slurm")
+        assert (
+            remote.whatif(None, until=moment, rules="evenhand").queues
+            == local.whatif(None, until=moment, rules="evenhand").queues
+        )
         remote.rebuild()
         verdict = remote.verify()
         assert verdict.difference is None and verdict.rows > 0

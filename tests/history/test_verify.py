@@ -59,6 +59,14 @@ async def test_a_history_that_lags_is_compared_as_far_as_it_goes(bus, memory):
     assert (verdict.difference, verdict.entries, verdict.entries_behind) == (None, 2, len(story) - 2)
 
 
+async def test_the_rows_of_jobs_are_rebuilt_and_verified_like_the_rest(bus, database):
+    await publish(bus, runs.random_jobs(1))
+    await rebuild(bus.log("default"), database, "default")
+    assert (await verify(bus.log("default"), database, "default")).difference is None
+    assert execute(database, "UPDATE past_usage SET average = average + 1e-9")
+    assert "past_usage: " in (await verify(bus.log("default"), database, "default")).difference
+
+
 async def test_a_rebuild_that_fails_leaves_the_old_rows(log, database):
     await rebuild(log, database, "default")
     before = contents(database)

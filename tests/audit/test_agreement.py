@@ -29,10 +29,23 @@ def live_before_each_preemption(outcomes):
     return found
 
 
-def test_every_preemption_of_a_busy_run_agrees_with_its_moment_before(history):
+def under_own_rules(command):
+    """About a third of the asks become gangs of two that are requeued."""
+    if command["kind"] == "Configure":
+        command["config"]["queues"][0]["properties"]["scheduling.rules"] = "evenhand"
+    plain = command.keys() == {"kind", "applicationID", "allocationKey", "resource", "runFor", "at"}
+    if plain and command["runFor"] % 3 == 0:
+        key, size = command.pop("allocationKey"), command.pop("resource")
+        members = [{"allocationKey": f"{key}/{rank}", "resource": size} for rank in range(2)]
+        command |= {"kind": "AskGang", "gangKey": key, "members": members, "requeue": 2}
+    return command
+
+
+@pytest.mark.parametrize("adapted", [dict, under_own_rules], ids=["yunikorn", "evenhand"])
+def test_every_preemption_of_a_busy_run_agrees_with_its_moment_before(history, adapted):
     # Commands come in bursts, as they do under load, so that much else happens in the batch of a preemption.
     bursts = [command | {"at": command["at"] // 8 * 4} for command in busy_cluster(seed=2, applications=60)]
-    busy = history.play(bursts, until=150, confirm_after=4)
+    busy = history.play(list(map(adapted, bursts)), until=150, confirm_after=4)
     victims, expected = busy.rows(q.Preemptions()), live_before_each_preemption(busy.outcomes)
     differ_from_the_batch_before = 0
     for place, row in enumerate(victims):

@@ -14,7 +14,7 @@ def test_the_demo_tells_who_displaced_whom(tmp_path):
     result = evenhand("demo", cwd=tmp_path, env=elsewhere)
     assert (result.returncode, result.stderr) == (0, "")
     told = re.findall(r"(shard-\d) is preempted by trainer", result.stdout)
-    audited = re.findall(r"(shard-\d) +sam +root.speech +gpu-\d +trainer\S* in root.vision", result.stdout)
+    audited = re.findall(r"(shard-\d) +sam +root.speech +gpu-\d +trainer in root.vision", result.stdout)
     assert len(told) == 2
     assert sorted(told) == sorted(audited)
     assert not list(tmp_path.iterdir())

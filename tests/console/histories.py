@@ -66,8 +66,43 @@ def _gpus():
     return [*cluster, *work, release("x", "cancelled", graceful=True, at=20)]
 
 
+def _jobs():
+    """At 100 s the gang `train` is in its second attempt and waits, with a plan, for `claim` to end.
+
+    It lost its first attempt to that job at 40 s. Meanwhile `n3` is drained, and `n4` is in quarantine.
+    """
+    rules = {"scheduling.rules": "evenhand", "fairshare.halflife": "1h", "node.quarantine": "10m"}
+    gpus = {"capacity": {"gpu": 4}, "devices": {"gpu": 4}}
+    members = [{"allocationKey": f"train-{rank}", "resource": {"gpu": 4}} for rank in range(2)]
+    gang = {"kind": "AskGang", "applicationID": "lab", "gangKey": "train", "members": members}
+    failing = [
+        command
+        for key in ("f1", "f2", "f3")
+        for command in (
+            ask("owner", key, 1, tolerations=["old"], at=60 + 2 * int(key[1])),
+            release("owner", key, exitCode=1, at=61 + 2 * int(key[1])),
+        )
+    ]
+    return [
+        configure(queue("a", guaranteed={"gpu": 4}), queue("b"), properties=rules),
+        node("n1", **gpus),
+        node("n2", **gpus),
+        node("n3", {"disk": 1}),
+        node("n4", 4, taints=["old"]),
+        app("lab", "b", "bob"),
+        gang | {"requeue": 2, "timeLimit": 3600},
+        ask("lab", "copy", {"disk": 1}),
+        app("owner", "a", at=10),
+        ask("owner", "claim", {"gpu": 2}, timeLimit=600),
+        *failing,
+        ask("lab", "report", {"gpu": 1}, after=["train"], at=70),
+        {"kind": "DrainNode", "nodeID": "n3", "evictAfter": 40, "reason": "new disks", "actor": "olga"},
+    ]
+
+
 SCRIPTS = {
     "default": _takeover,
+    "jobs": _jobs,
     "long": _long,
     "gpus": _gpus,
     "unused": lambda: [configure(queue("a")), node("n1", 4)],

@@ -11,9 +11,9 @@ from urllib.parse import parse_qs, urlsplit
 import httpx
 import pytest
 
-from evenhand.audit.answers import Reason
+from evenhand.audit.answers import Reason, Rule
 from evenhand.gateway.console.pages import PAGES
-from evenhand.present.labels import REASONS
+from evenhand.present.labels import REASONS, RULES
 from tests.console.histories import FORMULA, JUST_BEFORE, PREEMPTED_AT
 from tests.support.waiting import TIMEOUT
 
@@ -60,7 +60,7 @@ def test_links_reach_every_page_and_each_has_the_time_control_and_the_policy(htt
         ("/", "0 B of 4 GiB"),
         ("/", "Why asks wait All waiting No node suits it 1"),
         (f"/?at={JUST_BEFORE}", "No node has room 1"),
-        (f"/queues?at={PREEMPTED_AT}", "b 4 cores 1 guaranteed 3 borrowed 2 being preempted"),
+        (f"/queues?at={PREEMPTED_AT}", "b 4 cores 1 guaranteed 3 borrowed 2 fair share 2 being preempted"),
         ("/queues?resource=memory", "Queue memory Running"),
         ("/queue?queue=ROOT.B", "max: none -> 8 cores (configured by olga)"),
         ("/app?app=owner", "Why huge waits"),
@@ -72,7 +72,7 @@ def test_links_reach_every_page_and_each_has_the_time_control_and_the_policy(htt
         (f"/nodes?at={PREEMPTED_AT}", "n1 Ready 4 of 4 cores 2 k"),
         (f"/node?node=n1&at={PREEMPTED_AT}", "Claimed for k"),
         ("/nodes?partition=wide&state=UNSCHEDULABLE", "Reserved for n007 Unschedulable"),
-        ("/preemptions", "root.a root.b 1 victim 40s 0.02 core-hours"),
+        ("/preemptions", "root.a Guarantee root.b 1 victim 40s 0.02 core-hours"),
         ("/find?name=N1", "The node n1"),
         ("/find?name=spa", "Names that contain this The node spare"),
         ("/find?name=ORRO", "The application borrower"),
@@ -167,6 +167,42 @@ def test_an_export_of_preemptions_names_both_users(http):
     assert (row["user"], row["preemptorUser"]) == ("bob", "alice")
 
 
+@pytest.mark.parametrize(
+    ("address", "expected"),
+    [
+        ("/?", "Rules Evenhand's"),
+        ("/asks?", "train gang of 2 attempt 2 Waiting No node has room 8 gpu"),
+        ("/asks?members=true&", "train-1 attempt 2 of the gang train Waiting"),
+        ("/asks?gang=train&ended=true&", "train-0 attempt 1 of the gang train Preempted 4 gpu n1 gpu 0, 1, 2, 3"),
+        ("/ask?key=train&", "Gang train Its events Attempt 2"),
+        ("/ask?key=train&", "Expected start 00:10:45, in 9m 5s Place in line 1 of 1 Its plan keeps room on n1 , n2"),
+        ("/ask?key=train&", "2 members Those of all attempts"),
+        ("/ask?key=train&", "Rule Guarantee For the queue root.a Work lost 40s The whole gang: 0.09 gpu-hours"),
+        ("/ask?key=train-1&", "Gang train , as rank 1 Attempt 2 of at most 3 Time limit 1h"),
+        ("/ask?key=claim&", "Devices gpu 0, 1 Time limit 10m, until 00:10:45"),
+        ("/ask?key=report&", "Waits for: train"),
+        ("/app?app=lab&", "Why train waits"),
+        ("/find?name=trai&", "The ask train-1 The ask train Times"),
+        ("/queues?", "0 gpu 6 fair share"),
+        ("/queue?queue=b&", "Past usage 2% of the cluster"),
+        ("/queue?queue=b&", "bob root.b 2% 100%"),
+        ("/nodes?", "n3 Draining new disks"),
+        ("/nodes?", "n4 Taints: old Quarantined"),
+        ("/node?node=n1&", "#0 100% #1 100% #2 free #3 free Planned for train"),
+        ("/node?node=n3&", "by olga. It takes only jobs that end by 00:01:50"),
+        ("/node?node=n4&", "In quarantine until 00:11:07"),
+        ("/preemptions?", "root.a Guarantee root.b 2 victims in 1 job"),
+    ],
+)
+def test_evenhands_own_rules_show(http, address, expected):
+    assert expected in text_of(http.get(f"{address}partition=jobs&at=1970-01-01T00:01:40Z"))
+
+
+def test_an_eviction_names_its_drain_and_no_quota(http):
+    assert "copy root.b · bob Maintenance of n3 Drain" in text_of(http.get("/preemptions?partition=jobs"))
+    assert "Why it was evicted" in text_of(http.get("/ask?key=copy&partition=jobs"))
+
+
 @pytest.mark.parametrize("path", ["/", "/queues", "/apps", "/asks"])
 def test_an_empty_cluster_names_the_command_to_run_next(http, path):
     assert "evenhand worker node-1 --partition idle" in text_of(http.get(f"{path}?partition=idle"))
@@ -225,4 +261,4 @@ def test_an_unknown_address_is_a_page_for_a_browser_and_json_for_a_program(http)
 
 
 def test_every_reason_has_words():
-    assert REASONS.keys() == set(get_args(Reason))
+    assert (REASONS.keys(), RULES.keys()) == (set(get_args(Reason)), set(get_args(Rule)))

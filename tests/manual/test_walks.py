@@ -27,7 +27,7 @@ def steps_of(page):
 
 def shape(text):
     """Times, durations and the names of runs differ from one walk to the next."""
-    text = re.sub(r"\d{4}-\d\d-\d\d \d\d:[\d:.]+|\b(\d+m )?[\d.]+m?s\b|\d+\.\d+|\bjob-\w+", "#", text)
+    text = re.sub(r"\d{4}-\d\d-\d\d \d\d:[\d:.]+|\b(\d+m )?[\d.]+(ms|s|m)\b|<?\d+\.\d+|\bjob-\w+", "#", text)
     return " ".join(text.split())
 
 
@@ -68,10 +68,19 @@ class Walk:
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": TIMEOUT}
         done = subprocess.run(command, shell=True, cwd=self.site.home, env=self.env, **options)
         self.printed = done.stdout
-        return done.returncode == 0 and all(shape(line) in shape(done.stdout) for line in shown if line.strip() != "…")
+        parts = (part for line in shown for part in line.split("…"))
+        return done.returncode == 0 and all(shape(part) in shape(done.stdout) for part in parts)
 
 
 def test_the_readme(site):
     (site.home / "examples").symlink_to(EXAMPLES)
     Walk(site).through((ROOT / "README.md").read_text())
     assert len(site.processes) == 2
+
+
+def test_the_tutorial(site):
+    page = (ROOT / "docs" / "tutorial.md").read_text()
+    (queues,) = re.findall(r"^```yaml\n(.*?)^```", page, re.M | re.S)
+    (site.home / "teams.yaml").write_text(queues)
+    Walk(site).through(page)
+    assert len(site.processes) == 3

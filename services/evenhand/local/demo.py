@@ -124,7 +124,7 @@ class Story:
                     row.user,
                     row.queue,
                     row.node_id,
-                    row.preemptor and f"{row.preemptor.allocation_key} in {row.preemptor.queue}",
+                    row.preemptor and f"{row.preemptor_gang_key} in {row.preemptor.queue}",
                     row.victim.used,
                     row.victim.guaranteed,
                     row.outcome,

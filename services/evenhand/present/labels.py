@@ -25,21 +25,27 @@ REASONS: Final[dict[str, str]] = {
     "DEPENDENCY": "Waits for another job",
     "GANG_LEAVING": "Last attempt is leaving",
 }
+RULES: Final = {
+    "GUARANTEE": "Guarantee",
+    "FAIR_SHARE": "Fair share",
+    "WITHIN_QUEUE": "Priority in its queue",
+    "RELOCATION": "Relocation",
+    "REQUIRED_NODE": "Required node",
+    "QUOTA": "Lowered quota",
+    "DRAIN": "Drain",
+}
 _OTHERS: Final = {
     "ALLOCATED": "Running or releasing",
     "PENDING": "Stopping", "CONFIRMED": "Stopped", "FORCED": "Forced out", "GONE": "Gone",
-    "GUARANTEE": "for a guarantee", "REQUIRED_NODE": "for a required node", "QUOTA": "to enforce a quota",
-    "FAIR_SHARE": "for a fair share", "WITHIN_QUEUE": "for a higher priority", "RELOCATION": "to move it",
-    "DRAIN": "for a drain",
 }  # fmt: skip
 _LABELS: Final[dict[str, str]] = REASONS | _OTHERS
 _TONES: Final = {
     code: tone
     for tone, codes in {
         "good": "RUNNING READY",
-        "waiting": f"WARNING WAITING NEW ACCEPTED RESUMING UNSCHEDULABLE PENDING {' '.join(REASONS)}",
+        "waiting": f"DRAINING DRAINED WARNING WAITING NEW ACCEPTED RESUMING UNSCHEDULABLE PENDING {' '.join(REASONS)}",
         "bad": "PREEMPTED BEING_PREEMPTED RELEASING OVERDUE FORCED FAILED FAILING REJECTED NODE_LOST TIMED_OUT LAPSED "
-        "EVICTED",
+        "EVICTED QUARANTINED",
     }.items()
     for code in codes.split()
 }

@@ -24,7 +24,8 @@ _KINDS: Final[dict[str, tuple[str, str, type[q.Question[Any]]]]] = {
     "node": ("node", "/node", q.DescribeNode),
     "user": ("user", "/apps", q.Apps),
 }
-_PARAMETERS: Final = {field.name: field.encode_name for field in fields(q.Preemptions)}
+_BRIEFLY: Final[dict[str, dict[str, object]]] = {"key": {"limit": 1, "outlook": False}, "user": {"limit": 1}}
+_PARAMETERS: Final = {field.name: field.encode_name for kind in (q.Preemptions, q.Asks) for field in fields(kind)}
 
 
 def find(view: View) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def find(view: View) -> dict[str, Any]:
     exact, near = [], []
     for kind, (_, _, question) in _KINDS.items():
         try:
-            answer = view.ask(question, **{kind: name}, **({"limit": 1} if kind in ("key", "user") else {}))
+            answer = view.ask(question, **{kind: name}, **_BRIEFLY.get(kind, {}))
         except UnknownName as unknown:
             near += [_found(view, kind, each) for each in unknown.suggestions]
         except Refused:  # It did not exist at the view's moment.

@@ -36,7 +36,7 @@ def overview(view: View) -> Context:
     capacity = summary.cluster.max
     busy = [row for row in queues if row.leaf and (row.running or row.waiting)]
     busy.sort(key=lambda row: -gauges.dominant(row.used, capacity)[1])
-    oldest = view.ask(q.Asks, state="WAITING", limit=3).rows
+    oldest = view.ask(q.Asks, state="WAITING", jobs=True, limit=3).rows
     return {
         "summary": summary,
         "capacity": capacity,
@@ -79,7 +79,7 @@ def apps(view: View) -> Context:
 
 def app(view: View) -> Context:
     detail = view.ask(q.DescribeApp, "app")
-    waiting = view.ask(q.Asks, "app", state="WAITING", limit=1).rows
+    waiting = view.ask(q.Asks, "app", state="WAITING", jobs=True, limit=1).rows
     return {
         "detail": detail,
         "page": view.page(q.Asks, "app", ended=True),
@@ -89,7 +89,10 @@ def app(view: View) -> Context:
 
 
 def asks(view: View) -> Context:
-    return _listing(view, view.page(q.Asks, "queue", "app", "node", "user", "state", "reason", "ended"))
+    """A gang is one row, unless the question is about its members or about one of its nodes."""
+    jobs = view.parameters.keys().isdisjoint(("members", "gang", "node"))
+    filters = ("queue", "app", "node", "user", "state", "reason", "ended", "gang")
+    return _listing(view, view.page(q.Asks, *filters, jobs=jobs))
 
 
 def ask(view: View) -> Context:

@@ -52,7 +52,7 @@ class View:
 
     @property
     def filtered(self) -> bool:
-        return bool(self.parameters.keys() - {"partition", "at", "resource", "ended", "order"})
+        return bool(self.parameters.keys() - {"partition", "at", "resource", "ended", "members", "order"})
 
     @property
     def stale(self) -> bool:

@@ -120,6 +120,8 @@ def test_a_drain_outlasts_the_node_and_lets_in_only_what_ends_in_time(evenhand):
     assert waits("")
     evenhand("node drain robot")
     evenhand("node remove robot")
+    assert "--absent" in evenhand("node drain robot --wait", status=1).err
+    assert "robot is empty" in evenhand("node drain robot --absent --wait").out
     evenhand("node add robot tape=4 --device tape --taint fragile")
     assert waits("--tolerate fragile --time-limit 3h")
     assert "takes only work that ends by" in evenhand("node drain robot --at 2h").out
@@ -139,7 +141,7 @@ def test_a_drain_outlasts_the_node_and_lets_in_only_what_ends_in_time(evenhand):
         ("run --env NOT_SET_HERE vcore=1", ["true"], 2, "is not set here"),
         ("run --time-limit 2:30 vcore=1", ["true"], 2, "could be hours or minutes"),
         ("run --key orphan --after nothing vcore=1", ["true"], 1, "nothing"),
-        ("run --queue root.nowhere vcore=1", ["true"], 0, "'root.nowhere' cannot take the application"),
+        ("run --queue root.nowhere vcore=1", ["true"], 0, "goes to root.default, not 'root.nowhere'"),
         ("update nothing --hold", [], 1, "no live or recently ended job"),
         ("update job", [], 2, "give --priority"),
         ("update job --hold --release", [], 2, "choose one"),

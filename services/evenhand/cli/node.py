@@ -9,6 +9,7 @@ from evenhand.cli import output
 from evenhand.cli.connecting import DEFAULT_TIMEOUT, AmountsArgument, Target, TimeoutOption, amounts, pairs
 from evenhand.cli.options import DEFAULT_PARTITION, BusWay, PartitionOption, TokenWay, UrlWay
 from evenhand.model.commands import DrainNode, RegisterNode, RemoveNode
+from evenhand.model.errors import Refused
 from evenhand.model.quantities import SECOND, Resource
 
 if TYPE_CHECKING:
@@ -78,6 +79,9 @@ def drain(
     evict: Annotated[bool, typer.Option("--evict", help="Evict what runs there: now, unless `--at` is given.")] = False,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For owners and for audit.")] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Return only when the node is empty and stays so.")] = False,
+    absent: Annotated[
+        bool, typer.Option("--absent", help="Even if it is not registered now, as during a reboot.")
+    ] = False,
     bus: BusWay = None,
     url: UrlWay = None,
     token: TokenWay = None,
@@ -97,6 +101,8 @@ def drain(
     command = command_of(DrainNode, node_id=node, evict_after=seconds, reason=reason)
 
     async def run(connection: "Connection") -> None:
+        if not absent and await nodes.is_absent(connection, node):
+            raise Refused(f"There is no node {node!r}. To drain one that is away now, add --absent.", "unknown")
         if cause := await nodes.drain(connection, command):
             output.warning(f"This drain keeps no reason, and ends if the node is removed and comes back: {cause}")
         if seconds:

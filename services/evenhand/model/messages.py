@@ -167,6 +167,7 @@ class QueryResult(Record, frozen=True):
     gangs: bool  # Whether the partition takes AskGang.
     producer: str | None = None  # The user of a producer's token, who is shown only their own jobs.
     application: ApplicationState | None = None  # The one that the Query names, if it is live.
+    node_registered: bool = False  # Whether the node that the Query names is.
     asks: tuple[AskState, ...] = ()  # In the order of their allocationIDs.
     more: bool = False  # Whether the list goes on. Ask again, with the last allocationID as `after`.
 

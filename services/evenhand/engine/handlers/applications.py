@@ -46,8 +46,8 @@ def submit(transitions: Transitions, command: commands.SubmitApplication, actor:
             facts.AppRejected(name, state.last_number + 1, command.queue, user, groups, command.tags, reason, actor)
         )
         raise
-    if placement.fell_back and command.queue.lower() not in ("", "default", path):
-        transitions.warn(f"the queue {command.queue!r} cannot take the application, so it goes to {path}")
+    if placement.fallback_cause and command.queue.lower() not in ("", "default", path):
+        transitions.warn(f"the application goes to {path}, not {command.queue!r} ({placement.fallback_cause})")
     _prepare_queue(transitions, path, deepest, settings)
     timeouts = nanos(command.placeholder_timeout) or _PLACEHOLDER_TIMEOUT, nanos(command.completing_timeout)
     transitions.record(

@@ -26,7 +26,7 @@ class Placement:
     def __init__(self, state: State, requested: str, user: str, groups: Sequence[str], tags: Mapping[str, str]) -> None:
         self._rules, self._queues = state.settings.rules or _DEFAULT_RULES, state.queues
         self._requested, self._user, self._groups, self._tags = requested, user, groups, tags
-        self.fell_back = False  # No rule has placed it, so `path` has given the default queue.
+        self.fallback_cause = ""  # Why no rule placed it, if `path` has given the default queue for that.
 
     def path(self) -> str:
         failures = []
@@ -41,7 +41,7 @@ class Placement:
                 raise Refused(f"{RECOVERY} is a parent queue", "placement")
             return RECOVERY
         if "root.default" in self._queues and not self._unusable("root.default"):
-            self.fell_back = True
+            self.fallback_cause = "; ".join(failures)
             return "root.default"
         raise Refused(f"no placement rule gives the application a queue ({'; '.join(failures)})", "placement")
 

@@ -56,6 +56,7 @@ class Queries:
             gangs=self._state.settings.own_rules,
             producer=producer,
             application=_described(app) if app and role != "node" else None,
+            node_registered=query.node_id in self._state.nodes,
             asks=page,
             more=len(page) < len(ids),
         )

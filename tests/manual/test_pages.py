@@ -1,6 +1,7 @@
 """The manual is whole: its links lead somewhere, and it names what the code has."""
 
 import re
+import runpy
 from pathlib import Path
 from typing import get_args
 
@@ -34,3 +35,14 @@ def test_every_event_that_the_engine_sends_is_explained():
     sent = [detail for detail in get_args(ChangeDetail) if f'"{detail}"' in source]
     assert len(sent) > 30
     assert [detail for detail in sent if f"`{detail}`" not in page] == []
+
+
+def test_the_readme_lists_every_page():
+    manual = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in manual] == []
+
+
+def test_the_reference_of_the_command_line_is_current():
+    written = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))["reference"]()
+    assert (ROOT / "docs" / "cli.md").read_text() == written, "Run scripts/reference."
+    assert re.findall(r"^\| (.*) \|  \|$", written, re.M) == [], "These flags have no help."

@@ -92,15 +92,15 @@ def sides(asking: Queue, giving: Queue) -> Sides:
     own = [queue for queue in asking.lineage if queue not in giving.lineage]
     other = [queue for queue in giving.lineage if queue not in asking.lineage]
     return Sides(
-        asking_types=_guaranteed_types(own),
+        asking_types=guaranteed_types(own),
         giving=tuple(queue for queue in other if queue.guaranteed.types),
-        giving_types=_guaranteed_types(other),
+        giving_types=guaranteed_types(other),
         fenced=any(queue.policy.preemption == "fence" for queue in own),
         outranks=offset_of(own) > offset_of(other),
     )
 
 
-def _guaranteed_types(queues: Iterable[Queue]) -> int:
+def guaranteed_types(queues: Iterable[Queue]) -> int:
     types = 0
     for queue in queues:
         types |= queue.guaranteed.types
@@ -108,7 +108,7 @@ def _guaranteed_types(queues: Iterable[Queue]) -> int:
 
 
 def promised_types(leaf: Queue) -> int:
-    return _guaranteed_types(leaf.lineage)
+    return guaranteed_types(leaf.lineage)
 
 
 def bar(settings: PartitionSettings, leaf: Queue, spec: AskSpec, types: int) -> NoPreemptionCode | None:
@@ -180,6 +180,7 @@ class Asking:
         self._state, self._first, self._leaf, self._total = state, first, first.app.queue, total
         self._claimed, self._now, self._entitled = claimed, now, entitled
         self._sides: dict[Queue, Sides] = {}
+        self._verdicts: dict[tuple[Queue, int, int], Ground | Protection] = {}  # For a first victim.
         self._bases: dict[Queue, order.Bases] = {}
 
     def kind(self) -> Hashable:
@@ -226,7 +227,10 @@ class Asking:
             return "FENCED"
         verdict: Ground | Protection = "NOT_ENTITLED" if between else "OWN_QUEUE"
         if between and self._entitled:
-            verdict = self._borrowed(victim, between, short, taken)
+            key = leaf, victim.total, short
+            if taken or key not in self._verdicts:
+                verdict = self._borrowed(victim, between, short, taken)
+            verdict = verdict if taken else self._verdicts.setdefault(key, verdict)
         if isinstance(verdict, Ground) or not self.optional:
             return verdict
         if between and self.policy.fair_share and self._shared_out(victim, between, taken):
@@ -240,26 +244,28 @@ class Asking:
     ) -> Ground | Protection:
         """A type that no guarantee of the victim names is all borrowed.
 
-        But work that its own guarantee covers is entitled too. It goes only for a type that the job was promised, and
-        only to a first attempt, or two such jobs would take turns for ever.
+        But work that its own guarantee covers in other types is entitled too. It goes last, only for a type that the
+        job was promised, and only to a first attempt, or two such jobs would take turns for ever.
         """
         size = self._total
         if not (between.asking_types & size.types or between.giving_types & victim.types):
             return "SHARED_GUARANTEE"
-        if unnamed := victim.types & short & ~between.giving_types:
-            named = between.giving_types & victim.types
-            covered = named and not any(over_in(queue, self._state.lanes) & named for queue in between.giving)
-            promised = unnamed & between.asking_types and self._first.spec.attempt == 1
-            if promised if covered else between.asking_types & size.types:
-                return Ground.BORROWED
-        verdict: Ground | Protection = "WITHIN_GUARANTEE"
-        for shift, _ in size.parts:
-            if (victim.types & short & between.giving_types) >> shift & GUARD:
-                left = _left_over(victim, between.giving, shift, taken)
-                if left is Ground.BORROWED:
-                    return left
-                verdict = verdict if left is None else left
-        return verdict
+        named, unnamed = between.giving_types & victim.types, victim.types & short & ~between.giving_types
+        takes_unnamed = unnamed and between.asking_types & size.types
+        if takes_unnamed and not named:
+            return Ground.BORROWED
+        ground = self._left_over(victim, between, named if takes_unnamed else named & short, taken)
+        if ground is None and unnamed & between.asking_types and self._first.spec.attempt == 1:
+            return Ground.PARTLY_BORROWED
+        return "WITHIN_GUARANTEE" if ground is None else ground
+
+    def _left_over(
+        self, victim: RunningJob, between: Sides, types: int, taken: Collection[RunningJob]
+    ) -> Ground | None:
+        """The best ground in any of the types. It is None if the victim's side is over its guarantee in none."""
+        shifts = [shift for _, shift in self._state.lanes.by_name if types >> shift & GUARD]
+        grounds = (_left_over(victim, between.giving, shift, taken) for shift in shifts)
+        return min([ground for ground in grounds if ground is not None], default=None)
 
     def _share(self, leaf: Queue, change: int) -> float:
         if leaf not in self._bases:
@@ -275,10 +281,8 @@ class Asking:
         gone = victim.total + sum(other.total for other in taken if other.leaf is victim.leaf)
         if self._share(self._leaf, self._total.packed) > self._share(victim.leaf, -gone):
             return False
-        named = [
-            shift for _, shift in self._state.lanes.by_name if (between.giving_types & victim.types) >> shift & GUARD
-        ]
-        return not named or any(_left_over(victim, between.giving, shift, taken) is Ground.BORROWED for shift in named)
+        named = between.giving_types & victim.types
+        return not named or self._left_over(victim, between, named, taken) is Ground.BORROWED
 
 
 def _is_movable(job: RunningJob) -> bool:

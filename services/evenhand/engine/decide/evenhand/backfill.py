@@ -23,8 +23,9 @@ class Allowance:
         """Whether the plan binds the job, and the job might outlast it."""
         found = self._heeded.get(plan)
         if found is None:
-            in_time = self._limit is not None and self._index.state.now + self._limit <= plan.horizon
-            found = self._heeded[plan] = not in_time and self._index.plans.binds(plan, self._job, not self._soon)
+            found = self._heeded[plan] = self._may_outlast(plan) and self._index.plans.binds(
+                plan, self._job, not self._soon
+            )
         return found
 
     def room(self, host: Host) -> int:
@@ -62,8 +63,19 @@ class Allowance:
             return None
         if demand := self._job.job_class.single:
             host = index.node_order.first(demand, among[0])
+            if host.bit & index.plans.kept and among[0] & ~index.plans.kept and self._would_delay(demand, host):
+                host = index.node_order.first(demand, among[0] & ~index.plans.kept)
             return [Spot(host, index.node_order.devices(demand, host, self.room(host)))]
         return arrange(index.hosts, shape, among, self.room, index.node_order)
+
+    def _would_delay(self, demand: Demand, host: Host) -> bool:
+        """A plan that yields to the job is still not delayed while there is room elsewhere."""
+        spares = self._index.plans.on_host[host].items()
+        others = [spare for plan, spare in spares if plan.job is not self._job and self._may_outlast(plan)]
+        return not all(host.layout.fits(demand.size, spare) for spare in others)
+
+    def _may_outlast(self, plan: Plan) -> bool:
+        return self._limit is None or self._index.state.now + self._limit > plan.horizon
 
     def deferred(self) -> int:
         """If a plan keeps quota or a place among applications that the job needs, the classes that must wait for it."""

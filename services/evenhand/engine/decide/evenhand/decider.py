@@ -61,6 +61,8 @@ class EvenhandDecider:
         ready = unblocked & waiting.may_fit
         seeking = (plans.uncovered() | waiting.challengers) & ~waiting.hopeless
         front = ready & (seeking | plans.holders | waiting.by_usage) | unblocked & seeking & ~waiting.young
+        if ready & plans.out_of_turn:
+            front |= ready
         if waiting.blocked and index.running.ends:
             front |= live & waiting.blocked & plans.uncovered_without_quota() & ~waiting.young & ~waiting.hopeless
         if front:
@@ -123,14 +125,14 @@ class EvenhandDecider:
         if waiting.promised & ~waiting.unentitled & bit and not waiting.is_entitled(job_class):
             return
         challenges = waiting.challengers & bit and any(
-            outranks(job.first, plan.job.first) for plan in self._planner.rivals(job_class)
+            plans.outranks(job, plan.job) for plan in self._planner.rivals(job_class)
         )
         waiting.challengers &= ~bit
         if job.first not in plans.by_ask and (challenges or waiting.blocked & bit or plans.uncovered() & bit):
-            self._give_plan(job)
+            self._give_plan(job, out_of_turn=bool(waiting.blocked & bit))
 
-    def _give_plan(self, job: Job) -> None:
-        self._planner.give_plan(job)
+    def _give_plan(self, job: Job, out_of_turn: bool = True) -> None:
+        self._planner.give_plan(job, out_of_turn)
         if job.first.spec.placeholder:
             self.index.intake.timers_due[job.first.app] = None
 
@@ -241,19 +243,21 @@ class EvenhandDecider:
         if not optional and waiting.may_fit & ~waiting.blocked & ~waiting.deferred & bit and job is job_class.head:
             self._try(job_class)
             return
+        self.index.note_surpluses()
         decision = self._preemption.by_options(job) if optional else self._preemption.for_guarantee(job)
-        near_miss = self._preemption.near_miss
         if decision and not decision.victims:
             if self._plans.stale and self._planner.work_out_for(job):
                 return
-            decision, near_miss = self._without_victims(job), True
+            decision = self._without_victims(job)
+            waiting.near_miss |= 0 if decision else bit
         if decision:
             commit(self._transitions, decision)
         elif optional:
             waiting.no_options |= bit
-        else:
+        elif waiting.near_miss & bit:
             waiting.no_victims |= bit
-            waiting.near_miss |= bit if near_miss else 0
+        else:
+            self._preemption.note_failure(job)
 
     def _without_victims(self, job: Job) -> Decision | None:
         """The room is there, or will be once the leaving allocations are gone. But a plan may keep it."""

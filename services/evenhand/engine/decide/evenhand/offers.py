@@ -167,8 +167,8 @@ class Market:
         self._index, self._demand = index, demand
         self._heap: list[tuple[Cost, int, int | None, Host]] = []
         self._unpriced: dict[Host, None] = {}
-        self._scant: dict[Host, None] = {}  # Their prices may fall whenever work starts elsewhere.
-        self._seen = self._starts = 0
+        self._scant: dict[Host, None] = {}  # Their prices may fall when a queue has more to give.
+        self._seen = self._surpluses = 0
         self._bargains = -1
 
     @property
@@ -182,9 +182,9 @@ class Market:
             self._unpriced = dict.fromkeys(hosts.slots.of(pool))
         else:
             self._unpriced.update(dict.fromkeys(hosts.changed_since(self._seen)))
-        if self._starts != index.starts:
+        if self._surpluses != index.running.surpluses:
             self._unpriced.update(self._scant)
-        self._seen, self._starts, self._bargains = hosts.changes, index.starts, index.running.bargains
+        self._seen, self._surpluses, self._bargains = hosts.changes, index.running.surpluses, index.running.bargains
         for host in self._unpriced:
             self._scant.pop(host, None)
             if host.bit & pool and (change := hosts.last_change(host)) is not None:

@@ -19,8 +19,9 @@ _PATIENCE: Final = 30 * SECOND  # A guess is kept for at least so long.
 _INERTIA: Final = 2  # After that, it gives way only to a host that looks so many times as good.
 
 _SURCHARGE: Final = 5 * SECOND  # Even a job that has just begun is likely to run this long.
-_SHORTLIST: Final = 32  # A guess looks at so many hosts, and at four more for each member.
-_SHORTLIST_SMALL: Final = 4  # For a small ask nearly any host will soon have room.
+_SHORTLIST: Final = 8  # A guess looks at so many hosts, and at four more for each member.
+_ALL_HOSTS: Final = 16  # In a pool of up to so many, it looks at all.
+_SHORTLIST_SMALL: Final = 2  # For a small ask nearly any host will soon have room.
 
 
 class Planner:
@@ -63,7 +64,7 @@ class Planner:
             near |= quota.classes
         return sorted(plans.of(near), key=lambda plan: plan.seniority)
 
-    def give_plan(self, job: Job) -> Plan:
+    def give_plan(self, job: Job, out_of_turn: bool) -> Plan:
         """It ranks just after the last plan that does not give way. One of its own leaf that does is replaced."""
         job_class, plans = job.job_class, self._plans
         rivals = self.rivals(job_class)
@@ -71,13 +72,14 @@ class Planner:
         seniors = [plan.seniority for plan in rivals if plan not in yielding]
         lowest = seniors[-1] if seniors else min([plan.seniority for plan in rivals], default=0.0) - 2
         above = next((plan.seniority for plan in yielding if plan.seniority > lowest), lowest + 2)
+        lacks_quota = bool(self._lacking(job_class))
         for plan in yielding:
             other = plan.job.job_class
-            if other.leaf is job_class.leaf and not other.pool & ~job_class.pool and not self._lacking(job_class):
+            if other.leaf is job_class.leaf and not other.pool & ~job_class.pool and plan.lacks_quota == lacks_quota:
                 plans.remove(plan)
         plan = Plan(job, (lowest + above) / 2, self._index.state.now)
-        plans.add(plan)
-        plans.set_lacks_quota(plan, bool(self._lacking(job_class)))
+        plans.add(plan, out_of_turn=out_of_turn or bool(plans.by_ask))
+        plans.set_lacks_quota(plan, lacks_quota)
         return plan
 
     def _lacking(self, job_class: JobClass) -> list[Quota]:
@@ -274,7 +276,7 @@ class _Guess:
         sample = hosts.slots.members[among.bit_length() - 1]
         share, shift = max((amount / (sample.layout.full >> at & LANE), at) for at, amount in demand.size.parts)
         length = _SHORTLIST_SMALL if count == 1 and share <= 1 / 4 else _SHORTLIST + 4 * count
-        if among.bit_count() > 2 * length:
+        if among.bit_count() > max(2 * length, _ALL_HOSTS):
             recent = sum(host.bit for host in islice(hosts.changed_since(0), length))
             among &= self._kept | recent | hosts.rooms().lane(shift).largest(among, length)
         return list(hosts.slots.of(among))

@@ -23,7 +23,7 @@ _MOVE_TRIES: Final = 8  # So often a search is repeated without a victim that tu
 
 class Preemption:
     def __init__(self, index: Index) -> None:
-        self.near_miss = False  # The last search failed for a reason that any change may cure.
+        self._scant = False  # The last search might have gone otherwise if a queue had more to give.
         self._index = index
         self._markets: OrderedDict[Hashable, Market] = OrderedDict()
 
@@ -31,12 +31,26 @@ class Preemption:
         """Also for a required node. The decision may have no victims, if the room is there or soon will be."""
         index, job_class = self._index, job.job_class
         asking = Asking(index.state, job.first, job_class.total, index.quotas.claimed, index.timers.settled, True)
-        self.near_miss = not index.waiting.required & job_class.bit and not index.waiting.is_entitled(job_class)
+        self._scant = False
         proposal = self._cheapest(job, asking, _room_soon, set())
         if proposal is None:
             return None
         entitled = guarantees.entitled(job_class.leaf, job_class.total, index.quotas.claimed, list(proposal.victims))
         return _decision(job, proposal, {}) if entitled or index.waiting.required & job_class.bit else None
+
+    def note_failure(self, job: Job) -> None:
+        """Sets aside the class for which `for_guarantee` has found nothing, and those that must fail with it."""
+        waiting, job_class = self._index.waiting, job.job_class
+        failed = job_class.bit
+        if not waiting.is_entitled(job_class) or any(own.short(job_class.total, own.room) for own in job_class.quotas):
+            waiting.near_miss |= failed
+        elif job_class.single and job.first.spec.attempt == 1 and not waiting.required & failed:
+            # With guarantees in several of its types, a larger job is short of more and may take from more queues.
+            if (self._index.guaranteed_types & job_class.total.types).bit_count() == 1:
+                larger = waiting.catalogue.at_least_as_large(job_class) & waiting.order.beneath(job_class.leaf)
+                failed |= larger & ~waiting.required
+        waiting.no_victims |= failed
+        waiting.scant |= failed if self._scant else 0
 
     def by_options(self, job: Job) -> decision.Decision | None:
         """No plan yields to these, so the job may use only its victims' room, and what the plans can spare."""
@@ -88,7 +102,7 @@ class Preemption:
                     market_for = partial(self._market, job, asking, spread) if shared and scope is None else None
                     if proposal := Search(index, job, appraiser, room_of, domain).run(market_for):
                         yield proposal
-                    self.near_miss |= appraiser.scant
+                    self._scant |= appraiser.scant
 
     def _market(self, job: Job, asking: Asking, spread: int, demand: Demand) -> Market:
         """Sibling leaves that are set up alike share one, priced as if for a further sibling."""
@@ -99,7 +113,7 @@ class Preemption:
         if len(self._markets) > _MARKETS_KEPT:
             self._markets.popitem(last=False)
         market.open(Appraiser(self._index, job, asking.as_sibling(), spread))
-        self.near_miss |= market.scant
+        self._scant |= market.scant
         return market
 
     def _moves(self, proposal: Proposal, allowance: Allowance) -> tuple[RunningJob | None, dict[Ask, Node]]:

@@ -107,7 +107,6 @@ class Search:
         total, appraiser, room = self._job_class.total, self._appraiser, self._quota_room(quota)
         if not (lacking := quota.short(total, room)):
             return True
-        appraiser.scant = True
         if quota.code != "QUEUE_MAX":
             return False
         short, candidates = quota.short(total, quota.soon), []

@@ -94,6 +94,14 @@ class Catalogue:
         """The classes of which no member fits this much room on one host. `suited_by` must have come before."""
         return self._members.too_large(usable)
 
+    def at_least_as_large(self, job_class: JobClass) -> int:
+        """For a class of single asks, those with its pool and its types that need no less of any."""
+        if self._unfiled:
+            self._file()
+        size = job_class.total
+        same_types = ~self._members.too_large(sum(LANE >> 1 << shift for shift, _ in size.parts))
+        return self._members.at_least(size.parts, self._broad.get(job_class.pool, 0) & same_types)
+
     def outlasting(self, time: int) -> int:
         """The classes that might still run at that time, if they started now. `suited_by` must have come before."""
         return self._limits.above(max(time - self._state.now, 0))

@@ -55,6 +55,7 @@ class Index:
         self.intake = Intake(state, self.waiting, self.plans, self.counts)
         self.accounts = Accounts(state)
         self.reasons = Reasons(self.hosts, self.waiting)
+        self.guaranteed_types = guarantees.guaranteed_types(state.queues.values())
         self.starts = 0  # The allocations so far.
         self.claims_short_of_quota: dict[Ask, None] = {}
         self._labels = Labels(state)
@@ -142,12 +143,14 @@ class Index:
         self.plans.queue_added(queue)
         self.accounts.queue_added(queue)
         if queue.guaranteed.types:
+            self.guaranteed_types |= queue.guaranteed.types
             self.waiting.guarantees_beneath.clear()
 
     def _before_queue_removed(self, fact: facts.QueueRemoved) -> None:
         queue = self.state.queues[fact.path]
         self.settle()
         self.waiting.order.lines.pop(queue, None)
+        self._changed_leaves.pop(queue, None)
         self.running.forget_queue(queue)
 
     def _node_registered(self, fact: facts.NodeRegistered) -> None:
@@ -320,7 +323,7 @@ class Index:
         if self.quotas.eased:
             self._settle_quotas()
         grown = self._settle_hosts() | redefined if self._changed_hosts else 0
-        if self._changed_leaves or self._eased_leaves:
+        if self._eased_leaves or (self._changed_leaves and waiting.preempting):
             self._settle_leaves()
         if waiting.order.moved or self._redefined or waiting.by_usage:
             self._redefined = False
@@ -395,7 +398,10 @@ class Index:
         self._freed = 0
         self._note_change()
         if freed and plans.by_ask:
-            plans.stale.update(dict.fromkeys(plans.of(waiting.catalogue.suited_by(freed))))
+            timed, now = self.running.ends or self.hosts.freeing, self.state.now
+            for plan in plans.of(waiting.catalogue.suited_by(freed)):
+                if timed or plan.starts is not None or now >= plan.patient_until or not plan.job.job_class.single:
+                    plans.stale[plan] = None
         if freed and waiting.no_victims:
             for host in self.hosts.slots.of(freed):
                 if classes := waiting.no_victims & waiting.catalogue.suited_by(host.bit):
@@ -410,12 +416,23 @@ class Index:
                 room += footprint
         return host.layout.positive(room) & host.layout.amounts
 
+    def note_surpluses(self) -> None:
+        """Only preemption needs these, so they are left for as long as no job may preempt."""
+        waiting, running = self.waiting, self.running
+        crossings, surpluses = running.crossings, running.surpluses
+        for leaf in self._changed_leaves:
+            running.usage_changed(leaf)
+        self._changed_leaves.clear()
+        if running.crossings != crossings:
+            waiting.no_victims = waiting.scant = 0
+        elif running.surpluses != surpluses:
+            waiting.no_victims &= ~waiting.scant
+            waiting.scant = 0
+
     def _settle_leaves(self) -> None:
         waiting = self.waiting
-        for leaf in self._changed_leaves:
-            if self.running.usage_changed(leaf):
-                waiting.no_victims = 0
-        self._changed_leaves.clear()
+        if waiting.preempting:
+            self.note_surpluses()
         for leaf in self._eased_leaves if waiting.unentitled else ():
             if waiting.ease_guarantees(leaf) and self.plans.by_ask:
                 self.plans.opened |= self.plans.kept

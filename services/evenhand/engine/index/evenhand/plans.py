@@ -57,6 +57,7 @@ class Plans:
         self.on_quota: dict[Quota, dict[Plan, None]] = {}
         self.wide: dict[Plan, None] = {}
         self.holders = 0  # The classes that have a job with a plan.
+        self.out_of_turn = 0  # Those of them whose plans may yield to classes that are no challengers.
         self.kept = 0  # The hosts.
         self.opened = 0  # The hosts on which plans have come to keep less.
         self.stale: dict[Plan, None] = {}  # These must be worked out anew before they bind anybody.
@@ -70,13 +71,16 @@ class Plans:
 
     # Who has a plan
 
-    def add(self, plan: Plan) -> None:
-        job_class = plan.job.job_class
+    def add(self, plan: Plan, out_of_turn: bool = True) -> None:
+        """A plan is `out_of_turn` if jobs that come before its own may be waiting behind other plans."""
+        job_class, waiting = plan.job.job_class, self._waiting
         self.by_ask[plan.job.first] = plan
         self.by_class.setdefault(job_class, []).append(plan)
         self.by_leaf.setdefault(job_class.leaf, []).append(plan)
         self.holders |= job_class.bit
-        self._waiting.stirred |= self._waiting.order.beneath(job_class.leaf)
+        self.out_of_turn |= job_class.bit if out_of_turn else 0
+        aside = waiting.blocked | waiting.deferred | waiting.young | waiting.gated | waiting.hopeless
+        waiting.stirred |= aside and aside & waiting.order.beneath(job_class.leaf)
         self.stale[plan] = None
         self._version += 1
 
@@ -88,6 +92,7 @@ class Plans:
         if not self.by_class[job_class]:
             del self.by_class[job_class]
             self.holders ^= job_class.bit
+            self.out_of_turn &= self.holders
         self.by_leaf[job_class.leaf].remove(plan)
         if not self.by_leaf[job_class.leaf]:
             del self.by_leaf[job_class.leaf]
@@ -204,14 +209,16 @@ class Plans:
     def queue_added(self, queue: Queue) -> None:
         self._offsets |= bool(queue.policy.priority_offset)
 
+    def outranks(self, job: Job, holder: Job) -> bool:
+        may = self._offsets or self._waiting.required or job.job_class.leaf is holder.job_class.leaf
+        return bool(may) and outranks(job.first, holder.first)
+
     def gives_way(self, plan: Plan, job: Job) -> bool:
         """Whether the job's own plan would be senior to this one."""
         holder, waiting = plan.job, self._waiting
-        if holder.job_class.leaf is job.job_class.leaf:
-            return outranks(job.first, holder.first)
-        if (self._offsets or waiting.required) and outranks(job.first, holder.first):
+        if self.outranks(job, holder):
             return True
-        if (self._offsets or waiting.required) and outranks(holder.first, job.first):
+        if holder.job_class.leaf is job.job_class.leaf or self.outranks(holder, job):
             return False
         return waiting.is_entitled(job.job_class) and not waiting.is_entitled(holder.job_class)
 
@@ -220,7 +227,7 @@ class Plans:
         if own and (own.seniority, own.job.place) <= (plan.seniority, holder.place):
             return False
         same_leaf = holder.job_class.leaf is job.job_class.leaf
-        if (same_leaf or self._offsets or waiting.required) and outranks(job.first, holder.first):
+        if self.outranks(job, holder):
             return False
         if not same_leaf and not waiting.required & holder.job_class.bit and waiting.is_entitled(job.job_class):
             return False
@@ -231,6 +238,8 @@ class Plans:
         waiting, leaf = self._waiting, plan.job.job_class.leaf
         free = self.holders | waiting.challengers | waiting.stirred | waiting.by_usage | waiting.required
         free |= (waiting.promised & ~waiting.unentitled | self._with_offsets()) & ~waiting.order.beneath(leaf)
+        if self.out_of_turn & plan.job.job_class.bit:
+            free |= waiting.order.beneath(leaf)
         return waiting.catalogue.outlasting(plan.horizon) & ~free
 
     def _with_offsets(self) -> int:
@@ -286,7 +295,10 @@ class Plans:
 
     def uncovered_without_quota(self) -> int:
         """The same for the classes that lack quota, and their plans."""
-        classes = [plan.job.job_class for plan in self.by_ask.values() if plan.lacks_quota]
+        blocked = self._waiting.blocked
+        classes = [
+            own.job.job_class for own in self.by_ask.values() if own.lacks_quota or own.job.job_class.bit & blocked
+        ]
         return self._waiting.catalogue.suited_by(~_pools(classes)) & ~self.holders
 
     # The journal
@@ -295,7 +307,7 @@ class Plans:
         for first in self.unjournalled:
             plan, journalled = self.by_ask.get(first), self._state.plans.get(first)
             if plan:
-                nodes = tuple([host.node.id for host in plan.members])
+                nodes = tuple(sorted([host.node.id for host in plan.members]))
                 fact = facts.Planned(first.key, plan.seniority, plan.since, plan.moved, plan.starts, nodes)
                 if fact != journalled:
                     yield fact

@@ -28,8 +28,10 @@ class Running:
         self.ends: list[End] = []  # Sorted.
         self.bargains = 0  # It grows whenever work that has not itself changed may have become cheaper to take.
         self.leaves: dict[Queue, None] = {}  # Those that hold anything.
+        self.crossings = 0  # It grows whenever a queue goes over its guarantee.
+        self.surpluses = 0  # It grows whenever one goes further over.
         self._state = state
-        self._over: dict[Queue, int] = {}  # By queue, the types in which it is over its guarantee.
+        self._over: dict[Queue, tuple[int, int]] = {}  # The types in which each is over its guarantee, and its usage.
         self._priorities: dict[Queue, Counter[int]] = {}
         self._ranked: dict[Queue, list[int]] = {}
         self._jobs: dict[Ask | Gang, RunningJob] = {}
@@ -72,9 +74,8 @@ class Running:
         self._priorities.pop(queue, None)
         self._ranked.pop(queue, None)
 
-    def usage_changed(self, leaf: Queue) -> bool:
-        """Says whether a queue has gone over its guarantee, so that more of its work can be taken."""
-        gone_over = False
+    def usage_changed(self, leaf: Queue) -> None:
+        """Counts `crossings` and `surpluses`."""
         if leaf.used:
             self.leaves[leaf] = None
         else:
@@ -82,10 +83,13 @@ class Running:
         for queue in leaf.lineage:
             if queue.guaranteed.types:
                 over = guarantees.over_in(queue, self._state.lanes)
-                gone_over |= bool(over & ~self._over.get(queue, 0))
-                self._over[queue] = over
-        self.bargains += gone_over
-        return gone_over
+                was_over, held = self._over.get(queue, (0, 0))
+                if over & ~was_over:
+                    self.crossings += 1
+                    self.bargains += 1
+                elif over and self._state.lanes.negative_types(held - queue.used + queue.leaving) & over:
+                    self.surpluses += 1
+                self._over[queue] = over, queue.used - queue.leaving
 
     def priorities(self, leaf: Queue) -> list[int]:
         """The distinct priorities of the work that stays in the leaf, the lowest first."""

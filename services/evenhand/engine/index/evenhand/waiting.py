@@ -63,6 +63,7 @@ class Waiting:
         self.preempting = 0  # It has a job that has waited for `preemption.delay`.
         self.unentitled = 0  # It is known to exceed a guarantee.
         self.no_victims = 0  # It is entitled, but found no victims.
+        self.scant = 0  # It found none, but might if a queue had more to give.
         self.near_miss = 0  # It found none for a reason that any change may cure.
         self.no_options = 0  # It found no victims by the optional rules.
 
@@ -274,6 +275,7 @@ class Waiting:
         self.preempting &= rest
         self.unentitled &= rest
         self.no_victims &= rest
+        self.scant &= rest
         self.near_miss &= rest
         self.no_options &= rest
         self.unjudged &= rest

@@ -196,7 +196,7 @@ class OwnReferee(Referee):
 
     def _is_exposed(self, ask, victim):
         policy = victim.app.queue.policy
-        of_age = self.state.now >= victim.allocated_at + max(policy.min_runtime, SECOND)
+        of_age = self.state.now >= victim.allocated_at + max(policy.min_runtime, SECOND // 100)
         fenced = any(queue.policy.preemption == "fence" for queue in side(ask, victim))
         return of_age and not fenced and policy.preemption != "disabled" and not victim.spec.required_node
 

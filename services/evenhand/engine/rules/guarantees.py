@@ -17,7 +17,7 @@ from evenhand.model.settings import PartitionSettings
 OPTIONAL_ATTEMPTS: Final = (
     3  # A later attempt preempts only for a guarantee, so that no mix of options goes in circles.
 )
-SETTLING: Final = SECOND  # Work is safe for at least this long, so that none is stopped in the instant of its start.
+SETTLING: Final = SECOND // 100  # Work is safe for so long, so that none is stopped in the instant of its start.
 
 Protection: TypeAlias = Literal[
     "NOTHING_NEEDED", "DISABLED", "FENCED", "OWN_QUEUE", "NOT_ENTITLED", "SHARED_GUARANTEE", "WITHIN_GUARANTEE",

@@ -42,13 +42,13 @@ class Preemption:
         """Sets aside the class for which `for_guarantee` has found nothing, and those that must fail with it."""
         waiting, job_class = self._index.waiting, job.job_class
         failed = job_class.bit
+        # With guarantees in several of its types, a larger job is short of more, and may take from more queues.
+        one_type = (self._index.guaranteed_types & job_class.total.types).bit_count() == 1
         if not waiting.is_entitled(job_class) or any(own.short(job_class.total, own.room) for own in job_class.quotas):
             waiting.near_miss |= failed
-        elif job_class.single and job.first.spec.attempt == 1 and not waiting.required & failed:
-            # With guarantees in several of its types, a larger job is short of more and may take from more queues.
-            if (self._index.guaranteed_types & job_class.total.types).bit_count() == 1:
-                larger = waiting.catalogue.at_least_as_large(job_class) & waiting.order.beneath(job_class.leaf)
-                failed |= larger & ~waiting.required
+        elif job_class.single and job.first.spec.attempt == 1 and one_type and not waiting.required & failed:
+            larger = waiting.catalogue.at_least_as_large(job_class) & waiting.order.beneath(job_class.leaf)
+            failed |= larger & ~waiting.required
         waiting.no_victims |= failed
         waiting.scant |= failed if self._scant else 0
 

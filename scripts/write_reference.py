@@ -48,6 +48,8 @@ def commands(group: Any, name: str = "", panel: str = "") -> Iterator[Command]:
 
 def _row(label: str, text: str) -> Row:
     label = re.sub(r" <(str|path|int|list\[\w+\])>$", lambda found: " N" if found[1] == "int" else "", label)
+    # `typing` takes two Literals for the same whatever their order, so theirs depends on what was imported first.
+    label = re.sub(r"<(\w+(?:\|\w+)+)>", lambda found: "|".join(sorted(found[1].split("|"))), label)
     text = re.sub(r"env var: (\w+)", r"variable: `\1`", " ".join(text.split()))
     text = re.sub(r"default: \(([^()]*)\)", r"default: \1", text)
     return Row(label, re.sub(r"\[([^][]*)\]$", r"(\1)", text.replace("[required]", "")).strip())

@@ -18,6 +18,7 @@ from evenhand.model.commands import Delivery
 from evenhand.model.quantities import SECOND, Resource
 from evenhand.scheduler.outputs import encode_batch
 from evenhand.wire import read_command
+from tests.engine.cluster import app, ask, node, on_node
 
 WIDE = "\N{GRINNING FACE}"
 USER = "u" * limits.NAME_LENGTH_MAX
@@ -173,7 +174,7 @@ def test_a_node_state_is_split_before_its_own_names_make_it_too_large():
 
     def is_split(length):
         teller.send("Ask", applicationID="a", allocationKey="last", resource={"gpu": 1}, tags=teller.tags(length))
-        first, *_ = teller.send("SyncNode", nodeID=teller.name("n"))
+        first, *_ = teller.send("SyncNode", wait=1, nodeID=teller.name("n"))
         teller.send("Release", applicationID="a", allocationKey="last")
         return first.more
 
@@ -183,3 +184,12 @@ def test_a_node_state_is_split_before_its_own_names_make_it_too_large():
 def test_a_message_quotes_only_the_first_types_of_a_large_resource():
     text = str(Resource.parse({f"{number:03}".ljust(500, "x"): 1 for number in range(250)}))
     assert (len(text) < 1.1 * limits.RESOURCE_TEXT_LENGTH_MAX, text.endswith("x and 247 more")) == (True, True)
+
+
+def test_a_batch_of_sync_nodes_cannot_fill_the_memory(start):
+    cluster, tags = start(), dict.fromkeys("abc", "x" * limits.TEXT_LENGTH_MAX)
+    cluster.given(node("n1"), app("a"), *(ask(f"a-{number}", tags=tags) for number in range(4)), node("n2"))
+    heard = cluster.send(*[on_node("SyncNode", "n1")] * 5_000, on_node("SyncNode", "n2"))
+    assert [state.node_id for state in heard.of(messages.NodeState)] == ["n1"] * 11 + ["n2"]
+    assert set(heard.refusals) == {"busy"}
+    assert cluster.wait(0.001, on_node("SyncNode", "n1")).refusals == []

@@ -1,5 +1,6 @@
 """Makes the messages that facts become: Allocations, Releases and EventRecords. Replies are numbered here too."""
 
+from collections import Counter
 from typing import Final
 
 from msgspec.structs import replace
@@ -70,6 +71,7 @@ class MessageBuilder:
         self.messages: list[Message] = []
         self._state = state
         self._partition = partition
+        self._described = state.now, Counter[str]()
         self._decisions, self._events, self._replies = state.sequences
         self.by_fact = complete("messages", self._table())
 
@@ -148,14 +150,21 @@ class MessageBuilder:
         for node_id in self._state.nodes:
             self.node_state(node_id, None)
 
+    def described(self) -> Counter[str]:
+        """By node, the bytes of the NodeStates of this instant, which is this batch."""
+        if self._described[0] != self._state.now:
+            self._described = self._state.now, Counter()
+        return self._described[1]
+
     def node_state(self, node_id: str, command_id: str | None) -> None:
         node = self._state.nodes.get(node_id)
         parts: list[list[LiveAllocation]] = [[]]
-        length = 0
+        length, described = 0, self.described()
         for ask in sorted(node.allocations.values(), key=lambda ask: ask.spec.allocation_id) if node else ():
             live = _live(ask, node_id)
             bytes_at_most = 4 * len(repr(live))
             length += bytes_at_most
+            described[node_id] += bytes_at_most
             if length > _NODE_STATE_BYTES and parts[-1]:
                 parts.append([])
                 length = bytes_at_most

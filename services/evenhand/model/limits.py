@@ -26,6 +26,7 @@ RESOURCE_TEXT_LENGTH_MAX: Final = 2_000  # Of the amounts that a message quotes.
 REPLY_WARNINGS_MAX: Final = 20  # The rest are only counted. Each is cut like a reason.
 QUERIED_ASKS_MAX: Final = 200_000  # Once the queries of a batch have looked at so many, the rest are answered `busy`.
 QUERIED_BYTES_MAX: Final = 8_000_000  # The same for the size of their results.
+SYNCED_BYTES_MAX: Final = 8_000_000  # The same for the NodeStates of one node.
 COMMAND_IDS_REMEMBERED: Final = 100_000
 ENDED_APPLICATIONS_REMEMBERED: Final = 100_000
 ENDED_JOBS_REMEMBERED: Final = 100_000  # For `after` and for Query. Each member of a gang counts.

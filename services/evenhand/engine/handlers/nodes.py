@@ -99,6 +99,9 @@ def heartbeat(transitions: Transitions, command: commands.Heartbeat, actor: str 
 
 
 def sync(transitions: Transitions, command: commands.SyncNode, actor: str | None) -> None:
+    """A few bytes ask for all that runs on a node, so a batch of these could fill the memory of every leader."""
+    if transitions.builder.described()[command.node_id] > limits.SYNCED_BYTES_MAX:
+        raise Refused(f"node {command.node_id!r} has just been described; send a new SyncNode later", "busy")
     transitions.builder.node_state(command.node_id, command.command_id)
 
 

@@ -8,17 +8,22 @@ from itertools import product
 import pytest
 
 from evenhand.audit import Refused, RemoteAudit, questions
+from evenhand.audit.tenancy.redaction import Tenant
 from evenhand.cli import main
 from evenhand.client import BlockingClient
 from evenhand.gateway import tenants
+from evenhand.gateway.batches import Item
 from evenhand.gateway.console.exports import EXPORTS
 from evenhand.gateway.console.pages import PAGES
+from evenhand.gateway.stamps import Stamp
 from evenhand.history import Database, tables
 from evenhand.history.migrate import migrate
-from evenhand.model.messages import Reply
+from evenhand.model.messages import EventRecord, Reply
+from evenhand.model.quantities import NOTHING
+from evenhand.model.workers import LOGS_ATTRIBUTE
 from evenhand.simulation import simulate
 from evenhand.wire.script import read_lines
-from tests.gateway.support import API, app, ask, bearer, empty_dev, events_in, make_token, node
+from tests.gateway.support import API, app, ask, bearer, empty_dev, events_in, gang, make_token, node
 from tests.support.waiting import TIMEOUT, wait_for
 
 # The other tenant's queue begins like this one's, which a comparison of prefixes would miss.
@@ -30,7 +35,7 @@ partitions:
       - {name: provided, filter: {type: deny, users: [MARKdenied]}}
     queues:
       - name: root
-        properties: {preemption.delay: 1ms}
+        properties: {preemption.delay: 1ms, scheduling.rules: evenhand}
         limits: [{users: [MARKlimited], maxapplications: 90}]
         queues:
           - name: lab
@@ -42,22 +47,24 @@ partitions:
                 limits: [{groups: [OWNgroup], maxapplications: 9}]
           - name: labour
             submitacl: MARKuser,MARKacl,both
-            properties: {note: MARKproperty, MARKunknown: x}
+            properties: {note: MARKproperty, MARKunknown: x, fixedtag.cost: MARKfixed}
             resources: {guaranteed: {gpu: 2}}
             limits:
               - {users: [MARKuser], maxresources: {gpu: 64}}
               - {groups: [MARKgroup], maxresources: {gpu: 64}}
 """
 OURS, THEIRS = "root.lab.vision", "root.labour"
-SECRETS = "user group apptag asktag release removal command property"
+SECRETS = "user group apptag asktag gang release removal command property"
 VALUES = {
     "partition": ["default"],
     "topic": ["decisions", "events", "replies"],
     "queue": ["root", OURS, THEIRS],
     "fromQueue": [THEIRS],
-    "node": ["n1", "n2"],
+    "node": ["n1", "n2", "n3"],
     "app": ["ours", "theirs", "theirs-gone", "theirs-refused"],
     "key": ["ours-lost", "ours-won", "ours-waits", "theirs-lost", "theirs-won", "theirs-waits", "theirs-done"],
+    "gang": ["ours-gang", "theirs-gang", "theirs-planned"],
+    "jobs": ["true"],
     # A near miss, for which an unscoped token is offered the real name.
     "user": ["OWNuser", "both", "MARuser"],
     "group": ["OWNgroup", "MARgroup"],
@@ -71,6 +78,7 @@ VALUES = {
     "subtree": [""],
 }
 VALUES["application"] = VALUES["app"]
+VALUES["key"] += [*VALUES["gang"], "ours-planned", "theirs-gang-1"]
 
 
 def release(application, key, **more):
@@ -79,7 +87,7 @@ def release(application, key, **more):
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    """Each tenant has preempted the other, and has work that runs, waits and has ended."""
+    """Each tenant has preempted the other, and has work that runs, waits and has ended. One gang has a plan."""
     with empty_dev(tmp_path_factory.mktemp("tenants"), QUEUES) as dev:
         dev.tokens |= {
             "operator": make_token(dev.db, "MARKoperator", "operator"),
@@ -89,26 +97,32 @@ def shared(tmp_path_factory):
             "theirs": make_token(dev.db, "MARKuser", "producer", "MARKgroup", scope=THEIRS),
             "both": make_token(dev.db, "both", "producer"),
         }
-        dev.given(node("n1", gpu=4, vcore=9), node("n2", tpu=1))
+        dev.given(node("n1", gpu=4, vcore=9, fpga=4) | {"attributes": {LOGS_ATTRIBUTE: "/logs"}}, node("n2", tpu=1))
+        dev.given(node("n3", tpu=1), {"kind": "DrainNode", "nodeID": "n3", "reason": "MARKdrain"})
         dev.given({"kind": "RemoveNode", "nodeID": "n2", "message": "MARKnode"})
         for name, queue, mark in (("ours", OURS, "OWN"), ("theirs", THEIRS, "MARK")):
             dev.given(*work(name, queue, mark), token=name)
             dev.given(app(f"{name}-both", queue), ask(f"{name}-both", f"{name}-small", {"vcore": 1}), token="both")
         dev.send(app("theirs-refused", OURS, tags={"note": "MARKrefused"}), "theirs")
 
-        def take(name, key):
+        def take(name, key, gpus):
             tags = {"note": "OWNasktag" if name == "ours" else "MARKasktag"}
-            dev.given(ask(name, f"{name}-{key}", {"gpu": 2}, tags=tags), token=name)
+            dev.given(ask(name, f"{name}-{key}", {"gpu": gpus}, tags=tags), token=name)
 
-        take("theirs", "first"), take("theirs", "lost"), take("ours", "won")
+        take("theirs", "lost", 4)
+        take("ours", "first", 2)
         wait_for(lambda: dev.get(f"{API}/preemptions")["rows"])
         dev.given(release("theirs", "theirs-lost"), token="theirs")
-        dev.given(release("theirs", "theirs-first"), token="theirs")
-        take("ours", "lost"), take("theirs", "won")
+        dev.given(release("ours", "ours-first"), token="ours")
+        take("ours", "lost", 4)
+        take("theirs", "won", 2)
         wait_for(lambda: len(dev.get(f"{API}/preemptions")["rows"]) == 2)
         dev.given({"kind": "SyncNode", "nodeID": "n1"})
         dev.given(release("ours", "ours-lost"), token="ours")
-        wait_for(lambda: dev.get(f"{API}/why", key="theirs-won")["lives"][0]["ask"]["state"] == "RUNNING")
+        take("ours", "won", 2)
+        for name, mark in (("theirs", "MARK"), ("ours", "OWN")):
+            dev.given(gang(name, f"{name}-planned", 3, {"fpga": 1}, tags={"note": f"{mark}gang"}), token=name)
+        wait_for(lambda: dev.get(f"{API}/node", node="n1")["plans"])
         yield dev
 
 
@@ -118,13 +132,14 @@ def work(name, queue, mark):
     yield ask(name, f"{name}-waits", {"vcore": 99}, tags=tags)
     yield ask(name, f"{name}-done", {"vcore": 1}, tags=tags)
     yield release(name, f"{name}-done", message=f"{mark}release")
+    yield gang(name, f"{name}-gang", 2, {"fpga": 1}, tags={"note": f"{mark}gang"}, timeLimit=3600)
     yield app(gone, queue, tags=tags)
     yield ask(gone, gone, {"vcore": 98})
     yield {"kind": "RemoveApplication", "applicationID": gone, "message": f"{mark}removal"}
 
 
-def requests(dev):
-    """Each route with each value of what it needs, and then with each value of each thing that it may be given."""
+def requests(dev, filters):
+    """Each route with each value of what it needs, and with `filters` also with each that it may be given."""
     for path, methods in dev.http.get("/openapi.json").json()["paths"].items():
         for method, operation in methods.items():
             parameters = {each["name"]: each["required"] for each in operation.get("parameters", [])}
@@ -132,21 +147,27 @@ def requests(dev):
             extras = [{name: value} for name in parameters if name not in needed for value in VALUES.get(name, ())]
             whole = {"position": 0, "until": 2**62} if "position" in parameters else {}
             whole |= {"count": 1000} if "count" in parameters else {}
-            for values, extra in product(product(*(VALUES[name] for name in needed)), [{}, *extras]):
+            for values, extra in product(
+                product(*(VALUES[name] for name in needed)), [{}, *extras] if filters else [{}]
+            ):
                 given = dict(zip(needed, values, strict=True))
                 query = {name: value for name, value in given.items() if f"{{{name}}}" not in path}
                 yield path, method, path.format(**given), query | extra | whole
     named = [{name: value} for name in ("queue", "app", "key", "node", "user", "name") for value in VALUES[name]]
     subjects = {"/queue": "queue", "/app": "app", "/ask": "key", "/node": "node", "/find": "name"}
     for path in (*PAGES, *EXPORTS):
-        for query in [{}, {"ended": "true"}, *(each for each in named if subjects.get(path, "user") in each)]:
+        for query in [
+            {},
+            {"ended": "true"},
+            *(each for each in named if subjects.get(path, filters and "user") in each),
+        ]:
             yield path, "get", path, query
 
 
-def walk(dev, token):
+def walk(dev, token, filters=True):
     """All that each route says, and the statuses with which it does."""
     texts, statuses = {}, {}
-    for route, method, path, query in requests(dev):
+    for route, method, path, query in requests(dev, filters):
         body = None if method == "get" else "[]" if route.endswith("commands") else ""
         options = {"params": query, "content": body, "headers": bearer(dev.tokens[token]), "follow_redirects": True}
         with dev.http.stream(method, path, **options) as response:
@@ -167,9 +188,21 @@ def marks(pattern, text):
 
 def test_no_route_tells_a_tenant_anything_of_another(shared):
     texts, statuses = walk(shared, "tenant")
-    # The control: the same walk finds every secret, on many routes, when the token has no scope.
-    told = {route: marks("MARK", text) for route, text in walk(shared, "reader")[0].items()}
-    secrets = {*SECRETS.split(), "name", "comment", "denied", "limited", "acl", "unknown", "node", "refused"}
+    # The control: even the plain requests find every secret, on many routes, when the token has no scope.
+    told = {route: marks("MARK", text) for route, text in walk(shared, "reader", filters=False)[0].items()}
+    secrets = {
+        *SECRETS.split(),
+        "name",
+        "comment",
+        "denied",
+        "limited",
+        "acl",
+        "unknown",
+        "node",
+        "refused",
+        "drain",
+        "fixed",
+    }
     assert secrets <= set().union(*told.values())
     assert sum(bool(found & secrets) for found in told.values()) > 35
 
@@ -192,6 +225,8 @@ def test_a_tenant_sees_other_queues_amounts_and_all_of_its_own(shared):
     )
     assert whole["ask"] == shown["ask"] and shown["preempted"] == whole["preempted"] | {"preemptorUser": "(hidden)"}
     assert [step["text"] for step in shown["steps"]] == [step["text"] for step in whole["steps"]]
+    logs = [shared.get(f"{API}/why", "tenant", key=key)["lives"][0]["log"] for key in ("ours-won", "theirs-won")]
+    assert logs[0].startswith("/logs/") and logs[1] == "(hidden)"
     on_node = shared.get("/ws/v1/partition/default/node/n1", "tenant")["allocations"]
     tags = {each["allocationKey"]: each["allocationTags"] for each in on_node}
     assert (tags["theirs-won"], tags["ours-won"]) == ({}, {"note": "OWNasktag"})
@@ -205,6 +240,17 @@ def test_a_stream_and_a_search_show_the_messages_of_the_tenants_own_events(share
     assert streamed[: len(found)] == found[: len(streamed)]
     told = {event["objectID"]: event["message"] for event in found if event["type"] == "REQUEST"}
     assert told["ours-lost"].startswith("Preempted by theirs-won") and told["theirs-lost"] == "(hidden)"
+
+
+async def test_a_stream_does_not_hang_on_history_and_hides_what_that_cannot_place(stack, monkeypatch):
+    monkeypatch.setattr(tenants, "HISTORY_SECONDS_MAX", 0.1)
+    event = EventRecord("default", 7, 0, "REQUEST", "key", "app", "NONE", "DETAILS_NONE", "MARKmessage", NOTHING)
+    for prepare in (lambda url: None, migrate):  # There is no database, and then one that is behind.
+        prepare(stack.db_url)
+        with Database(stack.db_url) as database:
+            redactor = tenants.StreamRedactor(Tenant("root.lab"), database, "default")
+            [item] = await redactor.redacted([Item(0, 1, event, b"")], Stamp(None))
+        assert json.loads(item.json)["message"] == item.message.message == "(hidden)"
 
 
 def test_a_guess_cannot_be_tested(shared):
@@ -229,8 +275,12 @@ def test_a_guess_cannot_be_tested(shared):
 def test_a_tenants_export_runs(shared):
     with RemoteAudit(shared.url, token=shared.tokens["tenant"]) as audit:
         lines = list(read_lines(io.BytesIO(b"".join(audit.export()))))
-    open_queues = "partitions: [{name: default, queues: [{name: root, submitacl: '*', queues: [%s]}]}]"
-    outcomes = simulate(lines, open_queues % "{name: lab, queues: [{name: vision}]}, {name: labour}")
+    open_queues = (
+        "partitions: [{name: default, queues: [{name: root, submitacl: '*', properties: {%s}, queues: [%s]}]}]"
+    )
+    outcomes = simulate(
+        lines, open_queues % ("scheduling.rules: evenhand", "{name: lab, queues: [{name: vision}]}, {name: labour}")
+    )
     messages = [message for outcome in outcomes for message in outcome.messages]
     assert [message.reason for message in messages if isinstance(message, Reply) and not message.accepted] == []
     placed = {(message.queue, message.user) for message in messages if type(message).__name__ == "Allocation"}
@@ -244,7 +294,20 @@ def test_a_producer_with_a_scope_runs_a_job_and_reads_its_own_refusals(shared):
         assert job.allocated().tags == {"note": "OWNasktag"}
         job.release()
     assert "another user's" in shared.send(release("theirs", "theirs-won"), "ours")["reason"]
+    own, other = shared.send([{"kind": "Query", "applicationID": name} for name in ("ours", "theirs")], "ours")
+    assert "OWNgang" in json.dumps(own["result"]) and other["code"] == "forbidden"
+    everything = shared.send({"kind": "Query"}, "ours")["result"]
+    assert {state["user"] for state in everything["asks"]} == {"OWNuser"} and "MARK" not in json.dumps(everything)
     assert shared.get("/api/v1/whoami", "ours")["scope"] == "root.lab"
+
+
+def test_a_producer_can_rejoin_its_application_outside_its_scope(shared):
+    secret = make_token(shared.db, "both", "producer", name="narrow", scope="root.lab")
+    with BlockingClient(url=shared.url, token=secret, timeout=TIMEOUT) as client:
+        client.submit("theirs-both", queue=THEIRS, exist_ok=True)
+        with pytest.raises(Refused, match="another user's") as refusal:
+            client.submit("theirs", queue=THEIRS, exist_ok=True)
+    assert "MARK" not in str(refusal.value)
 
 
 def test_the_list_of_routes_for_tenants_names_only_routes(shared):

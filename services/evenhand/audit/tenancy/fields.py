@@ -47,7 +47,8 @@ OWNERS: Final[dict[str, Callable[[Any], str | None]]] = {
 PARTS: Final = frozenset(
     {
         "Page", "Step", "Waiting", "Outlook", "Limit", "Acl", "Sample",
-        "Reply", "NodeState", "QueryResult", "AskState", "SubmitApplication", "Ask", "AskGang", "GangMember",
+        "Reply", "NodeState", "QueryResult", "ApplicationState", "AskState",
+        "SubmitApplication", "Ask", "AskGang", "GangMember",
     }
 )  # fmt: skip
 """These belong to whatever holds them or was asked about. Any other record without a queue is no tenant's."""

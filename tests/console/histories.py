@@ -4,12 +4,13 @@ from evenhand.history import Database
 from evenhand.history.migrate import migrate
 from evenhand.model.quantities import SECOND
 from evenhand.simulation import simulate
-from tests.audit.scripts import app, ask, busy_cluster, configure, lines, node, queue, release, takeover
+from tests.audit.scripts import app, ask, busy_cluster, configure, lines, node, queue, release, takeover, update
 from tests.history.support import fill
 
 MARKUP = """"'></title></svg><img src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}&amp;#?/"""
 FORMULA = "=1+1"
 REVERSING = "right\u202eleft"
+_OWN_RULES = {"scheduling.rules": "evenhand"}
 
 # `k` preempts `new` at 40 s, which stops at 45 s.
 PREEMPTED_AT = "1970-01-01T00:00:40Z"
@@ -28,15 +29,20 @@ def _takeover():
 def _markup():
     """Wherever a user's text may stand. The ask of that name preempts, and another is its victim."""
     both = {MARKUP: MARKUP}
+    member = {"allocationKey": f"member {MARKUP}", "resource": {MARKUP: 1}}
+    terms = {"after": [REVERSING], "tolerations": [MARKUP], "sameAttribute": MARKUP}
     return [
-        configure(queue("a", guaranteed={MARKUP: 2}), queue("b"), actor=MARKUP),
-        node(MARKUP, {MARKUP: 2}, attributes=both),
+        configure(queue("a", guaranteed={MARKUP: 2}), queue("b"), actor=MARKUP, properties=_OWN_RULES),
+        node(MARKUP, {MARKUP: 2}, attributes=both, devices={MARKUP: 2}),
         app(MARKUP, "b", tags=both, actor=MARKUP),
         ask(MARKUP, f"victim {MARKUP}", {MARKUP: 2}, tags=both, nodeSelector={MARKUP: [MARKUP]}),
         app(FORMULA, "a", at=1),
         ask(FORMULA, MARKUP, {MARKUP: 2}),
         ask(FORMULA, REVERSING, {MARKUP: 9}),
         release(FORMULA, MARKUP, message=MARKUP, at=50),
+        {"kind": "AskGang", "applicationID": FORMULA, "gangKey": f"gang {MARKUP}", "members": [member], **terms},
+        update(MARKUP, taints=[MARKUP]),
+        {"kind": "DrainNode", "nodeID": MARKUP, "reason": MARKUP, "actor": MARKUP},
     ]
 
 
@@ -71,7 +77,7 @@ def _jobs():
 
     It lost its first attempt to that job at 40 s. Meanwhile `n3` is drained, and `n4` is in quarantine.
     """
-    rules = {"scheduling.rules": "evenhand", "fairshare.halflife": "1h", "node.quarantine": "10m"}
+    rules = _OWN_RULES | {"fairshare.halflife": "1h", "node.quarantine": "10m"}
     gpus = {"capacity": {"gpu": 4}, "devices": {"gpu": 4}}
     members = [{"allocationKey": f"train-{rank}", "resource": {"gpu": 4}} for rank in range(2)]
     gang = {"kind": "AskGang", "applicationID": "lab", "gangKey": "train", "members": members}

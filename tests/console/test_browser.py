@@ -89,7 +89,8 @@ def test_markup_in_a_name_stays_text(page, url):
     named = {"/ask": "key", "/app": "app", "/node": "node", "/events": "key", "/queue": "queue", "/find": "name"}
     addresses = [(path, {"ended": "true"}) for path in ("/", "/queues", "/apps", "/asks", "/nodes", "/preemptions")]
     addresses += [(path, {name: MARKUP}) for path, name in named.items()]
-    addresses += [("/queue", {"queue": "root.a"}), ("/ask", {"key": f"victim {MARKUP}"})]
+    addresses += [("/queue", {"queue": "root.a"})]
+    addresses += [("/ask", {"key": f"{kind} {MARKUP}"}) for kind in ("gang", "member", "victim")]
     for path, given in addresses:
         page.goto(f"{url}{path}?{urlencode(given | {'partition': 'markup'})}")
         assert "<script>alert(1)</script>{{7*7}}&amp;" in page.locator("main").inner_text(), path

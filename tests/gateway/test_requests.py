@@ -26,6 +26,16 @@ def test_a_list_takes_effect_in_order_and_goes_on_after_a_rejection(dev):
     assert replies[3]["allocationID"] > 0 and dev.send([]) == []
 
 
+def test_durations_times_and_names_may_be_typed_as_people_do_and_a_slip_is_warned_of(dev):
+    _, reply = dev.send(
+        [app("typed", completingTimeout="5m"), ask("typed", "typed-1", {"cpu": 1}, timeLimit="01:30:00")]
+    )
+    assert "no node has the resource type 'cpu'" in reply["warnings"][0]
+    wait_for(lambda: "typed-1" in str(dev.get(f"{API}/asks")))
+    (row,) = dev.get(f"{API}/asks", queue=" b ", app="typed ", at="tomorrow")["rows"]
+    assert row["timeLimit"] == 5400
+
+
 def test_a_query_is_paged(dev):
     whole, rows, cursor = dev.get(f"{API}/events", app="train")["rows"], [], {}
     while cursor is not None:

@@ -46,4 +46,4 @@ def hour_unit(name: str) -> tuple[str, int]:
 
 def spoken_hours(name: str, hours: float) -> str:
     unit, size = hour_unit(name)
-    return f"{hours / size:,.2f} {unit}"
+    return f"<0.01 {unit}" if 0 < hours / size < 0.005 else f"{hours / size:,.2f} {unit}"

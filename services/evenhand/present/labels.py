@@ -22,7 +22,7 @@ REASONS: Final[dict[str, str]] = {
     "VICTIMS_LEAVING": "Victims are leaving",
     "BACKLOG": "Not yet considered",
     "HELD": "Held",
-    "DEPENDENCY": "Waits for another job",
+    "DEPENDENCY": "Runs after another job",
     "GANG_LEAVING": "Last attempt is leaving",
 }
 RULES: Final = {

@@ -17,7 +17,8 @@ from tests.support.kafka_admin import Admin
 from tests.support.waiting import TIMEOUT, eventually
 
 
-async def test_a_worker_a_producer_and_a_consumer_catch_up(kafka_url, tmp_path):
+async def test_a_worker_a_producer_and_a_consumer_catch_up(kafka_url, tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "_REPEAT_SECONDS", 2)
     runner, told, may_confirm = Recorder(), [], asyncio.Event()
 
     async def handler(release):

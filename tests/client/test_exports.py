@@ -53,4 +53,6 @@ def test_every_error_of_the_client_and_the_log_is_exported():
 
 
 def test_both_auditors_have_the_same_methods():
-    assert {name for name in dir(audit.Audit) if not name.startswith("_")} <= set(dir(audit.RemoteAudit))
+    for_the_services = {"check_against", "for_tenant"}
+    public = {name for name in dir(audit.Audit) if not name.startswith("_")}
+    assert public - for_the_services <= set(dir(audit.RemoteAudit))

@@ -9,6 +9,7 @@ from evenhand.audit.auditor import Auditor
 from evenhand.audit.remote import RemoteAudit
 from evenhand.audit.sql import Audit
 from evenhand.bus import BusError, Denied, Unavailable, Unreachable
+from evenhand.config.difference import Change, Setting
 from evenhand.history import DatabaseUnavailable
 from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.facts import Standing
@@ -21,6 +22,7 @@ __all__ = [
     "Audit",
     "Auditor",
     "BusError",
+    "Change",
     "DatabaseUnavailable",
     "Denied",
     "EvenhandError",
@@ -30,6 +32,7 @@ __all__ = [
     "Refused",
     "RemoteAudit",
     "Resource",
+    "Setting",
     "Standing",
     "Unavailable",
     "Unreachable",

@@ -119,7 +119,11 @@ async def test_slips_are_shown_by_each_command_that_sends_them(run, stack, file)
     assert "did you mean 'vcore'?" in (await run("ask", "x", "cpu=2", "--queue", "root.speech"))[2]
     line = {"kind": "Ask", "applicationID": "x", "allocationKey": "k", "resource": {"GPU": 1}}
     assert "did you mean 'gpu'?" in (await run("send", file(json.dumps(line))))[1]
-    assert "line 1: no node has" in (await run("play", file(json.dumps(line | {"allocationKey": "other"}))))[2]
+    _, _, err = await run("play", file("\n".join(json.dumps(line | {"allocationKey": key}) for key in "abc")))
+    assert [each.partition(": no node has")[0] for each in err.splitlines()] == [
+        "warning: line 1",
+        "warning: 3 lines in all",
+    ]
     _, _, err = await run("config", "apply", file(LIVE.replace("gpu", "cpu")))
     assert err.count("the resource 'cpu'") == err.count("in the guarantee of root.vision, no node has") == 1
 

@@ -1,6 +1,8 @@
 """`evenhand play`: sends a command file against the clock, and owns its asks."""
 
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
@@ -48,10 +50,10 @@ def play(
     from evenhand.client.tasks import cancel
     from evenhand.wire.script import read_script
 
-    lines = list(read_script(file))
+    lines, warned = list(read_script(file)), Counter[str]()
 
     async def run(connection: "Connection") -> "Tally":
-        player = Player(connection, partition, _warn, confirm_after)
+        player = Player(connection, partition, partial(_warn, warned), confirm_after)
         with output.progress("Playing", len(lines) + sum(line.run_for is not None for line in lines)) as advance:
             reporter = asyncio.create_task(_report(player.tally, advance))
             try:
@@ -61,6 +63,9 @@ def play(
         return player.tally
 
     tally = Target(bus, url, token, partition, timeout).run(run)
+    for warning, count in warned.items():
+        if count > 1:
+            output.warning(f"{count:,} lines in all: {warning}")
     summary = {name: getattr(tally, name) for name in ("sent", "rejected", "allocated", "preempted")}
     if as_json:
         output.json_lines([summary])
@@ -70,12 +75,14 @@ def play(
         raise typer.Exit(1)
 
 
-def _warn(line: "ScriptLine", reply: "Reply") -> None:
+def _warn(warned: Counter[str], line: "ScriptLine", reply: "Reply") -> None:
     if not reply.accepted:
         place = f"line {line.number}: {describe(line.command)} was rejected: " if reply.sequence else ""
         output.warning(place + reply.reason)
     for warning in reply.warnings:
-        output.warning(f"line {line.number}: {warning}")
+        warned[warning] += 1
+        if warned[warning] == 1:
+            output.warning(f"line {line.number}: {warning}")
 
 
 async def _report(tally: "Tally", advance: Callable[[int], None]) -> None:

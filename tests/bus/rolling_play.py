@@ -1,8 +1,8 @@
 """Plays a command file through a rolling restart: `python -m tests.bus.rolling_play FILE DIRECTORY`.
 
 There are three brokers, a fetch quota, two schedulers, a feed, and a projector behind PgBouncer. It fails unless no
-service exits, the messages break no invariant, the feed has each step once, and `verify` passes. The logs and the
-messages stay in DIRECTORY.
+service exits, the messages break no invariant, the feed has each step once, and `verify` passes. The logs, the
+decisions and the events stay in DIRECTORY.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from evenhand.bus import open_bus
 from evenhand.history.migrate import migrate
 from evenhand.local.kafka import LocalKafka
 from evenhand.local.postgres import LocalPostgres
-from evenhand.model.messages import Allocation, Release
+from evenhand.model.messages import Allocation, Decision, EventRecord, Release
 from evenhand.model.topics import ALL_TOPICS, COMMAND_TOPICS, DECISIONS, EVENTS, REPLIES
 from evenhand.wire import json as wire_json
 from evenhand.wire import read_command
@@ -66,7 +66,7 @@ async def judge(url, log, env, home):
     await eventually(quiet, PATIENCE)
     sent = [read_command(record.value) for record in await stored(log, *COMMAND_TOPICS)]
     messages, fed = await published(log, DECISIONS, EVENTS, REPLIES), await steps(url)
-    (home / "messages.jsonl").write_bytes(wire_json.encode_lines(messages))
+    (home / "messages.jsonl").write_bytes(wire_json.encode_lines(only(Decision | EventRecord, messages)))
     assert not (faults := list(violations(sent, messages))), faults[:20]
     decided = Counter(("STARTED", one.allocation_id) for one in only(Allocation, messages))
     decided.update(

@@ -112,6 +112,8 @@ def upgrade() -> None:
         op.drop_table("events")
         op.execute(_events_view(postgresql=False))
     _index_event_rows()
+    if op.get_context().dialect.name == "postgresql":
+        op.execute("ANALYZE event_rows")  # Until autovacuum came by, a page of events would sort all that match.
 
 
 def _events_view(postgresql: bool) -> str:

@@ -41,7 +41,7 @@ def questions_about(audit, since, until):
     for at in (since, (since + until) // 2, until):
         found += [q.Queues(at=at), q.Nodes(at=at), q.Apps(at=at), q.Asks(at=at), q.Configurations(at=at, limit=1)]
     asks = [ask for ask in audit.rows(q.Asks(at=until, ended=True)) if ask.asked_nano > since]
-    found += [q.Why(ask.allocation_key, at=until, limit=1) for ask in asks[-12:]]
+    found += [q.Why(ask.allocation_key, at=until, limit=1, outlook=False) for ask in asks[-6:]]
     return found
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import random
 import shutil
 import time
 
@@ -32,7 +33,7 @@ from evenhand.scheduler import serve
 from evenhand.wire import avro
 from tests.archive.support import Killed, answers, killed_at, prune_before, questions_about
 from tests.archive.test_prune import filled
-from tests.faults.load import SET_UP, Load
+from tests.faults.load import SET_UP, Borrowing, Load
 from tests.history import runs
 from tests.history.support import contents, position_of, publish, running
 from tests.history.test_projector import assert_whole
@@ -70,7 +71,7 @@ async def test_a_backup_taken_under_load_on_kafka_gives_the_same_answers_anywher
         async with open_bus(kafka_url) as bus:
             log = bus.log("default")
             await log.prepare()
-            load = Load(log, seed=1)
+            load = Load(log, Borrowing(random.Random(1)), random.Random(1))
             async with running(serve(bus, ["default"])), running(Projector(log, database, "default").run()):
                 await Connection(DirectTransport(bus, "default"), 60).require(*SET_UP)
                 async with running(load.run()):

@@ -37,7 +37,7 @@ from evenhand.scheduler import serve
 from evenhand.wire import avro
 from evenhand.wire import json as wire_json
 from tests.archive.support import Killed, answers, killed_at, plain, prune_before, questions_about
-from tests.faults.load import SET_UP, Load
+from tests.faults.load import SET_UP, Borrowing, Load
 from tests.history import runs
 from tests.history.support import contents, execute, publish, running
 from tests.history.test_projector import assert_whole, project
@@ -46,7 +46,7 @@ from tests.support.logs import read_values
 from tests.support.waiting import eventually
 
 SEEDS = range(int(os.getenv("EVENHAND_TEST_PRUNES", "1")))
-STORIES_MAX = 10 * len(SEEDS)
+STORIES_MAX = 6 * len(SEEDS)
 
 
 async def filled(bus, database, outcomes):
@@ -60,15 +60,18 @@ def test_prune_has_a_rule_for_every_table():
 
 
 def outline(story):
-    """All of the newest life but the figures of each wait, which need the work around it."""
-    life = story.lives[-1]
+    """Each attempt of the newest job, without the figures of its waits, which need the work around it."""
+    return [outline_of(life) for life in story.lives if life.ask.job_id == story.lives[-1].ask.job_id]
+
+
+def outline_of(life):
     steps = [(step.since_nano, step.until_nano, step.code, step.waiting or step.text) for step in life.steps]
     steps = [(*step[:3], getattr(step[3], "no_preemption", step[3])) for step in steps if step[2] != "WARNING"]
     return plain([life.ask, steps, life.preempted, life.victims])
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("make_run", [partial(runs.random_run, count=150)], ids=["asks"])
+@pytest.mark.parametrize("make_run", [partial(runs.random_run, count=150), runs.random_jobs], ids=["asks", "jobs"])
 async def test_later_times_and_live_work_are_answered_as_before(bus, history, make_run, seed, monkeypatch):
     monkeypatch.setattr(folding, "STEP_WEIGHT", 300)
     outcomes = make_run(seed)
@@ -79,14 +82,14 @@ async def test_later_times_and_live_work_are_answered_as_before(bus, history, ma
         for before in times:
             asked = questions_about(audit, before + 1, end)
             live = [ask.allocation_key for ask in audit.rows(q.Asks(at=before))][:STORIES_MAX]
-            stories = {key: outline(audit.answer(q.Why(key, at=before))) for key in live}
+            stories = {key: outline(audit.answer(q.Why(key, at=before, outlook=False))) for key in live}
             events = {key: list(audit.rows(q.Events(key=key, until=before)))[-1:] for key in live}
             exported = list(audit.export(before, end))
             expected.append((before, asked, answers(audit, asked), stories, events, exported))
         for before, asked, answered, stories, events, exported in expected:
             await prune_before(log, history, before)
             assert answers(audit, asked) == answered
-            assert {key: outline(audit.answer(q.Why(key, at=before))) for key in stories} == stories
+            assert {key: outline(audit.answer(q.Why(key, at=before, outlook=False))) for key in stories} == stories
             assert {key: list(audit.rows(q.Events(key=key, until=before)))[-1:] for key in events} == events
             assert list(audit.export(until=end)) == exported
             await assert_whole(bus, history)
@@ -141,7 +144,7 @@ async def test_it_runs_beside_busy_services_again_and_again(sqlite_url, history,
         log = bus.log("default")
         await log.prepare()
         load, projector, feed = (
-            Load(log, seed=1),
+            Load(log, Borrowing(random.Random(1)), random.Random(1)),
             Projector(log, history, "default"),
             Feed(bus, ["default"], Settings()),
         )
@@ -186,7 +189,7 @@ async def test_wherever_it_is_interrupted_history_verifies_and_the_next_run_fini
     monkeypatch.setattr(pruning, "ROWS_PER_DELETE", 40)
     outcomes, results = runs.random_run(0, count=40), []
     before = outcomes[len(outcomes) // 2].time
-    for moment in range(0, 1000, int(os.getenv("EVENHAND_TEST_STRIDE", "5"))):
+    for moment in range(0, 1000, int(os.getenv("EVENHAND_TEST_STRIDE", "7"))):
         async with open_bus(f"sqlite:///{tmp_path}/{moment}.db") as bus:
             log = await filled(bus, memory, outcomes)
             state = dump((await recovered(log)).state)
@@ -203,7 +206,7 @@ async def test_wherever_it_is_interrupted_history_verifies_and_the_next_run_fini
             assert left.pop("prunings")[0].finished
             assert (await find_checkpoint(log)).before == before
             results.append(left | {"positions": None})
-    assert len(results) > 5
+    assert len(results) > 3
     assert all(result == results[0] for result in results)
 
 

@@ -60,11 +60,11 @@ async def test_bills_are_the_same_after_each_prune(bus, database, db_url, zone):
 @pytest.mark.parametrize("seed", [3])
 async def test_the_totals_of_many_steps_add_up(bus, history, seed, monkeypatch):
     monkeypatch.setattr(folding, "STEP_WEIGHT", 200)
-    outcomes = runs.random_run(seed)
+    outcomes = runs.random_run(seed, count=150)
     log, bill = await filled(bus, history, outcomes), [q.Usage(by=USAGE_BY)]
     with Audit(history.name) as audit:
         expected = answers(audit, bill)
-        for outcome in outcomes[30::50]:
+        for outcome in outcomes[30::40]:
             await prune_before(log, history, outcome.time)
             assert answers(audit, bill) == expected
 

@@ -163,8 +163,13 @@ def _of_subtree(scope: Scope, question: Events, rows: sa.Select[Any], low: int, 
 
 
 def _within(low: int, high: int) -> Condition:
-    """The blocks bound the search in an index, and the sum keeps the planner off the primary key."""
-    return _BLOCK.between(low >> tables.BLOCK_BITS, high >> tables.BLOCK_BITS) & (_SEQUENCE + 0).between(low, high)
+    """The blocks bound the search in an index.
+
+    The exact test is worded so that PostgreSQL takes it to pass nearly every row, and so walks that index in order.
+    A plain range would draw it to the primary key, and one on an expression would make it sort every match.
+    """
+    exactly = sa.case((_SEQUENCE.between(low, high), 1)).is_not(None)
+    return _BLOCK.between(low >> tables.BLOCK_BITS, high >> tables.BLOCK_BITS) & exactly
 
 
 def _indexed(column: sa.ColumnElement[str], value: object) -> Condition:

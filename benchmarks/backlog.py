@@ -5,8 +5,8 @@ import statistics
 import time
 
 from benchmarks.driving import Driver, deliveries, release
+from benchmarks.lines import Json, application, ask, configure, nodes, queue, under_own_rules
 from benchmarks.result import Result
-from benchmarks.workloads import Json, application, ask, configure, nodes, queue
 
 SIZES = [{"vcore": cores, "memory": f"{gibibytes}Gi"} for cores in (1, 2, 4) for gibibytes in (2, 4, 8)]
 SAMPLES = 1000
@@ -15,11 +15,12 @@ SAMPLES = 1000
 class Backlog:
     """250 full nodes, and 20 queues with applications of 50 asks, all old enough to reserve and to preempt."""
 
-    def __init__(self, waiting: int) -> None:
+    def __init__(self, waiting: int, own_rules: bool) -> None:
         self.driver, self.rng, self.apps = Driver(), random.Random(1), 0
         self.times: dict[str, list[float]] = {"ask": [], "release": []}
         teams = (queue(f"team{team}", guaranteed={"vcore": 100}) for team in range(20))
-        self.driver.step([configure(*teams), *nodes(250, vcore=16, memory="64Gi")])
+        configuration = under_own_rules(configure(*teams)) if own_rules else configure(*teams)
+        self.driver.step([configuration, *nodes(250, vcore=16, memory="64Gi")])
         while self.driver.engine.state.waiting_count < waiting:
             self.driver.step(line for _ in range(20) for line in self._application())
         self.driver.step(seconds=2)
@@ -46,8 +47,8 @@ class Backlog:
         self.times[name].append(time.perf_counter() - start)
 
 
-def run(quick: bool) -> list[Result]:
-    short, long = Backlog(2000), Backlog(20_000 if quick else 200_000)
+def run(quick: bool, own_rules: bool) -> list[Result]:
+    short, long = Backlog(2000, own_rules), Backlog(20_000 if quick else 200_000, own_rules)
     for number in range(SAMPLES):  # in turns, so that a busy moment of the machine hits both
         short.sample(number)
         long.sample(number)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from benchmarks.workloads import Json
+from benchmarks.lines import Json
 from evenhand.engine import Engine, Outcome, State
 from evenhand.model.commands import Delivery
 from evenhand.model.messages import Reply

@@ -10,9 +10,10 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 
+from benchmarks.lines import Json
 from benchmarks.live.stand import Encoded, Stand, encoded, kafka, open_stand, receive, said, wait_for_messages
 from benchmarks.result import Result
-from benchmarks.workloads import Json, flat
+from benchmarks.workloads import flat
 from benchmarks.yardstick import FLAT_ALLOCATIONS, yunikorn_rate
 from evenhand.model.messages import Allocation
 from evenhand.model.topics import DECISIONS, REPLIES, WORKLOAD

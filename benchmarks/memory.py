@@ -4,8 +4,8 @@ import gc
 import tracemalloc
 
 from benchmarks.driving import Driver, release
+from benchmarks.lines import Json, application, ask, configure, nodes, queue
 from benchmarks.result import Result
-from benchmarks.workloads import Json, application, ask, configure, nodes, queue
 from evenhand.model import limits
 
 SIZE = {"vcore": 1, "memory": "1Gi"}

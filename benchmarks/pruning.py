@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
+from benchmarks.lines import Json
 from benchmarks.live.stand import Stand, kafka, open_stand, said
 from benchmarks.projector import postgresql_bytes
 from benchmarks.result import Result
-from benchmarks.workloads import Json
 from evenhand.audit import Audit
 from evenhand.audit.questions import Usage
 from evenhand.bus import open_bus

@@ -1,38 +1,15 @@
 """Workloads, as the lines of a command file. The same arguments give the same lines.
 
-python -m benchmarks.workloads NAME [SCALE] > NAME.jsonl
+python -m benchmarks.workloads NAME [SCALE] [--own-rules] > NAME.jsonl
 """
 
+import argparse
 import json
 import random
-import sys
 from collections.abc import Iterator
-from typing import Any
 
-Json = dict[str, Any]
-
-
-def configure(*queues: Json, node_policy: str = "fair") -> Json:
-    root = {"name": "root", "submitacl": "*", "queues": queues}
-    partition = {"name": "default", "nodesortpolicy": {"type": node_policy}, "queues": [root]}
-    return {"kind": "Configure", "config": json.dumps({"partitions": [partition]})}
-
-
-def queue(name: str, *children: Json, **resources: Json) -> Json:
-    limits = {bound: {resource: str(amount) for resource, amount in most.items()} for bound, most in resources.items()}
-    return {"name": name, "resources": limits, "queues": children}
-
-
-def nodes(count: int, **capacity: Any) -> Iterator[Json]:
-    return ({"kind": "RegisterNode", "nodeID": f"node-{i:06}", "capacity": capacity} for i in range(count))
-
-
-def application(name: str, path: str, **extra: Any) -> Json:
-    return {"kind": "SubmitApplication", "applicationID": name, "queue": path, "user": path.rpartition(".")[2], **extra}
-
-
-def ask(app: str, key: str, resource: Json, **extra: Any) -> Json:
-    return {"kind": "Ask", "applicationID": app, "allocationKey": key, "resource": resource, **extra}
+from benchmarks.awkward import AWKWARD, gangs, plain
+from benchmarks.lines import Json, application, ask, configure, nodes, queue, under_own_rules
 
 
 def flat(scale: float) -> Iterator[Json]:
@@ -116,10 +93,13 @@ def hasten(command: Json, speed: float) -> Json:
     return {field: value / speed if field in ("at", "runFor") else value for field, value in command.items()}
 
 
-WORKLOADS = {workload.__name__: workload for workload in (flat, tenants, churn, storm, mixed)}
+WORKLOADS = {workload.__name__: workload for workload in (flat, tenants, churn, storm, mixed, plain, *AWKWARD, gangs)}
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3) or sys.argv[1] not in WORKLOADS:
-        sys.exit(f"usage: python -m benchmarks.workloads {'|'.join(WORKLOADS)} [SCALE]")
-    for line in WORKLOADS[sys.argv[1]](float(sys.argv[2]) if sys.argv[2:] else 1):
-        print(json.dumps(line))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.workloads", description="Write a command file.")
+    parser.add_argument("name", choices=WORKLOADS)
+    parser.add_argument("scale", nargs="?", type=float, default=1)
+    parser.add_argument("--own-rules", action="store_true", help="set `scheduling.rules: evenhand`")
+    arguments = parser.parse_args()
+    for line in WORKLOADS[arguments.name](arguments.scale):
+        print(json.dumps(under_own_rules(line) if arguments.own_rules else line))

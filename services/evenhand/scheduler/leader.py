@@ -196,7 +196,8 @@ class Leader:
     def _step(
         self, engine: Engine, commands: Sequence[Pending], *, now: int, offsets: dict[str, int], entry_due: bool
     ) -> _Batch | None:
-        outcome = engine.step(now, deliveries_of(commands), self._caught_up, self._settings.decisions_max)
+        bounds = self._settings.decisions_max, self._settings.work_max
+        outcome = engine.step(now, deliveries_of(commands), self._caught_up, *bounds)
         self._due, self._unfinished = engine.next_due(), outcome.unfinished
         if not (outcome.facts or outcome.messages or entry_due):
             return None

@@ -21,8 +21,9 @@ class Settings:
     skip_commands: Collection[tuple[str, int]] = ()  # Each is a topic's full name and an offset.
 
     # A batch is bounded, so that timers, replies and commits go on under any backlog.
-    commands_max: int = 5_000
+    commands_max: int = 1_000
     decisions_max: int = 5_000
+    work_max: int = 80_000  # What follows the commands, counted in units of about a microsecond.
     overlap_from: int = 200  # While a batch of so many commands commits, the next is decided.
 
     # An entry without facts is written now and then. It records how far heartbeats were read before they expire

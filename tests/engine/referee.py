@@ -38,10 +38,30 @@ def rank(ask, other):
     return value
 
 
+def on_devices(node, ask):
+    """For each type with devices: what the ask needs, the size of a device, and what is left on each."""
+    for name, count in node.devices.items():
+        unit = node.capacity.resource.stored.get(name, 0) // count
+        left = [unit] * count
+        for other in node.allocations.values():
+            for index in (indices := (other.devices or {}).get(name, ())):
+                if index < count:
+                    left[index] -= min(size(other)[name] // len(indices), unit)
+        if unit and name in size(ask):
+            yield size(ask)[name], unit, left
+
+
+def fits_devices(node, ask):
+    needs = on_devices(node, ask)
+    return all(max(left) >= amount or left.count(unit) * unit >= amount for amount, unit, left in needs)
+
+
 def suits(node, ask):
     required, capacity = ask.spec.required_node, node.capacity.resource.stored
     return (
-        not node.lapsed
+        not (node.lapsed or node.drained or node.quarantined)
+        and set(node.taints) <= set(ask.spec.tolerations)
+        and all(amount <= unit or not amount % unit for amount, unit, _ in on_devices(node, ask))
         and (node.id == required if required else node.schedulable)
         and all(node.attributes.get(name) in values for name, values in ask.spec.node_selector.items())
         and all(amount <= capacity.get(name, 0) for name, amount in size(ask).items())
@@ -82,7 +102,7 @@ class Referee:
                     assert ask.node and not ask.ending, f"{ask} is asked to end twice"
                     if fact.preemption:
                         self.seen[fact.preemption.rule] += 1
-                        assert not ask.spec.required_node
+                        assert not ask.spec.required_node or fact.preemption.rule == "DRAIN"
             self.state.apply(fact)
 
     def check_at_rest(self):
@@ -172,14 +192,21 @@ class Referee:
         return not ask.spec.placeholder and ask.spec.task_group in groups
 
     def _eligible(self, ask):
-        return not self._kept_for_a_placeholder(ask) and not self._held_by_a_count(ask.app) and self._within_limits(ask)
+        if ask.spec.held or ask.waits_for or self._kept_for_a_placeholder(ask):
+            return False
+        return not self._held_by_a_count(ask.app) and self._within_limits(ask)
+
+    def _in_time(self, ask, node):
+        return node.closes_at is None or (ask.limit and self.state.now + ask.limit <= node.closes_at)
 
     # Decisions
 
     def _check_allocation(self, ask, node, had_claim):
         self.seen["allocation"] += 1
         assert suits(node, ask), f"{node} does not suit {ask}"
-        assert self._fits(ask, node), f"{ask} overfills {node}"
+        assert self._fits(ask, node) and fits_devices(node, ask), f"{ask} overfills {node}"
+        assert self._in_time(ask, node), f"{ask} would be evicted from {node}"
+        assert not (ask.spec.held or ask.waits_for), f"{ask} was to be passed over"
         assert self._within_headroom(ask, had_claim), f"{ask} passes a maximum"
         assert self._within_limits(ask), f"{ask} passes a limit"
         assert not self._kept_for_a_placeholder(ask), f"{ask} starts without its placeholder"
@@ -196,7 +223,7 @@ class Referee:
         assert runs_without(set(victims)), f"{ask} cannot run even without {victims}"
         for victim in victims:
             assert victim.app is not ask.app, "law 3"
-            assert not runs_without(set(victims) - {victim}), f"{victim} is taken needlessly"
+            assert ask.reserved.devices or not runs_without(set(victims) - {victim}), f"{victim} is taken needlessly"
             assert ask.spec.required_node is None or victim.spec.priority <= ask.spec.priority
         if ask.spec.required_node is None:
             self._check_right_to_preempt(ask, victims)
@@ -245,6 +272,7 @@ class Referee:
         reserved = {other.reserved for other in self._waiting()}
         for node in self.state.nodes.values():
             if suits(node, ask) and (node not in reserved or node is ask.reserved or ask.spec.required_node):
-                assert not self._fits(ask, node), f"{ask} waits, though it fits {node}"
+                fits = self._fits(ask, node) and fits_devices(node, ask) and not (node.devices and node.incoming)
+                assert not (fits and self._in_time(ask, node)), f"{ask} waits, though it fits {node}"
                 may_reserve = ask.spec.required_node or self.state.now >= ask.spec.created + 2 * SECOND
-                assert ask.reserved or not may_reserve, f"{ask} has not reserved {node}"
+                assert ask.reserved or node.closes_at or not may_reserve, f"{ask} has not reserved {node}"

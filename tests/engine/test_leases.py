@@ -84,3 +84,10 @@ def test_backlog_of_commands_expires_no_lease(cluster):
 def test_node_registered_anew_has_no_timer_from_its_earlier_life(cluster):
     cluster.wait(5, on_node("RemoveNode", "n1"), node("n1"))
     assert cluster.wait(1000).events("NODE/") == []
+
+
+def test_heartbeat_of_a_node_that_was_lapsed_at_a_takeover_is_good_for_one_lease(cluster):
+    cluster.wait(11)
+    cluster.restart()
+    assert switches(cluster.given(on_node("Heartbeat", "n1"))) == ["schedulable: true"]
+    assert switches(cluster.exactly_after(10)) == ["schedulable: false"]

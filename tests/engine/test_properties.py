@@ -47,7 +47,7 @@ class Scheduling(RuleBasedStateMachine):
 
     @initialize(rng=st.randoms(use_true_random=True))
     def start(self, rng):
-        self.world = worlds.World(rng)
+        self.world = worlds.World(rng, terms=rng.random() < 0.5)
         self.cluster = RivalledCluster(self.world.config_text())
         self.state = self.cluster.follower.state
         self.cluster.send(*self.world.population())
@@ -88,7 +88,7 @@ class Scheduling(RuleBasedStateMachine):
 
     @rule(count=st.integers(1, 4))
     def finish_the_oldest_work(self, count):
-        self.cluster.given(*map(release, list(self.cluster.running)[:count]))
+        self.cluster.send(*map(release, list(self.cluster.running)[:count]))
 
     @precondition(lambda self: self.state.asks)
     @rule(number=st.integers(0, 99), how=st.sampled_from(["release", "graceful", "resize", "adopt"]))
@@ -107,6 +107,16 @@ class Scheduling(RuleBasedStateMachine):
             self.cluster.given(self.world.registration(node_id))
         else:
             self.cluster.given(on_node(kind, node_id, **(self.world.node_change() if kind == "UpdateNode" else {})))
+
+    @precondition(lambda self: self.state.asks)
+    @rule(number=st.integers(0, 99))
+    def update_an_ask(self, number):
+        self.cluster.send(self.world.update(self.choose(number, list(self.state.asks))))
+
+    @rule(number=st.integers(0, 99), pause=worlds.PAUSES)
+    def drain_a_node(self, number, pause):
+        self.cluster.send(self.world.drain(self.choose(number, self.world.nodes)))
+        self.wait(pause)
 
     @rule(number=st.integers(0, 99), graceful=st.booleans())
     def remove_an_application(self, number, graceful):
@@ -139,7 +149,14 @@ class Scheduling(RuleBasedStateMachine):
 
 def test_every_step_keeps_the_rules():
     run_state_machine_as_test(Scheduling, settings=SETTINGS)
-    assert set(Scheduling.seen) == {"allocation", "reservation", "swap", "GUARANTEE", "REQUIRED_NODE", "QUOTA"}
+    assert set(Scheduling.seen) - {"DRAIN"} == {
+        "allocation",
+        "reservation",
+        "swap",
+        "GUARANTEE",
+        "REQUIRED_NODE",
+        "QUOTA",
+    }
 
 
 def ask_again(world, victim):

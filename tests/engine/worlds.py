@@ -4,7 +4,7 @@ import json
 
 from hypothesis import strategies as st
 
-from tests.engine.cluster import app, ask, member, node, placeholder
+from tests.engine.cluster import app, ask, member, node, on_node, placeholder, release
 
 PAUSES = st.sampled_from([10, 0, 1, 2, 5, 30, 60, 4000])
 TYPES = ("gpu", "vcore")
@@ -20,17 +20,24 @@ PROPERTIES = {
 }
 
 
+def _stored(amounts):
+    values = {name: {"value": amount * (1000 if name == "vcore" else 1)} for name, amount in amounts.items()}
+    return json.dumps({"resources": values})
+
+
 class World:
     """The shape of the tree and the names stay; all else is drawn anew each time it is asked for."""
 
-    def __init__(self, rng):
-        self.rng = rng
+    def __init__(self, rng, terms=False):
+        """With `terms`, jobs and nodes also use what version 2 adds, and submissions set quotas by tags."""
+        self.rng, self._terms = rng, terms
         self.shape = {name: self._shape(depth=1) for name in "abc"[: rng.randint(2, 3)]}
         self.leaves = [*self._paths("root", self.shape), "root.dynamic"]
         self.apps = [f"app{number}" for number in range(len(self.leaves) + 2)]
         self.nodes = [f"n{number}" for number in range(rng.randint(1, 4))]
         self._leases = self._chance(0.15)
         self._keys = 0
+        self._earlier_keys = []
 
     def _chance(self, probability):
         return self.rng.random() < probability
@@ -93,7 +100,10 @@ class World:
     def registration(self, node_id):
         capacity = {kind: self.rng.randint(3, 6) for kind in TYPES}
         lease = self._some(0.5 * self._leases, lease=20)
-        return node(node_id, capacity=capacity, attributes={"zone": self.rng.choice("ew")}, **lease)
+        extras = self._some(0.2, taints=["spot"]) if self._terms else {}
+        if self._terms and self._chance(0.5):
+            capacity["gpu"], extras["devices"] = 6, {"gpu": self.rng.choice([2, 3])}
+        return node(node_id, capacity=capacity, attributes={"zone": self.rng.choice("ew")}, **lease, **extras)
 
     def node_change(self):
         attributes = {"zone": self.rng.choice("ew")}
@@ -102,6 +112,13 @@ class World:
 
     def submission(self, app_id, queue=None, **fields):
         user, groups = self.rng.choice([("ines", ["optics"]), ("omar", ["optics"]), ("yuki", [])])
+        if self._terms:
+            bounds = {
+                "namespace.resourceguaranteed": self._amounts(1, 3),
+                "namespace.resourcequota": self._amounts(3, 6),
+            }
+            fields["tags"] = {tag: _stored(amounts) for tag, amounts in self._some(0.6, **bounds).items()}
+            queue = queue or self.rng.choice(["root.dynamic", None, None])
         return app(app_id, queue=queue or self.rng.choice(self.leaves), user=user, groups=groups, **fields)
 
     def population(self):
@@ -110,14 +127,25 @@ class World:
 
     def key(self, app_id):
         self._keys += 1
-        return f"{app_id}-{self._keys}"
+        self._earlier_keys.append(f"{app_id}-{self._keys}")
+        return self._earlier_keys[-1]
 
     def _options(self):
         return {
             **self._some(0.15, priority=self.rng.choice([-1, 1]), allowPreemptSelf=False, originator=True),
             **self._some(0.1, nodeSelector={"zone": [self.rng.choice("ew")]}),
             **self._some(0.1, requiredNode=self.rng.choice(self.nodes), allowPreemptOther=False),
+            **(self._some(0.3, tolerations=["spot"], timeLimit=self.rng.choice([8, 90])) if self._terms else {}),
+            **(self._some(0.15, held=True, requeue=1, after=self._earlier_keys[-1:]) if self._terms else {}),
         }
+
+    def update(self, key):
+        terms = self._some(0.4, priority=self.rng.randint(-1, 2), timeLimit=self.rng.choice([8, 90]))
+        return release(key) | {"kind": "UpdateAsk", "held": self._chance(0.3), **terms}
+
+    def drain(self, node_id):
+        fields = {"drained": False} if self._chance(0.4) else self._some(0.7, evictAfter=self.rng.choice([20, 200]))
+        return on_node("DrainNode", node_id, **fields)
 
     def asks(self, app_id, count):
         """Mostly equal ones, as the engine groups those."""

@@ -181,15 +181,17 @@ class Engine:
         transitions, quotas = self.transitions, self.state.quota_timed
         if quotas:
             cancel_quota_timers(transitions)
+        finished = True
         for timer, subject in transitions.timers.due():
             timer.fire(transitions, subject)
             if quotas:
                 cancel_quota_timers(transitions)
             if budget.is_spent():
-                return False
+                finished = False
+                break
         transitions.index()  # A new index may ask for wake-ups that are due already.
         transitions.timers.wake_up()
-        return True
+        return finished
 
     def _decide(self, budget: _Budget) -> bool:
         transitions, decider, quotas = self.transitions, self.decider, self.state.quota_timed

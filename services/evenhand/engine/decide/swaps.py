@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from evenhand.engine.index.placeholders import Placeholders
-from evenhand.engine.rules.fit import suits
+from evenhand.engine.rules.fit import ends_in_time, suits
 from evenhand.engine.state.entities import Ask, Node
 from evenhand.engine.transitions import Transitions
 
@@ -34,8 +34,9 @@ def try_swap(
             transitions.request_end(small, "TIMEOUT", "PLACEHOLDER_TOO_SMALL", message, too_small_for=ask.size)
         return None
     for placeholder in task_group.ready:
-        if placeholder.node and suits(placeholder.node, ask):
-            transitions.pair(ask, placeholder, placeholder.node)
+        own = placeholder.node
+        if own and suits(own, ask) and ends_in_time(own, ask.limit, transitions.state.now):
+            transitions.pair(ask, placeholder, own)
             return None
     node = find_node()
     if node is None:

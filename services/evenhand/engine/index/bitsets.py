@@ -15,7 +15,7 @@ from evenhand.engine.state.packing import LANE, LANE_BITS, Lanes, Size
 H = TypeVar("H", bound=Hashable)
 T = TypeVar("T", bound=tuple[Any, ...])
 
-_FEW: Final = 8  # So many members are tested one by one as quickly as by planes.
+_FEW: Final = 16  # So many members are tested one by one as quickly as by planes.
 _BLOCK_MAX: Final = 128
 
 

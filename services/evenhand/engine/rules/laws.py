@@ -131,9 +131,9 @@ class QueuePair:
         is_higher = self.giving.rank(allocation.spec.priority) > self.asking.rank(ask.spec.priority)
         return "HIGHER_PRIORITY" if is_higher else None
 
-    def outranks(self, priority: int, holder: Ask) -> bool:
+    def outranks(self, priority: int, holders_priority: int) -> bool:
         """Whether an ask of this priority may set aside a stale reservation."""
-        return self.asking.rank(priority) > self.giving.rank(holder.spec.priority)
+        return self.asking.rank(priority) > self.giving.rank(holders_priority)
 
 
 class Need(NamedTuple):

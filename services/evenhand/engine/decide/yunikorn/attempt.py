@@ -85,7 +85,7 @@ class PreemptionAttempt:
             if holder is not self.ask:
                 pair = self._cache.pair(self.ask_class.leaf, holder.app.queue)
                 is_stale = self._index.timers.settled >= stale_at(holder)
-                if is_stale and pair.outranks(self.ask.spec.priority, holder):
+                if is_stale and pair.outranks(self.ask.spec.priority, holder.spec.priority):
                     return False
                 return self._cache.is_entitled(holder, self.trace)
         return False

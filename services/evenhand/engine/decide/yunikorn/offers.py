@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Final
+from typing import Final, NamedTuple
 
 from evenhand.engine.decide.yunikorn.attempt import cost
 from evenhand.engine.decide.yunikorn.victims import VictimCache, ladder
@@ -19,6 +19,13 @@ from evenhand.engine.state.packing import Size
 _STEPS: Final = 8  # Nodes that need more victims than this are not told apart.
 
 
+class Standing(NamedTuple):
+    """All that decides which of two asks outranks the other."""
+
+    leaf: Queue
+    priority: int
+
+
 class PreemptionSource(NodeSource):
     """Its obstacles are those of classes. A node with a stale shield opens only those that outrank its holder."""
 
@@ -26,12 +33,12 @@ class PreemptionSource(NodeSource):
 
     def __init__(self, cache: VictimCache) -> None:
         super().__init__(cache.index.state.lanes, cache.index.widely_open)
-        self.stale_shields: dict[Node, Ask] = {}
+        self.stale_shields: dict[Node, Standing] = {}
         self._cache = cache
-        self._by_standing: dict[tuple[Queue, int], int] = {}  # The obstacles, by leaf and priority.
+        self._by_standing: dict[Standing, int] = {}  # The obstacles.
 
     def no_node(self, ask_class: AskClass) -> Obstacle:
-        standing = ask_class.leaf, ask_class.sample.spec.priority
+        standing = Standing(ask_class.leaf, ask_class.sample.spec.priority)
         obstacle = self.obstacle((standing, ask_class), ask_class.size.packed, ask_class.sample.spec)
         if not obstacle.candidates:
             toggle(self._by_standing, [standing], obstacle.slot)
@@ -41,13 +48,18 @@ class PreemptionSource(NodeSource):
         toggle(self._by_standing, [obstacle.key[0]], obstacle.slot)
         super().forget(obstacle)
 
+    def outranking(self, node: Node) -> int:
+        """The obstacles that no stale shield keeps off the node."""
+        holder, found = self.stale_shields.get(node), 0
+        if holder is None:
+            return -1
+        for (leaf, priority), obstacles in self._by_standing.items():
+            if self._cache.pair(leaf, holder.leaf).outranks(priority, holder.priority):
+                found |= obstacles
+        return found
+
     def _fitting(self, node: Node, room: int) -> int:
-        allowed = -1
-        if holder := self.stale_shields.get(node):
-            allowed = 0
-            for (leaf, priority), obstacles in self._by_standing.items():
-                if self._cache.pair(leaf, holder.app.queue).outranks(priority, holder):
-                    allowed |= obstacles
+        allowed = self.outranking(node)
         return allowed and allowed & self.sizes.fitting(node, room)
 
 
@@ -68,7 +80,9 @@ class Offers:
         self._by_count = [AmountIndex(lanes) for _ in range(_STEPS + 1)]  # With none gone, with one, and so on.
         self._willing = AmountIndex(lanes)  # With all gone that have not opted out.
         self._followers = AmountIndex(lanes)  # With all gone that are no originators.
-        self._indexes = (self.reach, self._willing, self._followers, *self._by_count)
+        self._ranking = (self._willing, self._followers, *self._by_count)
+        self._unranked = 0  # Those catch up only when there is a node to choose.
+        self._stale_shields: dict[Standing, int] = {}  # The nodes, by the standing of the holder.
         self._slots: dict[Node, int] = {}
         self._log: list[int] = []  # The slots of the latest changes.
 
@@ -93,39 +107,60 @@ class Offers:
         return mask
 
     def update(self, node: Node) -> int | None:
-        """Works out the node's offer, and returns its slot if it makes one."""
-        self.source.stale_shields.pop(node, None)
+        """Works out the node's reach, and returns its slot if it makes an offer."""
+        old = self._slots.get(node)
+        if standing := self.source.stale_shields.pop(node, None):
+            toggle(self._stale_shields, [standing], self._slots[node])
         is_closed = not node.open or node.closes_at is not None or claims.firmly_shielded(node)
-        if not is_closed and (holder := self._cache.shield(node)):
-            is_closed = self._index.timers.settled < stale_at(holder)
-            if not is_closed:
-                self.source.stale_shields[node] = holder
-        if is_closed:
-            if (old := self._slots.pop(node, None)) is not None:
-                for index in self._indexes:
-                    index.discard(old)
+        holder = None if is_closed else self._cache.shield(node)
+        if is_closed or (holder and self._index.timers.settled < stale_at(holder)):
+            if old is not None:
+                del self._slots[node]
+                self.reach.discard(old)
+                self._unranked &= ~(1 << old)
                 self.source.reduce(node, None)
             return None
         self._slots[node] = slot = self._index.nodes.sets.slots.of[node]
-        for index, room in zip(self._indexes, self._rooms(node), strict=True):
-            index.set(slot, room)
+        if holder:
+            self.source.stale_shields[node] = standing = Standing(holder.app.queue, holder.spec.priority)
+            toggle(self._stale_shields, [standing], slot)
+        reach = node.capacity.packed  # That bound will do while nobody who waits may preempt there.
+        if self.source.outranking(node):
+            freed = sum([victim.size.packed for victim in self._cache.on(node)])
+            reach = self._lanes.positive(claims.total_room(self._lanes, node, soon=True) + freed)
+        self.reach.set(slot, reach)
+        self._unranked |= 1 << slot
         return slot
 
+    def shielded_from(self, ask: Ask) -> int:
+        """The nodes that have a stale shield whose holder the ask does not outrank."""
+        found = 0
+        for (leaf, priority), nodes in self._stale_shields.items():
+            if not self._cache.pair(ask.app.queue, leaf).outranks(ask.spec.priority, priority):
+                found |= nodes
+        return found
+
+    def _rank(self, node: Node) -> None:
+        for index, room in zip(self._ranking, self._rooms(node), strict=True):
+            index.set(self._slots[node], room)
+
     def _rooms(self, node: Node) -> list[int]:
-        """For each of `_indexes`."""
+        """For each of `_ranking`."""
         victims, room = self._cache.on(node), claims.total_room(self._lanes, node, soon=True)
-        reach = willing = followers = room
+        willing = followers = room
         for victim in victims:
-            reach += victim.size.packed
             willing += victim.size.packed * victim.spec.allow_preempt_self
             followers += victim.size.packed * (not victim.spec.originator)
-        rooms = [reach, willing, followers, *ladder(room, victims, self._types, _STEPS)]
+        rooms = [willing, followers, *ladder(room, victims, self._types, _STEPS)]
         if node.devices:
-            rooms[3] = claims.room(self._lanes, node, soon=True)
+            rooms[2] = claims.room(self._lanes, node, soon=True)
         return list(map(self._lanes.positive, rooms)) if self._lanes.negative_types(room) else rooms
 
     def by_least_cost(self, size: Size, nodes: int) -> Iterator[tuple[int, int]]:
         """Splits a mask of nodes by the least that preempting there could cost, from the cheapest."""
+        for node in self._index.nodes.sets.slots.among(self._unranked & nodes):
+            self._rank(node)
+        self._unranked &= ~nodes
         willing, followers = self._willing.covering(size), self._followers.covering(size)
         for opted_out, originator in product((False, True), repeat=2):
             left = nodes & (~willing if opted_out else willing) & (~followers if originator else followers)
@@ -141,6 +176,9 @@ class Offers:
         fresh = Offers(VictimCache(self._index), self._types)
         fresh.catch_up()
         for node, slot in fresh._slots.items():
-            for kept, counted in zip(self._indexes, fresh._indexes, strict=True) if node not in self.unseen else ():
+            fresh._rank(node)
+            ranking = () if self._unranked >> slot & 1 else zip(self._ranking, fresh._ranking, strict=True)
+            reach = () if node in fresh.source.stale_shields else [(self.reach, fresh.reach)]
+            for kept, counted in () if node in self.unseen else (*reach, *ranking):
                 if slot not in kept.amounts or self._lanes.negative_types(kept.amounts[slot] - counted.amounts[slot]):
                     raise BrokenInvariant(f"{node} offers a preemptor more than is recorded")

@@ -81,7 +81,7 @@ class NodeSearch:
         search.seen = offers.changes
         best, size = _better(search.best(), own), attempt.ask.size
         nodes = offers.reach.covering(size) & ~search.examined
-        nodes = nodes and nodes & self._index.nodes.sets.suiting(attempt.ask)
+        nodes = nodes and nodes & self._index.nodes.sets.suiting(attempt.ask) & ~offers.shielded_from(attempt.ask)
         for least, left in offers.by_least_cost(size, nodes) if nodes else ():
             while left and (first := self._by_id.first(left)):
                 node_id, slot = first
@@ -102,11 +102,7 @@ class NodeSearch:
         attempt.restart()
         if node not in offers.source.stale_shields and (self.cache.shield(node) or self.cache.overstates(node)):
             self.cache.forget(node)
-            if offers.update(node) is None:
-                return None, 1 << slot
-        if holder := offers.source.stale_shields.get(node):  # The cache watches its conditions for all classes.
-            pair = self.cache.pair(attempt.ask_class.leaf, holder.app.queue)
-            if not pair.outranks(attempt.ask.spec.priority, holder):
+            if offers.update(node) is None or offers.shielded_from(attempt.ask) >> slot & 1:
                 return None, 1 << slot
         if node.holders or not may_wait_for(node, attempt.ask):
             roomy = 0

@@ -152,7 +152,8 @@ class Engine:
             if command.sender:
                 actor = command.sender.user
                 check_access(self.state, command, command.sender)
-            check_version(command, self.write_version)
+            if self.write_version < NEWEST:
+                check_version(command, self.write_version)
             allocation_id = HANDLERS[type(command)](self.transitions, command, actor)
             warnings = _bounded(self.transitions.reply_warnings) if self.transitions.reply_warnings else ()
         except Refused as refusal:
@@ -182,11 +183,11 @@ class Engine:
         if quotas:
             cancel_quota_timers(transitions)
         finished = True
-        for timer, subject in transitions.timers.due():
+        for timer, subject in transitions.timers.due() if transitions.timers.any_due() else ():
             timer.fire(transitions, subject)
             if quotas:
                 cancel_quota_timers(transitions)
-            if budget.is_spent():
+            if budget.is_bounded and budget.is_spent():
                 finished = False
                 break
         transitions.index()  # A new index may ask for wake-ups that are due already.
@@ -195,7 +196,7 @@ class Engine:
 
     def _decide(self, budget: _Budget) -> bool:
         transitions, decider, quotas = self.transitions, self.decider, self.state.quota_timed
-        work, recorded = decider.work, len(transitions.facts)
+        work, recorded = decider.work if budget.is_bounded else 0, len(transitions.facts)
         while decider.decide():
             if quotas:
                 cancel_quota_timers(transitions)

@@ -123,6 +123,9 @@ class Timers:
     def wake_up(self) -> None:
         self._wake_ups.fire(self.settled)
 
+    def any_due(self) -> bool:
+        return bool(self._ready or (self._heap and self._heap[0].time <= self.settled))
+
     def next_time(self) -> int | None:
         while self._heap and not self._is_right(self._heap[0]):
             self._replace(heappop(self._heap))
@@ -217,7 +220,7 @@ class _WakeUps:
         return self._heap[0] if self._heap else None
 
     def fire(self, until: int) -> None:
-        while (time := self.next_time()) is not None and time <= until:
+        while self._heap and self._heap[0] <= until and (time := self.next_time()) is not None and time <= until:
             for callback, subject in list(self._by_time[time]):
                 if self.times[callback].get(subject) == time:  # An earlier callback may have moved it.
                     self.set(None, callback, subject)

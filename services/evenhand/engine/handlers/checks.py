@@ -24,7 +24,9 @@ def known(things: Mapping[str, T], name: str, noun: str) -> T:
 
 def known_app(state: State, name: str) -> App:
     """A producer that paused between two asks does not expect its application to have gone."""
-    if name not in state.apps and name in state.completed:
+    if app := state.apps.get(name):
+        return app
+    if name in state.completed:
         ago = spoken_duration(state.now - state.ended[state.completed[name]][1])
         raise Refused(
             f"there is no application {name!r}: it completed {ago} ago, as it had been idle for its completingTimeout; "

@@ -81,7 +81,9 @@ def _complete(transitions: Transitions, app: App) -> None:
 
 
 def _oldest_expiry_due(state: State) -> int | None:
-    return next((ended + EXPIRE_AFTER for _, ended in state.ended.values()), None)
+    for _, ended in state.ended.values():
+        return ended + EXPIRE_AFTER
+    return None
 
 
 def _expire_oldest(transitions: Transitions, state: State) -> None:

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Final
 
 from evenhand.config import advice
-from evenhand.engine.state.packing import LANE, Size
+from evenhand.engine.state.packing import LANE_BITS, Size
 from evenhand.engine.transitions import Transitions
 from evenhand.model.quantities import Resource
 from evenhand.model.settings import PartitionConfig
@@ -14,11 +14,9 @@ _about_size: Final = lru_cache(maxsize=256)(advice.about_size)  # Those who make
 
 def warn_of_ask(transitions: Transitions, size: Size) -> None:
     """Every ask comes here, so the usual one is let through without unpacking the cluster's capacity."""
-    state = transitions.state
-    doubtful = 0 < size.resource.stored.get("memory", 0) < advice.BYTES_LEAST
-    for shift, _ in size.parts:
-        doubtful = doubtful or not state.capacity >> shift & LANE
-    if doubtful:
+    state, guards = transitions.state, transitions.state.lanes.guards
+    lacking = size.types & ~(state.capacity + guards - (guards >> LANE_BITS - 1))  # Less than 1 of each.
+    if lacking or 0 < size.resource.stored.get("memory", 0) < advice.BYTES_LEAST:
         for warning in _about_size(size.resource, state.lanes.resource(state.capacity)):
             transitions.warn(warning)
 

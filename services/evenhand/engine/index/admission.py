@@ -134,6 +134,8 @@ class AppCounts:
 
     def judge(self) -> Iterator[facts.AppHeld]:
         """Says which applications have come to be held or let go, when a batch's decisions are done."""
+        if not (self._unjudged_gates or self._unjudged_apps):
+            return
         for gate in self._unjudged_gates:
             if (held := gate.held()) != gate.told:
                 gate.told = held

@@ -7,6 +7,7 @@ room" and "which of those comes first" take a few dozen operations, and no look 
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator
 from heapq import heappop, heappush
+from itertools import chain
 from typing import Any, Final, Generic, TypeVar
 
 from evenhand.engine.state.errors import check_same
@@ -16,6 +17,7 @@ H = TypeVar("H", bound=Hashable)
 T = TypeVar("T", bound=tuple[Any, ...])
 
 _FEW: Final = 16  # So many members are tested one by one as quickly as by planes.
+_ANSWERS_MAX: Final = 256
 _BLOCK_MAX: Final = 128
 
 
@@ -48,7 +50,12 @@ class Slots(Generic[H]):
         return slot
 
     def among(self, mask: int) -> list[H]:
-        return [self.members[slot] for slot in slots_in(mask)]
+        found = []
+        while mask:
+            slot = mask.bit_length() - 1
+            mask ^= 1 << slot
+            found.append(self.members[slot])
+        return found
 
 
 class AmountIndex:
@@ -58,7 +65,7 @@ class AmountIndex:
     up only when they are asked, so a change costs next to nothing while nobody asks.
     """
 
-    __slots__ = ("_changed", "_in_planes", "_lanes", "_planes", "_used_bits", "amounts", "present")
+    __slots__ = ("_answers", "_changed", "_in_planes", "_lanes", "_planes", "_used_bits", "amounts", "present")
 
     def __init__(self, lanes: Lanes) -> None:
         self.amounts: dict[int, int] = {}
@@ -66,30 +73,41 @@ class AmountIndex:
         self._lanes = lanes
         self._changed: set[int] = set()
         self._in_planes: dict[int, int] = {}
+        self._answers: dict[int, int] = {}  # Those of `within` since the last change. The same rooms come up often.
         self._planes: list[int] = []
-        self._used_bits = 0
+        self._used_bits = 0  # So no amount has ever been above this.
 
     def set(self, slot: int, amount: int) -> None:
         if slot not in self.amounts:
             self.present |= 1 << slot
         self.amounts[slot] = amount
+        self._used_bits |= amount
         self._changed.add(slot)
+        self._answers.clear()
 
     def discard(self, slot: int) -> None:
         if self.amounts.pop(slot, None) is not None:
             self.present ^= 1 << slot
             self._changed.add(slot)
+            self._answers.clear()
 
     def within(self, room: int) -> int:
         """The slots whose amount fits the room. A negative lane of the room counts as zero."""
-        room, guards, found = self._lanes.positive(room), self._lanes.guards, self.present
+        found = self._answers.get(room)
+        if found is None:
+            if len(self._answers) > _ANSWERS_MAX:
+                self._answers.clear()
+            found = self._answers[room] = self._within(self._lanes.positive(room))
+        return found
+
+    def _within(self, room: int) -> int:
+        found, guards = self.present, self._lanes.guards
         if len(self.amounts) <= _FEW:
             for slot, amount in self.amounts.items():
                 if (room + guards - amount) & guards != guards:
                     found ^= 1 << slot
             return found
-        self._catch_up()
-        for shift in range(0, len(self._planes), LANE_BITS):
+        for shift in range(0, self._used_bits.bit_length(), LANE_BITS):
             found &= ~self.above(shift, room >> shift & LANE)
         return found
 
@@ -102,11 +120,11 @@ class AmountIndex:
 
     def above(self, shift: int, amount: int) -> int:
         """The slots that have more than `amount` in one lane."""
-        if self._changed:
-            self._catch_up()
         used = self._used_bits >> shift & LANE
         if amount >= used:
             return 0
+        if self._changed:
+            self._catch_up()
         lowest = (used & -used).bit_length() - 1
         amount >>= lowest
         greater = 0  # Judged by the bits so far, which a higher bit overrules.
@@ -116,13 +134,12 @@ class AmountIndex:
         return greater
 
     def _catch_up(self) -> None:
-        planes = self._planes
+        planes, amounts, in_planes = self._planes, self.amounts, self._in_planes
+        planes += [0] * (self._used_bits.bit_length() - len(planes))
         for slot in self._changed:
-            amount, bit = self.amounts.get(slot, 0), 1 << slot
-            differing = amount ^ self._in_planes.get(slot, 0)
-            self._in_planes[slot] = amount
-            self._used_bits |= amount
-            planes += [0] * (amount.bit_length() - len(planes))
+            amount, bit = amounts.get(slot, 0), 1 << slot
+            differing = amount ^ in_planes.get(slot, 0)
+            in_planes[slot] = amount
             while differing:
                 place = differing.bit_length() - 1
                 differing ^= 1 << place
@@ -147,11 +164,8 @@ class MaskedList(Generic[T]):
         self.blocks: list[_Block[T]] = [_Block([], [], 0)]  # Only a sole block may be empty.
         self._starts: list[T] = []  # Where each block but the first begins.
 
-    def __bool__(self) -> bool:
-        return bool(self.blocks[0].items)
-
     def __iter__(self) -> Iterator[T]:
-        return (item for block in self.blocks for item in block.items)
+        return chain.from_iterable([block.items for block in self.blocks])
 
     def add(self, item: T, slot: int) -> None:
         at = bisect_right(self._starts, item)

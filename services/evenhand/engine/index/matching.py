@@ -77,7 +77,9 @@ class NodeSets:
 
     def suiting(self, ask: Ask) -> int:
         """The nodes that suit an ask which requires none."""
-        found = self._capacities.covering(ask.size) & self.allowed(ask.spec)
+        found = self._capacities.covering(ask.size)
+        if ask.spec.node_selector or self._tainted:
+            found &= self.allowed(ask.spec)
         for layout, nodes in self._with_devices.items():
             if found & nodes and not layout.divides(ask.size):
                 found &= ~nodes
@@ -128,6 +130,8 @@ class SizeSet(Generic[H]):
     def fitting(self, node: Node, room: int) -> int:
         """The members that the node may do for if it has this room."""
         found = self._amounts.within(room)
+        if not (self._specs or node.taints or node.closes_at is not None):
+            return found
         for name, selecting in self._selecting.items():
             value = node.attributes.get(name)
             found &= ~selecting if value is None else ~selecting | self._accepting.get((name, value), 0)

@@ -65,6 +65,8 @@ def total_room(lanes: Lanes, node: Node, ask: Ask | None = None, soon: bool = Fa
 
 def room(lanes: Lanes, node: Node, ask: Ask | None = None, soon: bool = False, gone: Sequence[Ask] = ()) -> int:
     """The most that one ask could take of `total_room`, with the allocations in `gone` gone too."""
+    if not (soon or gone or node.devices or node.incoming) and node.holders in ((), (ask,)):  # That is most calls.
+        return node.capacity.packed - node.occupied.packed - node.used
     found = total_room(lanes, node, ask, soon)
     for allocation in gone:
         if allocation.node is node:

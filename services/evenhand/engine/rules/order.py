@@ -27,10 +27,11 @@ def queue_share(used: int, bases: Bases) -> float:
     """The largest of usage over base. A base of 0 gives 1, and a type without one is passed over."""
     share = 0.0
     for shift, base in bases:
-        if base is not None and (amount := used >> shift & LANE):
-            part = amount / base if base else 1.0
-            if part > share:
+        if base:
+            if (part := (used >> shift & LANE) / base) > share:
                 share = part
+        elif base == 0 and used >> shift & LANE:
+            share = max(share, 1.0)
     return share
 
 

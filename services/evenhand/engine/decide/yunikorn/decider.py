@@ -65,7 +65,7 @@ class YuniKornDecider:
         if index.guarantees_changed:
             index.guarantees_changed = False
             self._preemption.start_afresh()
-        if self._preemption.search:
+        if self._preemption.search and (index.changed_nodes or index.changed_leaves):
             self._preemption.search.settle()
         index.changed_nodes.clear()
         index.changed_leaves.clear()

@@ -46,12 +46,11 @@ class Placing:
             return obstacle
         if ask_class.required is not None:
             return self._place_required(ask, ask_class.required)
-        node = self._nodes.first_fit(ask)
+        node = self._nodes.first_fit(ask, ask_class.shape)
         if node is None:
             return self._no_room(ask, ask_class)
-        return self._cluster.shortage(ask.size) or self._allocate(ask, node)
-
-    def _allocate(self, ask: Ask, node: Node) -> Result:
+        if obstacle := self._cluster.shortage(ask.size):
+            return obstacle
         self._transitions.allocate(ask, node)
         return DECIDED
 
@@ -81,7 +80,7 @@ class Placing:
         ask_class, nodes = candidate.ask_class, self._nodes
         if not nodes.listings:
             return nodes.reservable.lack(ask_class.shape, ask, of_nodes=True)
-        if obstacle := lacks_quota(self._index, ask, ask_class):
+        if (ask_class.caps or candidate.gate) and (obstacle := lacks_quota(self._index, ask, ask_class)):
             return obstacle
         if self._cluster.lacks(ask.size):
             return nodes.reservable.lack(ask_class.shape, ask, of_nodes=False)
@@ -99,11 +98,12 @@ class Placing:
         if node is None or not self._has_room(node, ask):
             if ask_class.required is not None:
                 return ASLEEP
-            if (node := self._nodes.first_fit(ask)) is None:
+            if (node := self._nodes.first_fit(ask, ask_class.shape)) is None:
                 return self._no_room(ask, ask_class)
         if claims.is_ordinary(ask) and (obstacle := self._cluster.shortage(ask.size)):
             return obstacle
-        return self._allocate(ask, node)
+        self._transitions.allocate(ask, node)
+        return DECIDED
 
     def swap(self, ask: Ask, candidate: ClassCandidate) -> Result:
         index, ask_class = self._index, candidate.ask_class
@@ -117,7 +117,7 @@ class Placing:
 
     def _node_for_swap(self, ask: Ask) -> Node | None:
         if ask.spec.required_node is None:
-            return self._nodes.first_fit(ask)
+            return self._nodes.first_fit(ask, self._index.class_of(ask).shape)
         node = self._state.nodes.get(ask.spec.required_node)
         if node is None or node.holders or not claims.may_start_on(node, ask, self._state.now):
             return None

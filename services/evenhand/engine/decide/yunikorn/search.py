@@ -188,7 +188,7 @@ class NodeSearch:
 
     def _settle_queue(self, queue: Queue) -> None:
         index = self._index
-        if queue in index.caps.guarantees:
+        if queue in index.caps.guarantees and index.caps.guarantees[queue].source.obstacles:
             index.caps.guarantee(queue).relieve()
         if queue in self._watches.queues:
             for condition, searches in self._watches.upset(queue):

@@ -63,15 +63,26 @@ class VictimCache:
         victims = self._on_node.get(node)
         if victims is None:
             victims = self._on_node[node] = []
+            by_leaf: dict[Queue, list[Ask]] = {}
             for allocation in node.allocations.values():
-                if allocation.app.queue.policy.preemption == "disabled" or not self.takeable(allocation):
-                    continue
-                if condition := self._indispensable(allocation):
-                    self._watch(node, [condition])
-                else:
-                    victims.append(allocation)
+                by_leaf.setdefault(allocation.app.queue, []).append(allocation)
+            for leaf, allocations in by_leaf.items():
+                if leaf.policy.preemption != "disabled":
+                    victims += filter(self.takeable, self._dispensable(node, leaf, allocations))
             victims.sort(key=victim_order)
         return victims
+
+    def _dispensable(self, node: Node, leaf: Queue, allocations: list[Ask]) -> list[Ask]:
+        """Leaves out those that the leaf cannot spare for any ask, and watches for that to change."""
+        if not (types := leaf.guaranteed.types):
+            return allocations
+        guards = self.index.state.lanes.guards
+        if laws.read(laws.deficit, leaf, guards, types) == types:  # One condition then speaks for them all.
+            self._watch(node, [Condition(laws.deficit, leaf, guards, types, types)])
+            return [allocation for allocation in allocations if not allocation.size.types & types]
+        conditions = {allocation: self._indispensable(allocation) for allocation in allocations}
+        self._watch(node, filter(None, conditions.values()))
+        return [allocation for allocation, condition in conditions.items() if condition is None]
 
     def _indispensable(self, allocation: Ask) -> Condition | None:
         """Why no ask can take it: its leaf would be below its guarantee in every guaranteed type that it holds."""

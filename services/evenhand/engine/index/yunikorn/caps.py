@@ -53,8 +53,7 @@ class Cap:
 
     def relieve(self) -> None:
         """Follows any change of `room`."""
-        if self.source.obstacles:
-            self.source.open_only(self.source.sizes.within(self.room))
+        self.source.open_only(self.source.sizes.within(self.room))
 
     def count(self, held: Held, sign: int) -> None:
         self.room -= sign * held.now

@@ -54,7 +54,7 @@ def _check_stages(index: YuniKornIndex, ask: Ask) -> None:
     waiting = index.waiting
     waiter = waiting.waiters[ask]
     stages = stages_of(ask, waiter.ask_class, index.timers.settled)
-    check_same(ask, "stages", tuple(part.candidate.stage for part in waiter.parts), stages.with_class)
+    check_same(ask, "stages", tuple(sorted(part.candidate.stage for part in waiter.parts)), stages.with_class)
     check_same(ask, "stages of its own", tuple(candidate.stage for candidate in waiter.reserved), stages.alone)
     if stages.until is None:
         return
@@ -72,7 +72,7 @@ def _check_findable(candidate: Candidate) -> None:
     if entry and entry[:3] > (app_key, -ask.spec.priority, ask.age):
         raise BrokenInvariant(f"the candidate for {ask} stands later than it should")
     if obstacle:
-        masks = [parent.parked_beneath[obstacle.source][child] for parent, child in ready.path]
+        masks = [queue.parked[obstacle.source] for queue in (ready, *(parent for parent, _ in ready.path))]
         if not all(mask >> obstacle.slot & 1 for mask in masks):
             raise BrokenInvariant(f"no signpost leads to the parked candidate for {ask}")
     elif (entry or candidate in ready.woken) and not all(child in parent.awake for parent, child in ready.path):

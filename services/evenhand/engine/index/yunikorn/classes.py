@@ -34,18 +34,14 @@ OTHER_FIELDS: Final = frozenset(
 )
 
 
-def shape_key(size: Size, spec: AskSpec) -> Hashable:
-    """All that decides which nodes will do for an ask that requires none."""
-    if spec.node_selector or spec.tolerations or spec.time_limit:
-        return size.packed, tuple(sorted(spec.node_selector.items())), spec.tolerations, spec.time_limit
-    return size.packed
-
-
 def class_key(app: App, size: Size, spec: AskSpec) -> ClassKey:
     """All that decides whether an ask fits, and whether it may preempt."""
+    shape: Hashable = size.packed  # All that decides which nodes will do for an ask that requires none.
+    if spec.node_selector or spec.tolerations or spec.time_limit:
+        shape = size.packed, tuple(sorted(spec.node_selector.items())), spec.tolerations, spec.time_limit
     task_group = (app, spec.task_group) if spec.task_group and not spec.placeholder else None
     return (
-        shape_key(size, spec), task_group, app.queue, app.spec.user, app.group, spec.required_node, spec.priority,
+        shape, task_group, app.queue, app.spec.user, app.group, spec.required_node, spec.priority,
         spec.allow_preempt_other,
     )  # fmt: skip
 

@@ -144,7 +144,9 @@ class YuniKornIndex:
     def judge(self, most: int | None) -> Iterator[facts.Fact]:
         self.waiting.follow_up_newcomers()
         yield from self.counts.judge()
-        yield from islice(self.reasons.judge(), most)
+        reasons = self.reasons
+        if reasons.unjudged or reasons.changed_caps or reasons.changed_nodes:
+            yield from islice(reasons.judge(), most)
 
     def class_of(self, ask: Ask) -> AskClass:
         return self.waiting.waiters[ask].ask_class
@@ -245,7 +247,8 @@ class YuniKornIndex:
         if app not in self.caps.of_app:
             self.caps.attach(app)
             self.counts.attach(app)
-        self.counts.touch(app)
+        if app.state != "RUNNING":  # A running application is counted already.
+            self.counts.touch(app)
         if ask.age == app.age:
             self.order.moved_apps[app] = None
         if fact.placeholder:
@@ -390,7 +393,8 @@ class YuniKornIndex:
                 self._wake_for(node)
         if nodes.reservable.obstacles:
             nodes.reservable.relieve(room)
-        self.order.refresh_queues()
+        if self.order.moved_leaves or self.changed_nodes:
+            self.order.refresh_queues()
         return True
 
     def _settle_bounds(self) -> None:
@@ -455,7 +459,8 @@ class YuniKornIndex:
 
     def _settle_caps(self) -> None:
         for cap in self.caps.changed:
-            cap.relieve()
+            if cap.source.obstacles:
+                cap.relieve()
             if cap.claims or self.holds.stale_under:
                 self.holds.review(cap)
             if cap in self.reasons.verdicts:

@@ -1,6 +1,7 @@
 """The *listed* nodes, which take work and are not reserved, in node order, and the searches among them."""
 
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import Final, TypeAlias
 
 from evenhand.engine.index.bitsets import AmountIndex, MaskedList
@@ -11,12 +12,12 @@ from evenhand.engine.rules.order import LoadScale, load_scale
 from evenhand.engine.state.entities import Ask, Node
 from evenhand.engine.state.errors import check_same
 from evenhand.engine.state.fold import State
-from evenhand.engine.state.packing import LANE, Lanes, Size
+from evenhand.engine.state.packing import GUARD, LANE, LANE_BITS, Lanes, Size
 
 Listing: TypeAlias = tuple[float, str, int, Node]  # The load (negated for bin packing), the ID, the room and the node.
 
 _CACHED_MAX: Final = 4096
-_FEW_NODES: Final = 12  # So many are scored one by one.
+_FEW_NODES: Final = 24  # So many are scored one by one.
 
 
 class ReservationSource(Source):
@@ -25,12 +26,13 @@ class ReservationSource(Source):
     They make one source because they take turns to be lacking, and candidates would wander from one to the other.
     """
 
-    __slots__ = ("_doubts", "_listings", "_suited")
+    __slots__ = ("_doubts", "_listings", "_relieved", "_suited")
 
     def __init__(self, lanes: Lanes, widely_open: dict[Source, None], listings: dict[Node, Listing]) -> None:
         super().__init__(lanes, widely_open)
         self._listings = listings
         self._suited = 0  # The obstacles that some listed node may suit.
+        self._relieved: tuple[int, int] | None = None  # The room and `_suited` that `open` was worked out from.
         self._doubts = 0
 
     def lack(self, shape: Hashable, ask: Ask, of_nodes: bool) -> Obstacle:
@@ -44,11 +46,13 @@ class ReservationSource(Source):
 
     def forget(self, obstacle: Obstacle) -> None:
         self._suited &= ~(1 << obstacle.slot)
+        self._relieved = None
         super().forget(obstacle)
 
     def offer(self, node: Node) -> None:
         if self.obstacles and node.closes_at is None:
             self._suited |= self.sizes.fitting(node, node.capacity.packed)
+            self._relieved = None
 
     def doubt(self, weight: int) -> None:
         """Looks at all listed nodes again once the signs of too much being open have cost as much as that does."""
@@ -61,7 +65,8 @@ class ReservationSource(Source):
             self.narrow(suited)
 
     def relieve(self, cluster_room: int) -> None:
-        if self._suited:
+        if self._suited and (cluster_room, self._suited) != self._relieved:
+            self._relieved = cluster_room, self._suited
             self.open_only(self._suited & self.sizes.within(cluster_room))
 
 
@@ -75,28 +80,36 @@ class NodeOrder:
         self.reservable = ReservationSource(state.lanes, widely_open, self.listings)
         self._state, self._lanes, self._slots = state, state.lanes, self.sets.slots.of
         self._order = MaskedList[Listing]()
+        self._listed = 0
         self._rooms = AmountIndex(state.lanes)
         self._changed_rooms: dict[Node, None] = {}  # The first node mostly fits, and then `_rooms` is not needed.
+        self._sign = -1 if state.settings.binpacking else 1
         self._scales: dict[int, LoadScale] = {}  # By capacity.
 
     def unlist(self, node: Node) -> None:
         if listing := self.listings.pop(node, None):
             self._order.remove(listing)
+            self._listed ^= 1 << self._slots[node]
             self._rooms.discard(self._slots[node])
             self._changed_rooms.pop(node, None)
-            self.room.reduce(node, None)
+            if node in self.room.fresh:
+                self.room.reduce(node, None)
             self.reservable.doubt(1)
 
     def relist(self, node: Node) -> None:
         if node.holders or not node.open:
-            self.unlist(node)
+            if node in self.listings:
+                self.unlist(node)
             return
-        room, old = claims.room(self._lanes, node), self.listings.get(node)
+        taken, old = node.used + node.occupied.packed, self.listings.get(node)
+        room = claims.room(self._lanes, node) if node.incoming or node.devices else node.capacity.packed - taken
         if old:
             self._order.remove(old)
         else:
+            self._listed |= 1 << self._slots[node]
             self.reservable.offer(node)
-        self.listings[node] = listing = (self._load(node), node.id, room, node)
+        scale = self._scales.get(node.capacity.packed) or self._scale(node.capacity)
+        self.listings[node] = listing = (self._sign * scale.load(taken), node.id, room, node)
         self._order.add(listing, self._slots[node])
         self._changed_rooms[node] = None
         if self.room.obstacles:
@@ -105,14 +118,11 @@ class NodeOrder:
             else:
                 self.room.reduce(node, room)
 
-    def _load(self, node: Node) -> float:
-        settings, scale = self._state.settings, self._scales.get(node.capacity.packed)
-        if scale is None:
-            if len(self._scales) > _CACHED_MAX:
-                self._scales.clear()
-            scale = self._scales[node.capacity.packed] = load_scale(node.capacity, settings.weights)
-        load = scale.load(node.used + node.occupied.packed)
-        return -load if settings.binpacking else load
+    def _scale(self, capacity: Size) -> LoadScale:
+        if len(self._scales) > _CACHED_MAX:
+            self._scales.clear()
+        self._scales[capacity.packed] = scale = load_scale(capacity, self._state.settings.weights)
+        return scale
 
     def _current_rooms(self) -> AmountIndex:
         for node in self._changed_rooms:
@@ -120,14 +130,20 @@ class NodeOrder:
         self._changed_rooms.clear()
         return self._rooms
 
-    def first_fit(self, ask: Ask) -> Node | None:
+    def first_fit(self, ask: Ask, shape: Hashable) -> Node | None:
         """The first listed node that suits the ask and has the room for it."""
-        if not self.listings:
+        obstacle = self.room.obstacles.get(shape)
+        if not self.listings or (obstacle and not self.room.open >> obstacle.slot & 1):
             return None
         size, now = ask.size, self._state.now
         _, _, room, node = self._order.blocks[0].items[0]
-        if (room + size.test) & size.types == size.types and claims.may_start_on(node, ask, now):
-            return node
+        if (room + size.test) & size.types == size.types:
+            is_particular = ask.spec.node_selector or node.taints or node.devices or node.closes_at is not None
+            if not is_particular or claims.may_start_on(node, ask, now):
+                return node
+        if len(self.listings) <= _FEW_NODES:
+            roomy = (node for _, _, room, node in self._order if (room + size.test) & size.types == size.types)
+            return next((node for node in roomy if claims.may_start_on(node, ask, now)), None)
         fitting = self._current_rooms().covering(size) & self.sets.allowed(ask.spec)
         while fitting and (listing := self._order.first(fitting)):
             if claims.may_start_on(listing[3], ask, now):
@@ -137,16 +153,18 @@ class NodeOrder:
 
     def best_to_reserve(self, ask: Ask) -> Node | None:
         """Of the listed nodes that suit the ask, the first of those with the lowest score."""
-        rooms = self._current_rooms()
-        left, found = rooms.present & self.sets.suiting(ask) & ~self.sets.closing, []
+        size, found = ask.size, []
+        left = self._listed & self.sets.suiting(ask) & ~self.sets.closing
         while left.bit_count() > _FEW_NODES:
             # Any one node rules out all that have at least as much to spare in every type.
-            no_better, equal = self._compare(rooms, rooms.amounts[left.bit_length() - 1], ask.size)
+            rooms = self._current_rooms()
+            no_better, equal = self._compare(rooms, rooms.amounts[left.bit_length() - 1], size)
             if listing := self._order.first(left & equal):
                 found.append(listing)
             left &= ~no_better
-        found += [self.listings[node] for node in self.sets.slots.among(left)]
-        return min((self._score(listing, ask.size), listing) for listing in found)[1][3] if found else None
+        found += map(self.listings.__getitem__, self.sets.slots.among(left))
+        guards = self._lanes.guards
+        return min([(_score(each[2], size.packed, guards), each) for each in found])[1][3] if found else None
 
     def _compare(self, rooms: AmountIndex, room: int, size: Size) -> tuple[int, int]:
         """The nodes whose score is in every type at least that of `room`, and those in which it is the same."""
@@ -162,20 +180,22 @@ class NodeOrder:
                 equal &= ~rooms.above(shift, free)
         return no_better, equal & no_better
 
-    def _score(self, listing: Listing, size: Size) -> float:
-        """The share of the node's room that the ask would leave, summed over types as one exact fraction."""
-        room = self._lanes.positive(listing[2])
-        above, below = 0, 1
-        for shift, _ in listing[3].capacity.parts:
-            free = room >> shift & LANE
-            if (left := free - (size.packed >> shift & LANE)) > 0:
-                above, below = above * free + left * below, below * free
-        return above / below
-
     def check(self) -> None:
         self._order.check("the nodes")
         listed = [node for node in self._state.nodes.values() if node.open and not node.holders]
-        listings = [(self._load(node), node.id, claims.room(self._lanes, node), node) for node in listed]
+        loads = {node: self._scale(node.capacity).load(node.used + node.occupied.packed) for node in listed}
+        listings = [(self._sign * loads[node], node.id, claims.room(self._lanes, node), node) for node in listed]
         check_same("the nodes", "listings", list(self._order), sorted(listings))
         rooms = {self._slots[node]: self._lanes.positive(room) for _, _, room, node in listings}
         check_same("the nodes", "rooms", self._current_rooms().amounts, rooms)
+
+
+@lru_cache(maxsize=_CACHED_MAX)
+def _score(room: int, size: int, guards: int) -> float:
+    """The share of the room that an ask would leave, summed over types as one exact fraction. The lowest is best."""
+    above, below, room = 0, 1, room + guards
+    for shift in range(0, guards.bit_length(), LANE_BITS):
+        free = (room >> shift & LANE) - GUARD
+        if (left := free - (size >> shift & LANE)) > 0:
+            above, below = above * free + left * below, below * free
+    return above / below

@@ -173,7 +173,9 @@ class Order:
     def _refresh_queue(self, position: QueuePosition) -> None:
         queue, parent = position.queue, position.parent
         assert parent
-        priority = _priority(queue, position.priorities.distinct[-1]) if position.priorities.distinct else None
+        priority = position.priorities.distinct[-1] if position.priorities.distinct else None
+        if priority is not None and (queue.policy.priority_fence or queue.policy.priority_offset):
+            priority = _priority(queue, priority)
         if priority != position.priority:
             if position.priority is not None:
                 parent.priorities.remove(position.priority)
@@ -225,9 +227,7 @@ def _priority(queue: Queue, highest: int) -> int:
     policy = queue.policy
     if policy.priority_fence:
         return policy.priority_offset
-    if policy.priority_offset:
-        return max(-_PRIORITY_MAX - 1, min(_PRIORITY_MAX, highest + policy.priority_offset))
-    return highest
+    return max(-_PRIORITY_MAX - 1, min(_PRIORITY_MAX, highest + policy.priority_offset))
 
 
 def _app_key(state: State, app: App, priority: int) -> AppKey:

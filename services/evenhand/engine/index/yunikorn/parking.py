@@ -54,7 +54,7 @@ class ReadyQueue:
     """The candidates of one tier at one position, and signposts to those beneath it."""
 
     __slots__ = (
-        "awake", "heap", "heap_max", "opened", "parked_beneath", "path", "position", "tier", "wait_lists", "woken",
+        "awake", "heap", "heap_max", "opened", "parked", "parked_beneath", "path", "position", "tier", "wait_lists", "woken",
     )  # fmt: skip
 
     def __init__(self, position: Position, tier: int, parent: ReadyQueue | None) -> None:
@@ -66,33 +66,40 @@ class ReadyQueue:
         self.wait_lists: dict[Source, MaskedList[Entry]] = {}  # An entry has the slot of its obstacle.
         self.opened: dict[Source, None] = {}
         self.awake: dict[ReadyQueue, None] = {}  # The children that have something woken or opened beneath them.
-        self.parked_beneath: dict[Source, dict[ReadyQueue, int]] = {}  # By child, at least the obstacles waited for.
+        self.parked_beneath: dict[Source, dict[ReadyQueue, None]] = {}  # The children that wait for each.
+        self.parked: dict[Source, int] = {}  # At least the obstacles that are waited for here and beneath.
 
     def rouse(self) -> None:
         for parent, child in self.path:
             parent.awake[child] = None
 
     def add_parked(self, entry: Entry, obstacle: Obstacle) -> None:
-        source = obstacle.source
+        source, bit = obstacle.source, 1 << obstacle.slot
         if source not in self.wait_lists:
             self.wait_lists[source], source.queues[self] = MaskedList(), None
+            for parent, child in self.path:
+                parent.parked_beneath.setdefault(source, {})[child] = None
         self.wait_lists[source].add(entry, obstacle.slot)
-        for parent, child in self.path:
-            masks = parent.parked_beneath.setdefault(source, {})
-            masks[child] = masks.get(child, 0) | 1 << obstacle.slot
+        self.parked[source] = self.parked.get(source, 0) | bit
+        for parent, _ in self.path:
+            parent.parked[source] = parent.parked.get(source, 0) | bit
 
     def remove_parked(self, entry: Entry, source: Source) -> None:
-        self.wait_lists[source].remove(entry)
-        if self.wait_lists[source]:
+        wait_list = self.wait_lists[source]
+        wait_list.remove(entry)
+        if wait_list.blocks[0].items:
             return
         del self.wait_lists[source], source.queues[self]
         self.opened.pop(source, None)
-        for parent, child in self.path:
-            if source in child.parked_beneath or source in child.wait_lists:
+        queue = self
+        while source not in queue.parked_beneath and source not in queue.wait_lists:
+            del queue.parked[source]
+            if not queue.path:
                 break
-            del parent.parked_beneath[source][child]
-            if not parent.parked_beneath[source]:
-                del parent.parked_beneath[source]
+            queue, child = queue.path[0]
+            del queue.parked_beneath[source][child]
+            if not queue.parked_beneath[source]:
+                del queue.parked_beneath[source]
 
 
 class Candidate:
@@ -112,9 +119,11 @@ class Candidate:
         raise NotImplementedError
 
     def wake(self) -> None:
-        self.withdraw()
+        if self.entry:
+            self.withdraw()
         self.ready.woken[self] = None
-        self.ready.rouse()
+        for parent, child in self.ready.path:
+            parent.awake[child] = None
 
     def park(self, obstacle: Obstacle) -> None:
         """The obstacle has just been found to be there."""

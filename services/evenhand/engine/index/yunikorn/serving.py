@@ -36,34 +36,38 @@ class Server:
     def serve(self) -> bool:
         """Lets the first candidate that can decide something do so. False means that there is none."""
         for queue in self._root.ready:
-            if (queue.awake or (self._open and queue.parked_beneath)) and self._serve(queue):
+            sources = [each for each in self._open if queue.parked.get(each, 0) & each.open] if self._open else ()
+            if (queue.awake or sources) and self._serve(queue, sources):
                 return True
         return False
 
-    def _serve(self, queue: ReadyQueue) -> bool:
-        """Serves the queue's own candidates, and those beneath it, in order. Only a leaf can have both."""
-        awake, tier, beneath = queue.awake, queue.tier, queue.parked_beneath
-        signposts = [(source, beneath[source]) for source in self._open if source in beneath] if self._open else []
-        for entry in _children_to_visit(queue, signposts):
+    def _serve(self, queue: ReadyQueue, sources: Sequence[Source]) -> bool:
+        """Serves the queue's own candidates, and those beneath it, in order. Only a leaf can have both.
+
+        `sources` has at least the widely open ones that are waited for there.
+        """
+        awake, tier, children = queue.awake, queue.tier, queue.position.children
+        for entry in children if len(children) <= _FEW_CHILDREN else _children_to_visit(queue, sources):
             child = entry[-1].ready[tier]
             if child not in awake:
-                for source, masks in signposts:
-                    if masks.get(child, 0) & source.open:
+                for source in sources:
+                    if child.parked.get(source, 0) & source.open:
                         break
                 else:
                     continue
             if (queue.heap or queue.woken or queue.wait_lists) and self._serve_own(queue, before=entry[0]):
                 return True
-            if self._serve(child) if child.position.children else self._serve_own(child, None):
+            if self._serve(child, sources) if child.position.children else self._serve_own(child, None):
                 return True
             awake.pop(child, None)
-            for source, masks in signposts:
-                if child in masks:
-                    masks[child] &= ~source.open
-            if not (awake or self._open):
+            _note_absence(child, sources)
+            if not (awake or (sources and self._open)):
                 break
         awake.clear()
-        return self._serve_own(queue, None)
+        if (queue.heap or queue.woken or queue.wait_lists) and self._serve_own(queue, None):
+            return True
+        _note_absence(queue, sources)
+        return False
 
     def _serve_own(self, queue: ReadyQueue, before: AppKey | None) -> bool:
         """With `before`, it serves only the applications that come before that key."""
@@ -73,16 +77,16 @@ class Server:
         while True:
             while heap and heap[0][4].entry is not heap[0]:
                 heappop(heap)
-            entry = self._first_parked(queue) if queue.wait_lists and (self._open or queue.opened) else None
-            if heap and (entry is None or heap[0] < entry):
-                entry = heap[0]
+            parked = self._first_parked(queue) if queue.wait_lists and (self._open or queue.opened) else None
+            entry = heap[0] if heap and (parked is None or heap[0] < parked) else parked
             if entry is None or (before is not None and entry[0] > before):
                 return False
             candidate = entry[4]
             app_key, ask = candidate.head()
             if ask.age != entry[2] or app_key is not entry[0]:
                 _move_back(candidate, entry, (app_key, entry[1], ask.age, entry[3], candidate))
-                continue
+                if parked or before is not None or heap[0][4] is not candidate:
+                    continue
             result = self._attempts[candidate.stage](ask, candidate)
             if result is DECIDED:
                 return True
@@ -101,20 +105,26 @@ class Server:
         first, lists = None, queue.wait_lists
         for source in lists if len(lists) <= _FEW_SOURCES else (*queue.opened, *self._open):
             entry = lists[source].first(source.open) if source.open and source in lists else None
-            if entry is None:
-                queue.opened.pop(source, None)
-            elif first is None or entry < first:
+            if entry and (first is None or entry < first):
                 first = entry
+            elif not entry and queue.opened:
+                queue.opened.pop(source, None)
         return first
 
 
-def _children_to_visit(queue: ReadyQueue, signposts: list[tuple[Source, dict[ReadyQueue, int]]]) -> list[Any]:
-    """The entries of the children in order: of all, unless there are many and few of them are in question."""
-    children = queue.position.children
-    if len(children) <= _FEW_CHILDREN or len(queue.awake) + sum(len(masks) for _, masks in signposts) > _FEW_CHILDREN:
-        return children
-    few = {*queue.awake}.union(*(masks for _, masks in signposts))
-    return sorted(child.position.entry for child in few if child.position.entry)
+def _note_absence(queue: ReadyQueue, sources: Sequence[Source]) -> None:
+    """The queue has been served in vain, so nothing beneath it waits behind an open obstacle."""
+    for source in sources:
+        if source in queue.parked:
+            queue.parked[source] &= ~source.open
+
+
+def _children_to_visit(queue: ReadyQueue, sources: Sequence[Source]) -> list[Any]:
+    """The entries of the children in order: of all, unless only a few of them are in question."""
+    waiting = [queue.parked_beneath.get(source, ()) for source in sources]
+    if len(queue.awake) + sum(map(len, waiting)) > _FEW_CHILDREN:
+        return queue.position.children
+    return sorted([child.position.entry for child in {*queue.awake}.union(*waiting) if child.position.entry])
 
 
 def _admit_woken(queue: ReadyQueue) -> None:

@@ -153,11 +153,18 @@ class Waiting:
         waiter = self.waiters.get(ask) or self.join(ask)
         stages = stages_of(ask, waiter.ask_class, self._timers.settled)
         gate, own = self._gates.get(ask.app), waiter.app.own
-        had = {part.candidate.key: part for part in waiter.parts}
-        keys = [(stage, gate, own) for stage in stages.with_class]
-        waiter.parts = tuple([had.pop(key) if key in had else self._stand(ask, waiter, key) for key in keys])
-        for part in had.values():
-            self._step_out(ask, part)
+        parts = []
+        for part in waiter.parts:
+            stage, its_gate, its_own = part.candidate.key
+            if stage in stages.with_class and its_gate is gate and its_own is own:
+                parts.append(part)
+            else:
+                self._step_out(ask, part)
+        if len(parts) < len(stages.with_class):
+            missing = {*stages.with_class}.difference([part.candidate.stage for part in parts])
+            for stage in missing:
+                parts.append(self._stand(ask, waiter, (stage, gate, own)))
+        waiter.parts = tuple(parts)
         if stages.alone or waiter.reserved:
             self._set_reserved(ask, waiter, stages.alone)
         if stages.until != waiter.due:
@@ -221,6 +228,9 @@ class Waiting:
             del waiter.app.parts[candidate]
             if candidate.stage == PREEMPT_RESERVED:
                 self.on_preemptor_gone(candidate)
+        if not stages:
+            waiter.reserved = ()
+            return
         self._serial += 1
         waiter.reserved = tuple([ReservedCandidate(ask, waiter, stage, self._serial) for stage in stages])
         for candidate in waiter.reserved:

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import chain
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
@@ -18,6 +18,7 @@ SETTINGS = settings(
     derandomize=True,
     database=None,
     deadline=None,
+    phases=[Phase.generate],  # Shrinking a failure would take many minutes.
     suppress_health_check=list(HealthCheck),
 )
 
@@ -106,7 +107,7 @@ class Scheduling(RuleBasedStateMachine):
         if node_id not in self.state.nodes:
             self.cluster.given(self.world.registration(node_id))
         else:
-            self.cluster.given(on_node(kind, node_id, **(self.world.node_change() if kind == "UpdateNode" else {})))
+            self.cluster.send(on_node(kind, node_id, **(self.world.node_change() if kind == "UpdateNode" else {})))
 
     @precondition(lambda self: self.state.asks)
     @rule(number=st.integers(0, 99))

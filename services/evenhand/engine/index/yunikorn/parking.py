@@ -54,7 +54,8 @@ class ReadyQueue:
     """The candidates of one tier at one position, and signposts to those beneath it."""
 
     __slots__ = (
-        "awake", "heap", "heap_max", "opened", "parked", "parked_beneath", "path", "position", "tier", "wait_lists", "woken",
+        "awake", "heap", "heap_max", "opened", "parked", "parked_beneath", "path", "position", "tier", "wait_lists",
+        "woken",
     )  # fmt: skip
 
     def __init__(self, position: Position, tier: int, parent: ReadyQueue | None) -> None:

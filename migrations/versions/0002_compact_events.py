@@ -148,7 +148,7 @@ def _add_job_columns() -> None:
         _flag("requeued"),
     ):
         op.add_column("asks", column)
-    _sparse_index("asks_by_job", "asks", "job_id", ["job_id", "partition"])
+    _sparse_index("asks_by_job", "asks", "job_id", ["job_id", "partition", "allocation_id"])
     op.add_column("nodes", sa.Column("devices", JSON, nullable=False, server_default="{}"))
     op.add_column("nodes", sa.Column("taints", JSON, nullable=False, server_default="[]"))
 

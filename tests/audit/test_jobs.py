@@ -7,9 +7,15 @@ import pytest
 from evenhand.audit import Refused
 from evenhand.audit import questions as q
 from evenhand.audit.answers import Drain, Plan, Quarantine
+from evenhand.audit.queries.asks import listing
+from evenhand.audit.queries.scope import open_scope
 from evenhand.audit.queries.shares import Claim, divide
+from evenhand.history import Database
+from evenhand.history.migrate import migrate
 from evenhand.model.quantities import SECOND
-from tests.audit.scripts import OWN, app, ask, change, configure, drain, gang, node, queue, release
+from evenhand.simulation import simulate
+from tests.audit.scripts import OWN, app, ask, change, configure, drain, gang, lines, node, queue, release, remove_node
+from tests.history.support import fill
 
 # The gang borrows all three nodes. One member finishes at 10 s, the rest are preempted at 50 s, and it runs again.
 PREEMPTED = [
@@ -94,6 +100,22 @@ def test_the_moment_before_a_gang_was_preempted_has_it_running(history):
         ("RUNNING", None),
         ("WAITING", "NO_ROOM"),
     ]
+
+
+def test_listing_a_wide_gang_does_work_in_proportion_to_its_members():
+    def steps_to_list(size):
+        script = [node("n1", size), node("n2", size), app("x"), gang("x", "g", *[2] * size, requeue=1)]
+        with Database("sqlite:///:memory:") as database:
+            migrate(database)
+            fill(database, simulate(lines([*script, remove_node("n2", at=1)], "default")))
+            question, steps = q.Asks(jobs=True, ended=True), []
+            with database.read() as connection:
+                scope = open_scope(connection, "default", question)
+                connection.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 100)
+                assert [(row.members, row.attempt) for row in listing(scope, question).rows] == [(size, 2)]
+            return len(steps)
+
+    assert steps_to_list(200) < steps_to_list(20) * 15
 
 
 def test_a_past_moment_has_the_terms_of_its_time(history):

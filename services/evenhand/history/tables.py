@@ -76,7 +76,7 @@ asks: Final = _table(
     key="allocation_key partition allocation_id",
     application="application_id partition allocation_id",
     node="node_id to_ns",
-    job="job_id partition",
+    job="job_id partition allocation_id",
 )
 _index(asks, "request", "to_ns partition", asks.c.requested_ns.is_not(None))
 ask_sizes: Final = _table("ask_sizes", rows.AskSize, end="to_ns partition", ask="allocation_id")

@@ -48,15 +48,26 @@ def listing(scope: Scope, question: Asks) -> Page[AskRow]:
 
 
 def stands_for_job(scope: Scope) -> Condition:
-    """True of one ask of each job. It is of the latest attempt, live if any is, and otherwise of the lowest rank."""
-    other = _ASKS.alias()
+    """True of one ask of each job: the newest that is live, or else the newest.
 
-    def precedence(ask: sa.FromClause) -> sa.Tuple:
-        return sa.tuple_(sa.case((_by_then(scope, ask.c.to_ns), 1), else_=0), -ask.c.attempt, ask.c.rank)
+    Each search ends at the first sibling that it meets, or is made for one member only, so a wide gang costs no more
+    than its members.
+    """
+    other, ended = _ASKS.alias(), _by_then(scope, _ASKS.c.to_ns)
+    newer, live = other.c.allocation_id > _ASKS.c.allocation_id, ~_by_then(scope, other.c.to_ns)
 
-    before = (scope.begun(other), other.c.job_id == _ASKS.c.job_id, precedence(other) < precedence(_ASKS))
-    superseded = _ASKS.c.requeued & _by_then(scope, _ASKS.c.to_ns)
-    return ~superseded & (_ASKS.c.gang_key.is_(None) | ~sa.exists().where(*before).correlate(_ASKS))
+    def sibling(*where: Condition) -> Condition:
+        query = sa.select(other.c.allocation_id).where(scope.begun(other), other.c.job_id == _ASKS.c.job_id, *where)
+        # Given EXISTS, PostgreSQL may scan the table in the hope of an early match.
+        return query.order_by(other.c.allocation_id).limit(1).correlate(_ASKS).scalar_subquery().is_not(None)
+
+    superseded = sa.case(
+        (_ASKS.c.gang_key.is_(None), _ASKS.c.requeued & ended),
+        (~ended, sibling(newer, live)),
+        (sibling(newer), True),
+        else_=sibling(live),
+    )
+    return ~superseded
 
 
 def as_jobs(scope: Scope, found: Sequence[AskRow]) -> list[AskRow]:
@@ -131,7 +142,7 @@ def _reason(scope: Scope) -> sa.ColumnElement[str]:
 
     now = scope.between(scope.until, scope.until)
 
-    def lasting(table: sa.FromClause, value: sa.ColumnElement[str], *where: Condition) -> sa.ScalarSelect[str]:
+    def lasting(table: sa.Table, value: sa.ColumnElement[str], *where: Condition) -> sa.ScalarSelect[str]:
         return sa.select(value).where(now.touches(table), *where).limit(1).correlate(_ASKS).scalar_subquery()
 
     holds, kept, waits = tables.holds, tables.reservations, tables.group_waits
@@ -141,12 +152,12 @@ def _reason(scope: Scope) -> sa.ColumnElement[str]:
         (holds.c.by_group_limit.is_not(None), "GROUP_APPLICATIONS"),
     )
     awaited = sa.case((kept.c.kind == "SWAP", "PLACEHOLDER_LEAVING"), else_="VICTIMS_LEAVING")
-    after, earlier = tables.dependencies, _ASKS.alias()
-    last_attempt = (earlier.c.job_id == _ASKS.c.job_id, earlier.c.attempt < _ASKS.c.attempt)
+    after, other = tables.dependencies, _ASKS.alias()
+    leaving_jobs = sa.select(other.c.job_id).where(scope.held(other), _by_then(scope, other.c.requested_ns))
     reason = sa.func.coalesce(
         sa.case((term(scope, "held"), "HELD")),
         lasting(after, sa.literal("DEPENDENCY"), after.c.allocation_id == _ASKS.c.allocation_id),
-        sa.case((_ASKS.c.attempt > 1, lasting(earlier, sa.literal("GANG_LEAVING"), *last_attempt))),
+        sa.case((_ASKS.c.attempt == 1, sa.null()), (_ASKS.c.job_id.in_(leaving_jobs), "GANG_LEAVING")),
         lasting(holds, hold, holds.c.application_number == _ASKS.c.application_number),
         lasting(kept, awaited, kept.c.allocation_id == _ASKS.c.allocation_id, kept.c.kind != "RESERVATION"),
         lasting(waits, waits.c.code, waits.c.group_id == term(scope, "group_id")),

@@ -47,6 +47,7 @@ def as_one(lead: AskRow, lives: Sequence[AskRow]) -> AskRow:
     return replace(
         lead,
         allocation_key=lead.gang_key,
+        allocation_id=members[0].allocation_id,
         resource=total.resource(),
         tags={name: value for name, value in lead.tags.items() if all(m.tags.get(name) == value for m in members)},
         node_selector={

@@ -54,6 +54,7 @@ class Census:
         self.scarce: Counter[str] = Counter()  # By type, the suitable nodes that are short of it.
         self.plans: list[Plan] = []  # Other jobs' plans on suitable nodes. Those that keep free room come first.
         self._scope, self._then, self._job = scope, then, job
+        self._asks = set(job)
 
     @cached_property
     def member(self) -> Ask:
@@ -96,7 +97,7 @@ class Census:
             return "DEVICES"
         if not ends_in_time(node, ask.limit, state.now):
             return "CLOSING"
-        if any(holder not in self._job for holder in node.holders):
+        if not self._asks.issuperset(node.holders):
             return "HELD" if state.settings.own_rules else "RESERVED"
         if not state.settings.own_rules:
             return "CLUSTER_FULL" if ask.size.short_in(state.capacity - state.queues["root"].used) else "HELD"

@@ -250,8 +250,8 @@ class Scene:
         victims = [victim for victim in self.wait.victims if holding([victim], self.scope.until)]
         claimed = self.subject
         if len(self.job) > 1:
-            nodes = self.then.crowded.nodes.values()
-            claimed = some([node.id for node in nodes if not set(self.job).isdisjoint(node.holders)]) or claimed
+            nodes, own = self.then.crowded.nodes.values(), set(self.job)
+            claimed = some([node.id for node in nodes if not own.isdisjoint(node.holders)]) or claimed
         if not victims:
             return f"It has claimed {claimed}, and waits for allocations that were already asked to end."
         overdue = sum(victim.deadline_ns <= self.scope.until for victim in victims)

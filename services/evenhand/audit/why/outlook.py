@@ -77,7 +77,8 @@ class Prospects:
             doubt = _Doubt("TOO_FAR", f"more than {ASKS_MAX:,} asks are live, too many to work through")
             return self._by_plan_alone(plan, doubt, None, 0, (), "")
         state, job = self._state, self._job(key)
-        place = next((at for at, first in enumerate(self._line, 1) if first in job), None)
+        own = lines.job_of(state, job[0])
+        place = next((at for at, first in enumerate(self._line, 1) if lines.job_of(state, first) is own), None)
         ahead = [job_key(first) for first in self._line[: (place or 1) - 1]]
         standing = place, len(self._line), tuple(ahead[:_AHEAD_SHOWN])
         lead = f"It is number {place:,} of {len(self._line):,} in the line of {self._leaf}" if place else ""

@@ -125,7 +125,7 @@ def _rows(scope: Scope, ask: rows.Ask, whole: bool) -> tuple[AskRow, tuple[AskRo
     its = _ASKS.c.job_id == ask.job_id, _ASKS.c.attempt.between(ask.attempt - 1, ask.attempt)
     lives = asks.find(scope, scope.begun(_ASKS), *its)
     members = sorted((row for row in lives if row.attempt == ask.attempt), key=lambda row: row.rank or 0)
-    return gangs.as_one(min(members, key=lambda row: row.state == "ENDED"), lives), tuple(members)
+    return gangs.as_one(max(members, key=lambda row: (row.state != "ENDED", row.allocation_id)), lives), tuple(members)
 
 
 def _log(scope: Scope, ask: rows.Ask) -> str | None:

@@ -96,7 +96,8 @@ def _add(transitions: Transitions, command: commands.Ask, app: App, size: Size, 
     spec, failed = commands.spec_of(command), None
     spec["resource"], spec["task_group"] = size.resource, command.task_group or None
     if not command.placeholder:
-        spec["time_limit"] = terms.checked_limit(command.time_limit, app.queue)
+        if command.time_limit is not None or app.queue.policy.default_limit or app.queue.policy.max_limit:
+            spec["time_limit"] = terms.checked_limit(command.time_limit, app.queue)
     elif command.time_limit is not None or command.requeue:
         transitions.warn("timeLimit and requeue are ignored on a placeholder; give them to the ask that replaces it")
         spec["time_limit"], spec["requeue"] = None, 0

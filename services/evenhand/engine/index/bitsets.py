@@ -65,7 +65,17 @@ class AmountIndex:
     up only when they are asked, so a change costs next to nothing while nobody asks.
     """
 
-    __slots__ = ("_answers", "_changed", "_in_planes", "_lanes", "_planes", "_used_bits", "amounts", "present")
+    __slots__ = (
+        "_answers",
+        "_changed",
+        "_covering",
+        "_in_planes",
+        "_lanes",
+        "_planes",
+        "_used_bits",
+        "amounts",
+        "present",
+    )
 
     def __init__(self, lanes: Lanes) -> None:
         self.amounts: dict[int, int] = {}
@@ -74,6 +84,7 @@ class AmountIndex:
         self._changed: set[int] = set()
         self._in_planes: dict[int, int] = {}
         self._answers: dict[int, int] = {}  # Those of `within` since the last change. The same rooms come up often.
+        self._covering: dict[Size, int] = {}  # Those of `covering`.
         self._planes: list[int] = []
         self._used_bits = 0  # So no amount has ever been above this.
 
@@ -84,12 +95,14 @@ class AmountIndex:
         self._used_bits |= amount
         self._changed.add(slot)
         self._answers.clear()
+        self._covering.clear()
 
     def discard(self, slot: int) -> None:
         if self.amounts.pop(slot, None) is not None:
             self.present ^= 1 << slot
             self._changed.add(slot)
             self._answers.clear()
+            self._covering.clear()
 
     def within(self, room: int) -> int:
         """The slots whose amount fits the room. A negative lane of the room counts as zero."""
@@ -113,9 +126,14 @@ class AmountIndex:
 
     def covering(self, size: Size) -> int:
         """The slots whose amount the size fits into."""
-        found = self.present
-        for shift, amount in size.parts:
-            found &= self.above(shift, amount - 1)
+        found = self._covering.get(size)
+        if found is None:
+            found = self.present
+            for shift, amount in size.parts:
+                found &= self.above(shift, amount - 1)
+            if len(self._covering) > _ANSWERS_MAX:
+                self._covering.clear()
+            self._covering[size] = found
         return found
 
     def above(self, shift: int, amount: int) -> int:

@@ -49,7 +49,7 @@ class Placing:
         node = self._nodes.first_fit(ask, ask_class.shape)
         if node is None:
             return self._no_room(ask, ask_class)
-        if obstacle := self._cluster.shortage(ask.size):
+        if ~(self._cluster.room + ask.size.test) & ask.size.types and (obstacle := self._cluster.shortage(ask.size)):
             return obstacle
         self._transitions.allocate(ask, node)
         return DECIDED
@@ -93,7 +93,7 @@ class Placing:
     def place_reserved(self, ask: Ask, candidate: ReservedCandidate) -> Result:
         """On its own node if it fits there, or else on any other."""
         ask_class, node = candidate.ask_class, ask.reserved
-        if obstacle := lacks_quota(self._index, ask, ask_class):
+        if (ask_class.caps or self._index.counts.gates) and (obstacle := lacks_quota(self._index, ask, ask_class)):
             return obstacle
         if node is None or not self._has_room(node, ask):
             if ask_class.required is not None:

@@ -35,7 +35,7 @@ from evenhand.model.commands import AskSpec
 _ARRANGED_MAX: Final = 256  # So many asks are arranged at one go, so that a batch can end in between.
 
 _NodeFact = facts.NodeRegistered | facts.NodeChanged | facts.NodeDrained | facts.NodeHealthChanged | facts.NodeRemoved
-_AskFact = facts.AskResized | facts.AskUpdated | facts.Allocated | facts.DependencyMet
+_AskFact = facts.AskResized | facts.AskUpdated
 
 
 class YuniKornIndex:
@@ -79,7 +79,7 @@ class YuniKornIndex:
             facts.AppRemoved: self._before_app_removed,
             facts.AskResized: self._before_ask_changed,
             facts.AskUpdated: self._before_ask_changed,
-            facts.Allocated: self._before_ask_changed,
+            facts.Allocated: self._before_allocated,
             facts.Unreserved: self._before_unreserved,
             facts.SwapEnded: self._swap_changed,
             facts.ReleaseRequested: self._before_release_requested,
@@ -105,7 +105,7 @@ class YuniKornIndex:
             facts.AskAdded: self._ask_added,
             facts.AskResized: self._ask_changed,
             facts.AskUpdated: self._ask_changed,
-            facts.Allocated: self._ask_changed,
+            facts.Allocated: self._allocated,
             facts.DependencyMet: self._dependency_met,
             facts.Reserved: self._reserved,
             facts.Claimed: self._reserved,
@@ -133,7 +133,9 @@ class YuniKornIndex:
 
     def group_id(self, app: App, size: Size, spec: AskSpec) -> int:
         key = class_key(app, size, spec)
-        if key not in self.waiting.classes and spec.allocation_key in self.state.asks:
+        if ask_class := self.waiting.classes.get(key):
+            return next(iter(ask_class.labels))
+        if spec.allocation_key in self.state.asks:
             self.waiting.join_all()  # A new label for a live ask uses up a number, which would show in later IDs.
         if ask_class := self.waiting.classes.get(key):
             return next(iter(ask_class.labels))
@@ -277,10 +279,24 @@ class YuniKornIndex:
             self._add_placeholder(ask)
         if ask.node:
             self._charge(ask.app, ask.node, ask.size.packed)
-            self.counts.touch(ask.app)
         elif not ask.passed_over:
             self.waiting.join(ask)
             self.waiting.unarranged[ask] = self.holds.suspects[ask] = None
+
+    def _before_allocated(self, fact: facts.Allocated) -> None:
+        ask = self.state.asks[fact.allocation_key]
+        if ask.spec.placeholder:
+            self._remove_placeholder(ask)
+        self.waiting.leave(ask)
+
+    def _allocated(self, fact: facts.Allocated) -> None:
+        ask = self.state.asks[fact.allocation_key]
+        if ask.spec.placeholder:
+            self._add_placeholder(ask)
+        app = ask.app
+        self._charge(app, self.state.nodes[fact.node_id], ask.size.packed)
+        if app.state != "RUNNING" or app.allocated == 1:  # Otherwise it is counted already.
+            self.counts.touch(app)
 
     def _dependency_met(self, fact: facts.DependencyMet) -> None:
         if not (ask := self.state.asks[fact.allocation_key]).passed_over:
@@ -343,7 +359,8 @@ class YuniKornIndex:
         """The application's usage on the node has changed."""
         for cap in self.caps.of_app[app]:
             cap.room -= change
-            self.caps.changed[cap] = None
+            if cap.source.obstacles or cap.claims or self.holds.stale_under or self.reasons.verdicts:
+                self.caps.changed[cap] = None
         queue = app.queue
         if change:
             self.turnover += 1

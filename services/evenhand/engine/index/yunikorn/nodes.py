@@ -162,9 +162,13 @@ class NodeOrder:
             if listing := self._order.first(left & equal):
                 found.append(listing)
             left &= ~no_better
-        found += map(self.listings.__getitem__, self.sets.slots.among(left))
-        guards = self._lanes.guards
-        return min([(_score(each[2], size.packed, guards), each) for each in found])[1][3] if found else None
+        found += (
+            self.listings.values()
+            if left == self._listed
+            else map(self.listings.__getitem__, self.sets.slots.among(left))
+        )
+        packed, guards = size.packed, self._lanes.guards
+        return min([(_score(each[2], packed, guards), each) for each in found])[1][3] if found else None
 
     def _compare(self, rooms: AmountIndex, room: int, size: Size) -> tuple[int, int]:
         """The nodes whose score is in every type at least that of `room`, and those in which it is the same."""

@@ -42,7 +42,7 @@ class QueuePosition(Position):
     __slots__ = ("bases", "parent", "path", "priorities", "priority", "queue")
 
     def __init__(self, queue: Queue, parent: QueuePosition | None) -> None:
-        super().__init__(parent)
+        super().__init__(parent, queue.settings.leaf)
         self.queue, self.parent = queue, parent
         self.path: tuple[QueuePosition, ...] = (self, *parent.path) if parent else ()  # Up to, but without, root.
         self.priorities = Tally()  # Of its applications or children that have waiting asks.
@@ -141,7 +141,7 @@ class Order:
                 continue
             forward, position.key = key < position.key, key
             if position.own is None and len(position.parts) > self.PARTS_MAX:
-                position.own, position.inner_key = Position(position.leaf), ()
+                position.own, position.inner_key = Position(position.leaf, is_leaf=True), ()
                 yield app
             if position.own:
                 _place(position.own, position.leaf, (key, position.own))
@@ -192,10 +192,14 @@ class Order:
         wanted = 0  # The more that is wanted, type by type, the lower this is.
         for shift, _ in position.bases:
             wanted = (wanted << LANE_BITS) - (pending >> shift & LANE)
+        siblings, old = parent.children, position.entry  # This is `_place`, which each decision would call twice.
+        if old:
+            del siblings[0 if siblings[0] is old else bisect_left(siblings, old)]
         if parent.queue.policy.by_priority:
-            _place(position, parent, (-priority, share, wanted, queue.path, position))
+            position.entry = -priority, share, wanted, queue.path, position
         else:
-            _place(position, parent, (share, -priority, wanted, queue.path, position))
+            position.entry = share, -priority, wanted, queue.path, position
+        insort(siblings, position.entry)
 
     def key_of(self, app: App) -> list[Any]:
         """Sorts the applications that have waiting asks, across all leaves."""

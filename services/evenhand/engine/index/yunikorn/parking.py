@@ -40,9 +40,10 @@ Entry: TypeAlias = "tuple[AppKey, int, int, int, Candidate]"
 class Position:
     """A queue in the tree of service order, or an application that has ready queues of its own."""
 
-    __slots__ = ("children", "entry", "ready")
+    __slots__ = ("children", "entry", "is_leaf", "ready")
 
-    def __init__(self, parent: Position | None) -> None:
+    def __init__(self, parent: Position | None, is_leaf: bool) -> None:
+        self.is_leaf = is_leaf  # Then it can have candidates of its own.
         self.entry: tuple[Any, ...] | None = None  # Its key among its siblings, and itself, while asks wait beneath it.
         self.children: list[tuple[Any, ...]] = []  # Their entries, in order.
         self.ready: tuple[ReadyQueue, ...] = tuple(

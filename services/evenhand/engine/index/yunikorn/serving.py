@@ -36,8 +36,11 @@ class Server:
     def serve(self) -> bool:
         """Lets the first candidate that can decide something do so. False means that there is none."""
         for queue in self._root.ready:
-            sources = [each for each in self._open if queue.parked.get(each, 0) & each.open] if self._open else ()
-            if (queue.awake or sources) and self._serve(queue, sources):
+            sources: tuple[Source, ...] = ()
+            for source in self._open if queue.parked else ():
+                if queue.parked.get(source, 0) & source.open:
+                    sources += (source,)
+            if (sources or queue.awake) and self._serve(queue, sources):
                 return True
         return False
 
@@ -55,16 +58,17 @@ class Server:
                         break
                 else:
                     continue
-            if (queue.heap or queue.woken or queue.wait_lists) and self._serve_own(queue, before=entry[0]):
+            if queue.position.is_leaf and self._serve_own(queue, before=entry[0]):
                 return True
             if self._serve(child, sources) if child.position.children else self._serve_own(child, None):
                 return True
             awake.pop(child, None)
-            _note_absence(child, sources)
+            if sources:
+                _note_absence(child, sources)
             if not (awake or (sources and self._open)):
                 break
         awake.clear()
-        if (queue.heap or queue.woken or queue.wait_lists) and self._serve_own(queue, None):
+        if queue.position.is_leaf and self._serve_own(queue, None):
             return True
         _note_absence(queue, sources)
         return False

@@ -137,8 +137,9 @@ class Waiting:
         if waiter.due is not None:
             self._set_due(ask, waiter, None)
         self._order.remove_waiting(waiter.app, ask.spec.priority)
-        ask_class.labels[ask.group_id] -= 1
-        if not ask_class.labels[ask.group_id]:
+        if ask_class.labels[ask.group_id] > 1:
+            ask_class.labels[ask.group_id] -= 1
+        else:
             del ask_class.labels[ask.group_id]
             self._reasons.told.pop(ask.group_id, None)
         del ask_class.asks[ask]

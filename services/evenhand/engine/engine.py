@@ -197,8 +197,11 @@ class Engine:
     def _decide(self, budget: _Budget) -> bool:
         transitions, decider, quotas = self.transitions, self.decider, self.state.quota_timed
         work, recorded = decider.work if budget.is_bounded else 0, len(transitions.facts)
+        root = self.state.queues["root"]
+        leaving = root.leaving
         while decider.decide():
-            if quotas:
+            if quotas and root.leaving != leaving:  # A decision lessens no excess unless it asks work to end.
+                leaving = root.leaving
                 cancel_quota_timers(transitions)
             if budget.is_bounded:
                 budget.decisions += len(transitions.facts) > recorded

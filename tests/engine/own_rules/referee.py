@@ -225,9 +225,7 @@ class OwnReferee(Referee):
                 continue
             if not self.state.plans and self.within_maxima(job):
                 assert not can_place(job, rooms), f"{job} waits, though it fits and no plan is in its way"
-            if len(job) == 1 and not any(
-                other.app.queue is first.app.queue for other in self.state.plans.keys() - {first}
-            ):
+            if len(job) == 1:
                 self._check_gets_its_guarantee(first)
 
     def _check_gets_its_guarantee(self, ask):
@@ -239,6 +237,8 @@ class OwnReferee(Referee):
         if not (set(size(ask)) <= set(leaf.settings.guaranteed) and self._is_entitled([ask])):
             return
         self.seen["entitled"] += 1
+        own_plans = [other for other in state.plans if other.app.queue is leaf and other is not ask]
+        waits_for_own_plan = own_plans and self._runs_without([ask], [])
         for node in state.nodes.values():
             victims = []
             for victim in node.allocations.values():
@@ -248,4 +248,7 @@ class OwnReferee(Referee):
                 left = [(queue, self._staying(queue, victims + whole)) for queue in side(victim, ask)]
                 if all(used[name] >= least for q, used in left for name, least in q.settings.guaranteed.stored.items()):
                     victims += whole
+            enough_alone = not Counter(size(ask)) - total(victim for victim in victims if victim.node is node)
+            if waits_for_own_plan and not (enough_alone and takes_work(node, ask) and not node.devices):
+                continue
             assert not self._runs_without([ask], victims), f"{ask} is entitled, and could take {victims}"

@@ -12,10 +12,13 @@ from evenhand.engine.rules.fit import ends_in_time
 
 
 class Allowance:
-    """That of one job, if it starts now. With `soon`, if it starts once the leaving allocations are gone."""
+    """That of one job, if it starts now. With `soon`, if it starts once the leaving allocations are gone.
 
-    def __init__(self, index: Index, job: Job, soon: bool = False) -> None:
-        self._index, self._job, self._soon = index, job, soon
+    With `insisting`, only the plans that are firm count.
+    """
+
+    def __init__(self, index: Index, job: Job, soon: bool = False, insisting: bool = False) -> None:
+        self._index, self._job, self._soon, self._insisting = index, job, soon, insisting
         self._limit = None if soon else job.job_class.limit
         self._heeded: dict[Plan, bool] = {}
 
@@ -23,9 +26,8 @@ class Allowance:
         """Whether the plan binds the job, and the job might outlast it."""
         found = self._heeded.get(plan)
         if found is None:
-            found = self._heeded[plan] = self._may_outlast(plan) and self._index.plans.binds(
-                plan, self._job, not self._soon
-            )
+            counts = (plan.firm or not self._insisting) and self._may_outlast(plan)
+            found = self._heeded[plan] = counts and self._index.plans.binds(plan, self._job, not self._soon)
         return found
 
     def room(self, host: Host) -> int:

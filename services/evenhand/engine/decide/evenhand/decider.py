@@ -209,12 +209,14 @@ class EvenhandDecider:
         """
         index, waiting, plans = self.index, self._waiting, self._plans
         self._next_look = index.starts + max(2 * index.running.count, len(waiting.by_key), _TURNOVER_MIN)
+        for plan in plans.of(waiting.lingering):
+            plan.firm = True
         among, waiting.lingering = waiting.lingering & live & ~waiting.hopeless & ~plans.holders, waiting.all
         if not among:
             return False
         fed = 0
         for plan in plans.by_ask.values():
-            fed |= plan.job.job_class.pool if plan.extra and plan.hosts else 0
+            fed |= plan.job.job_class.pool if plan.firm and plan.hosts else 0
         outranked: dict[object, int] = {}
         for job_class in sorted(waiting.slots.of(among), key=lambda own: own.head.first.age):
             key = job_class.leaf, job_class.pool
@@ -225,7 +227,7 @@ class EvenhandDecider:
                 outranked[key] = waiting.order.first(near & live & ~waiting.hopeless).slot
             if not outranks(waiting.slots.members[outranked[key]].head.first, job_class.head.first):
                 self._give_plan(job_class.head)
-                plans.by_ask[job_class.head.first].extra = True
+                plans.by_ask[job_class.head.first].firm = True
                 return True
         return False
 
@@ -248,7 +250,14 @@ class EvenhandDecider:
         if decision and not decision.victims:
             if self._plans.stale and self._planner.work_out_for(job):
                 return
-            decision = self._without_victims(job)
+            decision = self._without_victims(job, insisting=False)
+            # A guarantee comes before a plan of its own leaf. Nobody is stopped for it while the room is there.
+            if (
+                not (decision or optional)
+                and waiting.is_entitled(job_class)
+                and (other := self._preemption.beside_plans(job))
+            ):
+                decision = self._without_victims(job, insisting=True) or other
             waiting.near_miss |= 0 if decision else bit
         if decision:
             commit(self._transitions, decision)
@@ -259,12 +268,12 @@ class EvenhandDecider:
         else:
             self._preemption.note_failure(job)
 
-    def _without_victims(self, job: Job) -> Decision | None:
+    def _without_victims(self, job: Job, insisting: bool) -> Decision | None:
         """The room is there, or will be once the leaving allocations are gone. But a plan may keep it."""
         index, job_class = self.index, job.job_class
         with_room = hosts_with_room(index, job)
         for soon in (False, True):
-            allowance = Allowance(index, job, soon)
+            allowance = Allowance(index, job, soon, insisting)
             blocked = not soon and any(quota.short(job_class.total, quota.room) for quota in job_class.quotas)
             if not (blocked or allowance.deferred()) and (spots := allowance.arrange(with_room)):
                 found = [

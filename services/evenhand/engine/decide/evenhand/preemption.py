@@ -38,6 +38,13 @@ class Preemption:
         entitled = guarantees.entitled(job_class.leaf, job_class.total, index.quotas.claimed, list(proposal.victims))
         return _decision(job, proposal, {}) if entitled or index.waiting.required & job_class.bit else None
 
+    def beside_plans(self, job: Job) -> decision.Decision | None:
+        """For an entitled job whose room is there, but kept by a plan of its own leaf: the victims that would do."""
+        index, total = self._index, job.job_class.total
+        asking = Asking(index.state, job.first, total, index.quotas.claimed, index.timers.settled, True)
+        proposal = self._cheapest(job, asking, Allowance(index, job, soon=True).room, set())
+        return _decision(job, proposal, {}) if proposal and proposal.victims else None
+
     def note_failure(self, job: Job) -> None:
         """Sets aside the class for which `for_guarantee` has found nothing, and those that must fail with it."""
         waiting, job_class = self._index.waiting, job.job_class
@@ -93,7 +100,7 @@ class Preemption:
         shape = job_class.shape
         full = [q.queue for q in job_class.quotas if q.code == "QUEUE_MAX" and q.short(job_class.total, q.soon)]
         spreads = (1, len(job.asks)) if len(job.asks) > 1 and index.state.gangs else (1,)
-        shared = not asking.optional and shape.same_attribute is None and job.first.spec.required_node is None
+        shared = room_of is _room_soon and shape.same_attribute is None and job.first.spec.required_node is None
         for domain in domains(index.hosts, shape, [demand.pool for demand, _ in shape.parts]):
             for scope in [None, *full[:1]]:  # Beneath a maximum that is in the way, one victim may serve twice.
                 for spread in spreads:

@@ -24,13 +24,13 @@ _WIDE: Final = 8  # A plan on more hosts than this remembers which of them are c
 
 class Plan:
     __slots__ = (
-        "candidates", "closed", "extra", "horizon", "hosts", "job", "lacks_quota", "members", "moved",
+        "candidates", "closed", "firm", "horizon", "hosts", "job", "lacks_quota", "members", "moved",
         "patient_until", "quotas", "seen", "seniority", "since", "spots", "starts",
     )  # fmt: skip
 
     def __init__(self, job: Job, seniority: float, since: int) -> None:
         self.job, self.seniority, self.since = job, seniority, since
-        self.extra = False  # It was given against starvation, beside the usual plan of its pool.
+        self.firm = False  # Its job has headed its class for a whole turnover of the cluster.
         self.moved = since  # When its hosts were last chosen afresh.
         self.patient_until = since  # Until then it keeps the hosts that it has guessed.
         self.starts: int | None = None

@@ -67,4 +67,4 @@ def test_why_answers_for_the_asks_of_an_application_the_waiting_ones_first(run, 
     assert (story.of_application, story.lives_omitted) == (True, 1)
     printed = cli(run, "why", "train").out
     assert "an application with 3 jobs" in printed and "train-big waits: NO_SUITABLE_NODE" in printed
-    assert "with 0 asks" in cli(run, "describe", "ask", "idle").out
+    assert "with 0 jobs" in cli(run, "describe", "ask", "idle").out

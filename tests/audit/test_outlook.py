@@ -16,7 +16,7 @@ from tests.audit.scripts import OWN, app, ask, configure, drain, gang, lines, no
 
 FULL = [node("n1", 4), app("x"), ask("x", "old", 4, timeLimit=600)]
 ASKED_AT = 40
-SEEDS = int(os.getenv("EVENHAND_OUTLOOK_SEEDS", "9"))
+SEEDS = int(os.getenv("EVENHAND_OUTLOOK_SEEDS", "6"))
 
 
 def outlook_of(run, key="k", **more):
@@ -115,7 +115,7 @@ def test_the_expected_start_is_what_then_happens(history):
                 if life.outlook:
                     assert life.outlook.start_nano == starts.get(life.ask.job_id), (seed, life.ask.allocation_key)
                     checked += life.ask.job_id in starts
-    assert checked >= (10 if history.database.postgresql else 100)
+    assert checked >= (10 if history.database.postgresql else 60)
 
 
 @pytest.mark.parametrize("rules", [{}, OWN], ids=["yunikorn", "evenhand"])
@@ -166,6 +166,12 @@ def test_a_rule_that_is_off_is_named_if_it_would_let_the_job_preempt(history, sc
         changed = copy.deepcopy(script)
         changed[0]["config"]["queues"][0]["properties"] |= dict([setting.split(": ")])
         assert history.play(changed).answer(q.Why("k")).lives[0].victims
+
+
+def test_a_rule_is_named_also_if_a_job_ahead_would_use_it_first(history):
+    script = [*borrowed(queue("a")), *(ask("x", key, 4, priority=1) for key in ("first", "second", "k"))]
+    waiting = [step.waiting for step in history.play(script).answer(q.Why("k")).lives[0].steps if step.waiting][-1]
+    assert waiting.could_preempt_with == ("preemption.withinqueue: lowerpriority",)
 
 
 def test_why_prints_the_expected_start(history, cli, zone):

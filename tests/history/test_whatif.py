@@ -225,6 +225,19 @@ def test_the_other_rules_are_tried_on_the_recorded_configuration(history, capsys
     assert [rows[SPEECH][side]["hoursLost"] for side in ("recorded", "replayed")] == [{}, {"gpu": round(62 / 3600, 6)}]
 
 
+def test_a_gang_that_timed_out_under_yunikorns_rules_runs_under_evenhands(memory):
+    commands = [node("n", {"gpu": 4}), app("a", SPEECH), ask("a", "old", {"gpu": 2}, runFor=100)]
+    commands += [app("g", SPEECH, placeholderAsk={"gpu": 4}, gangStyle="Hard", placeholderTimeout=20, at=1)]
+    commands += [ask("g", f"p{number}", {"gpu": 2}, placeholder=True, taskGroup="w") for number in range(2)]
+    commands += [ask("g", f"r{number}", {"gpu": 2}, taskGroup="w", runFor=60) for number in range(2)]
+    commands += [app("later", SPEECH, at=300), ask("later", "k", {"gpu": 4}, runFor=10)]
+    fill(memory, runs.run(commands, runs.labs()))
+    root = whatif(memory, "default", None, rules="evenhand").queues[0]
+    assert [(side.timed_out, side.started) for side in (root.recorded, root.replayed)] == [(2, 3), (0, 6)]
+    guesses = {line.get("runFor") for line in map(json.loads, export(memory, "default")) if line.get("taskGroup")}
+    assert guesses == {None, (100 + 10) / 2}
+
+
 @pytest.mark.parametrize(
     "queues",
     [

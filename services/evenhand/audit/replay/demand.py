@@ -8,6 +8,7 @@ that was used again gets its job's or application's number added.
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import count
 from typing import Any, TypeVar
 
@@ -168,10 +169,28 @@ class Demand:
                 given.add(number)
                 lives = self._lives(number)
             if lives[0].allocation_id == row.allocation_id:
-                job = Job(lives, self._versions(lives), self._gang(row), self._since, self._suffix(number))
+                job = Job(lives, self._versions(lives), self._gang(row), self._since, self._suffix(number), self._guess)
                 self.confirmations.update(job.confirmations())
                 application_id = with_suffix(row.application_id, self._suffix(row.application_number))
                 yield job.steps(place, application_id, tuple(self._predecessors(row)))
+
+    def _guess(self, row: rows.Ask) -> int | None:
+        return self._mean_run_times.get(row.user_name) or self._mean_run_times.get(None)
+
+    @cached_property
+    def _mean_run_times(self) -> dict[str | None, int]:
+        """Of the window's real asks that ended by themselves: for each user, and under None for all."""
+        asks = tables.asks.c
+        finished = ~asks.placeholder, asks.allocated_ns.is_not(None), asks.requested_ns.is_(None)
+        query = sa.select(asks.user_name, sa.func.avg(asks.to_ns - asks.allocated_ns), sa.func.count())
+        query = query.where(self.in_window(tables.asks), asks.end_cause == "RELEASED", *finished)
+        found = [
+            (user, round(mean), count) for user, mean, count in self._connection.execute(query.group_by("user_name"))
+        ]
+        means: dict[str | None, int] = {user: mean for user, mean, _ in found}
+        if found:
+            means[None] = sum(mean * count for _, mean, count in found) // sum(count for *_, count in found)
+        return means
 
     def _lives(self, job_id: int) -> list[rows.Ask]:
         """Also those after the window, which tell how long the job runs."""

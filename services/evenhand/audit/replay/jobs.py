@@ -1,6 +1,6 @@
 """The commands that stand for one recorded job, however many members and attempts it had."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from evenhand.history import rows
 from evenhand.history.specs import spec_in
 from evenhand.model import commands, limits
-from evenhand.model.quantities import SECOND
+from evenhand.model.quantities import SECOND, nanos
 
 Place: TypeAlias = tuple[int, int]  # An ordinal, or a phase and an ordinal.
 Value = TypeVar("Value")
@@ -32,7 +32,10 @@ def with_suffix(name: str, suffix: str) -> str:
 
 
 class Job:
-    """`lives` are the job's rows that had not ended at `since`, oldest first. `versions` are by their IDs."""
+    """`lives` are the job's rows that had not ended at `since`, oldest first. `versions` are by their IDs.
+
+    `guess` gives the run time of an ask that never ran.
+    """
 
     def __init__(
         self,
@@ -41,9 +44,10 @@ class Job:
         gang: rows.Gang | None,
         since: int,
         suffix: str,
+        guess: Callable[[rows.Ask], int | None],
     ) -> None:
         self._lives, self._versions, self._gang, self._since, self._suffix = lives, versions, gang, since, suffix
-        self._first, self._last = lives[0], lives[-1]
+        self._first, self._last, self._guess = lives[0], lives[-1], guess
         self._key = with_suffix(gang.gang_key if gang else self._first.allocation_key, suffix)
 
     def steps(self, place: Place, application_id: str, after: tuple[str, ...]) -> list[Step]:
@@ -112,11 +116,22 @@ class Job:
     def _run_time(self) -> int | None:
         """That of its longest attempt and member. A placeholder has none of its own, unless its owner ended it."""
         last = self._last
-        if last.allocated_ns is None or (last.placeholder and (last.request_cause or last.end_cause) not in _BY_OWNER):
+        if last.allocated_ns is None:
+            return None if last.placeholder or last.end_cause in _WITHDRAWN else self._guessed_run_time()
+        if last.placeholder and (last.request_cause or last.end_cause) not in _BY_OWNER:
             return None
         ran = [(life.allocated_ns, life.to_ns) for life in self._lives if life.allocated_ns is not None]
         times = [end - max(start, self._since) for start, end in ran if end is not None]
         return max(times) if len(times) == len(ran) else None
+
+    def _guessed_run_time(self) -> int | None:
+        """If it ran for ever, rules that start more of the work would seem to clog the cluster."""
+        ran = [life.to_ns - life.allocated_ns for life in self._lives if life.to_ns and life.allocated_ns is not None]
+        guess = self._guess(self._last)
+        if guess is not None and self._last.time_limit:
+            guess = min(guess, nanos(self._last.time_limit))
+        # An attempt that was cut short needed longer than it ran.
+        return None if guess is None else max([guess, *(time + SECOND for time in ran)])
 
     def _changes(self, first: commands.Ask) -> Iterator[Step]:
         """An UpdateAsk changes every member of a gang, and is given once."""

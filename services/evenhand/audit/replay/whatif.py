@@ -246,7 +246,7 @@ def _integral(
 
 def _assumptions(scope: Scope, demand: Demand, confirm_after: int) -> Iterable[str]:
     asks = tables.asks.c
-    unknown = sa.or_(asks.to_ns.is_(None), sa.and_(asks.allocated_ns.is_(None), asks.end_cause == "GANG_TIMEOUT"))
+    never_ran = asks.allocated_ns.is_(None) & (asks.to_ns.is_(None) | (asks.end_cause == "GANG_TIMEOUT"))
     last = ~asks.requeued
     cases = {
         "were preempted, so their full run time is unknown: each runs for as long as it did": (
@@ -257,7 +257,15 @@ def _assumptions(scope: Scope, demand: Demand, confirm_after: int) -> Iterable[s
         ),
         "were requeued: each job is asked for once, and runs for as long as its longest attempt did": asks.requeued,
         "were members of gangs: each runs for as long as the longest member did": last & asks.gang_key.is_not(None),
-        "have not ended or never ran, so their run time is unknown: once started, each runs to the end": unknown,
+        "still run, so their run time is unknown: once started, each runs to the end": (
+            asks.allocated_ns.is_not(None) & asks.to_ns.is_(None)
+        ),
+        "never ran, so their run time is a guess: the mean of their user's, or else of everyone's": (
+            never_ran & ~asks.placeholder
+        ),
+        "timed out with their gang, which cut their recorded wait short: a replay that runs them does more work": (
+            ~asks.placeholder & (asks.end_cause == "GANG_TIMEOUT")
+        ),
         "were withdrawn, or failed with a dependency: each ends at its recorded time, started or not": sa.and_(
             asks.allocated_ns.is_(None), asks.termination_type == "STOPPED_BY_RM"
         ),

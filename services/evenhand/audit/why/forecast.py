@@ -15,7 +15,7 @@ from evenhand.engine.state.snapshot import dump, load
 from evenhand.model import commands, facts
 from evenhand.model.commands import Delivery
 
-WORK_MAX: Final = 2_000_000  # In the engine's units, of about a microsecond.
+WORK_MAX: Final = 2_000_000  # In the engine's units. It comes to a few seconds.
 _WORK_OF_A_FACT: Final = 30
 
 OWN_RULES: Final = "scheduling.rules: evenhand"
@@ -98,9 +98,15 @@ class Forecast:
             self._waiting.discard(fact.allocation_key)
 
 
-def preemptors_with(setting: str, state: State, leaf: str, time: int) -> set[str]:
-    """The keys that would take victims at that time, by the rule that the setting turns on for the leaf."""
+def preemptors_with(setting: str, state: State, leaf: str, keys: Collection[str], time: int) -> set[str]:
+    """Those of the keys that would take victims at that time, by the rule that the setting turns on for the leaf.
+
+    No other job may preempt meanwhile. It could take the same victims first, and its search would cost time.
+    """
     state = load(dump(state))
+    for ask in state.asks.values():
+        if not (ask.node or ask.reserved or ask.key in keys):
+            ask.spec = replace(ask.spec, allow_preempt_other=False)
     if setting == OWN_RULES:
         for ask in [ask for node in state.nodes.values() for ask in node.holders if ask.victims is None]:
             state.apply(facts.Unreserved(ask.key))

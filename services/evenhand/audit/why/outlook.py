@@ -17,7 +17,7 @@ from evenhand.history import rows, tables
 from evenhand.present.times import spoken_duration
 from evenhand.present.words import some
 
-# Each ask that is live costs about a quarter of a millisecond in a forecast, and half of that for each rule tried.
+# A forecast copies all asks that are live, and so does each rule that is tried.
 ASKS_MAX: Final = 20_000
 ASKS_MAX_TO_TRY_RULES: Final = 5_000
 _AHEAD_SHOWN: Final = 5
@@ -67,9 +67,10 @@ class Prospects:
             [setting for setting, rule in OPTIONS.items() if not on[rule]] if state.settings.own_rules else [OWN_RULES]
         )
         time = max(state.now, *(state.asks[each].spec.created + policy.delay for each in self._keys))
+        asking = {ask.key for each in self._keys for ask in self._job(each)}
         for setting in off:
             if setting not in self._preemptors:
-                self._preemptors[setting] = preemptors_with(setting, state, self._leaf, time)
+                self._preemptors[setting] = preemptors_with(setting, state, self._leaf, asking, time)
         return tuple(setting for setting in off if keys & self._preemptors[setting])
 
     def outlook(self, key: str, plan: Plan | None) -> Outlook:

@@ -176,7 +176,7 @@ class Asking:
         optional: bool = False,
     ) -> None:
         self.optional = optional
-        self.policy = first.app.queue.policy  # `why` replaces it to see what a rule that is off would allow.
+        self.policy = first.app.queue.policy
         self._state, self._first, self._leaf, self._total = state, first, first.app.queue, total
         self._claimed, self._now, self._entitled = claimed, now, entitled
         self._sides: dict[Queue, Sides] = {}

@@ -17,6 +17,8 @@ from tests.audit.scripts import OWN, app, ask, configure, drain, gang, lines, no
 FULL = [node("n1", 4), app("x"), ask("x", "old", 4, timeLimit=600)]
 ASKED_AT = 40
 SEEDS = int(os.getenv("EVENHAND_OUTLOOK_SEEDS", "6"))
+# What the rebuilt state leads to does not depend on the database, and each answer costs a simulation.
+on_sqlite = pytest.mark.parametrize("shared_database", ["sqlite"], indirect=True)
 
 
 def outlook_of(run, key="k", **more):
@@ -55,6 +57,7 @@ def test_a_job_is_told_its_place_and_its_start(history):
         ([*FULL, drain("n1"), ask("x", "k", 1)], "NEEDS_CHANGE", "even if all other work ended"),
     ],
 )
+@on_sqlite
 def test_a_start_that_cannot_be_known_says_why(history, script, code, text):
     told = outlook_of(history.play(script))
     assert (told.start_nano, told.unknown) == (None, code)
@@ -62,6 +65,7 @@ def test_a_start_that_cannot_be_known_says_why(history, script, code, text):
 
 
 @pytest.mark.parametrize(("module", "bound"), [(outlook, "ASKS_MAX"), (forecast, "WORK_MAX")])
+@on_sqlite
 def test_beyond_its_bound_only_a_plan_gives_a_start(history, monkeypatch, module, bound):
     run = history.play([*FULL, ask("x", "first", 4, timeLimit=300), ask("x", "k", 4)])
     monkeypatch.setattr(module, bound, 1)
@@ -124,6 +128,7 @@ def test_the_expected_start_is_what_then_happens(history):
     [{}, {"application.sort.priority": "disabled"}, {"application.sort.policy": "fair"}, {"fairshare.halflife": "1h"}],
     ids=["fifo", "by age", "fair", "past usage"],
 )
+@on_sqlite
 def test_the_first_in_line_is_the_next_to_start(history, rules, order):
     rng = random.Random(1)
     script = [configure(queue("default"), properties=rules | order), node("one", {"gpu": 1}), node("cores", 9)]
@@ -158,6 +163,7 @@ def borrowed(*leaves, rules=OWN, **terms):
         ),
     ],
 )
+@on_sqlite
 def test_a_rule_that_is_off_is_named_if_it_would_let_the_job_preempt(history, script, settings):
     waiting = [step.waiting for step in history.play(script).answer(q.Why("k")).lives[0].steps if step.waiting][-1]
     assert list(waiting.could_preempt_with) == settings

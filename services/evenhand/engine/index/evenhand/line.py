@@ -201,7 +201,7 @@ class ServiceOrder:
     # Questions
 
     def first(self, among: int, backfill: bool = False) -> JobClass:
-        """The first of some classes. `backfill` orders those of a leaf by priority, then by how short and small."""
+        """The first of some classes. `backfill` orders those of a leaf by priority, then by how small and short."""
         line = self.root
         while among & (among - 1) and line.children:
             line = self._first_child(line, among)

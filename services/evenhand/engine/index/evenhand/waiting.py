@@ -284,7 +284,7 @@ class Waiting:
         first = job_class.head.first
         priority = -first.spec.priority if job_class.leaf.policy.by_priority else 0
         size = shares.of_cluster(self._state, job_class.total.packed)
-        return priority, self._run_times.guess(first), size, job_class.head.place
+        return priority, size, self._run_times.guess(first), job_class.head.place
 
     def update_pools(self) -> None:
         """Nodes have come, gone or been redefined."""

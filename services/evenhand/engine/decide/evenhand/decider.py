@@ -220,7 +220,7 @@ class EvenhandDecider:
         outranked: dict[object, int] = {}
         for job_class in sorted(waiting.slots.of(among), key=lambda own: own.head.first.age):
             key = job_class.leaf, job_class.pool
-            if job_class.pool & fed or waiting.is_young(job_class):
+            if job_class.pool & fed or waiting.is_young(job_class) or self._is_next_in_turn(job_class):
                 continue
             if key not in outranked:
                 near = waiting.order.beneath(job_class.leaf) & waiting.catalogue.suited_by(job_class.pool)
@@ -230,6 +230,15 @@ class EvenhandDecider:
                 plans.by_ask[job_class.head.first].firm = True
                 return True
         return False
+
+    def _is_next_in_turn(self, job_class: JobClass) -> bool:
+        """It has not been passed over, since an older job has the plan for its pool."""
+        return any(
+            plan.hosts
+            and plan.job.first.age < job_class.head.first.age
+            and not job_class.pool & ~plan.job.job_class.pool
+            for plan in self._plans.by_ask.values()
+        )
 
     # Preempting
 

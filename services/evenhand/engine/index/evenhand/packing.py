@@ -1,44 +1,223 @@
-"""Packing: the node order that strands least."""
+"""Packing: the node order that strands least.
 
-from typing import Any, Final
+A host ranks by the scarce types that the ask would leave idle there, then by its *cost*, and then by best fit. The cost
+is what the host's room loses in worth (see `mix`), with a charge for breaking into an empty node, and one for taking
+room that asks with a selector depend on.
+
+Only a shortlist is ranked, so the work for an ask does not grow with the cluster.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Final, NamedTuple
 
 from evenhand.engine.index.evenhand.hosts import Demand, Host, Hosts
+from evenhand.engine.index.evenhand.kinds import Kinds
+from evenhand.engine.index.evenhand.mix import ASKS_KEPT, Appraiser, Mix
 from evenhand.engine.index.evenhand.node_order import NodeOrder
+from evenhand.engine.state.entities import Ask
 from evenhand.engine.state.fold import State
-from evenhand.engine.state.packing import GUARD, LANE
+from evenhand.engine.state.layout import Layout
+from evenhand.engine.state.packing import LANE, Size
 
-_COMMON: Final = ("vcore", "memory")
+# Costs are in typical asks.
+_OPENING: Final = 0.05
+_BREAKING: Final = 0.02
+_LAST_ONE: Final = 2.0
+_CONTENTION: Final = 0.5
+_COST_STEP: Final = 0.02  # The mix is only a sample, so smaller differences are left to best fit.
+
+_TIGHTEST: Final = 12
+_WITH_GAPS: Final = 8
+_EMPTY_KINDS: Final = 16
+_PRESSURE_MAX: Final = 2.0
+_PRESSURE_STEPS: Final = 8
+_COSTS_KEPT: Final = 16_384
+
+
+class _Appraisal(NamedTuple):
+    """Of one ask in one room. Amounts are in typical asks."""
+
+    stranded: float  # How much more than before.
+    taken: float
+    breaks_a_device: bool
 
 
 class Packing(NodeOrder):
-    """Best fit, by the scarce types first. Those are all but cores and memory."""
-
     def __init__(self, hosts: Hosts, state: State) -> None:
         super().__init__(hosts)
-        self._lanes = state.lanes
+        self._mix, self._kinds = Mix(), Kinds()
+        self._plain = True  # All nodes have the same one type and no devices, so best fit is all there is to do.
+        self._groups: list[int] = []  # Hosts of one kind and pressure, the smallest kind first.
+        self._pressures: dict[float, int] = {}
+        self._grouped_at = -1, -1
+        self._appraisers: dict[Layout, Appraiser] = {}
+        self._costs: dict[tuple[Layout, int, int], _Appraisal] = {}
+        for ask in sorted(state.asks.values(), key=lambda ask: ask.age)[-ASKS_KEPT:]:
+            self.note(ask)
 
-    def _scarce(self, types: int) -> int:
-        return types & ~sum(GUARD << self._lanes.shifts[name] for name in _COMMON if name in self._lanes.shifts)
+    def note(self, ask: Ask) -> None:
+        self._mix.note(ask)
+
+    def remove(self, host: Host) -> None:
+        super().remove(host)
+        self._kinds.discard(host)
 
     def key(self, host: Host, taken: int) -> Any:
-        room, capacity = host.layout.positive(host.free - taken), host.node.capacity
-        scarce = self._scarce(capacity.types)
-        parts = [(room >> shift & LANE, amount, bool(scarce >> shift & GUARD)) for shift, amount in capacity.parts]
-        return sum(left for left, _, rare in parts if rare), sum(left / whole for left, whole, _ in parts)
+        """Best fit: by what is left of the main type, and then by the parts that are left of all types."""
+        room = host.layout.positive(host.free - taken)
+        parts = sum([(room >> shift & LANE) / amount for shift, amount in host.node.capacity.parts])
+        return room >> self._kinds.of(host).shift & LANE, parts
 
     def at_a_glance(self, demand: Demand) -> Host | None:
-        return None
+        self._refresh()
+        return super().at_a_glance(demand) if self._plain else None
+
+    def first(self, demand: Demand, among: int) -> Host:
+        found = self.best(demand, among, 1)
+        if len(found) == 1:
+            return found[0]
+        entries = self._sorted.entries
+        return min(found, key=lambda host: (self._cost(demand.size, host, host.room), entries[host]))
 
     def best(self, demand: Demand, among: int, count: int) -> list[Host]:
-        modest = 0
-        for alike in self._hosts.models.values():
-            if not self._idle_types(demand, self._hosts.slots.members[alike.bit_length() - 1]):
-                modest |= alike
-        found = super().best(demand, among & modest, count)
-        return found + super().best(demand, among & ~modest, count - len(found)) if len(found) < count else found
+        self._refresh()
+        if self._plain:
+            return super().best(demand, among, count)
+        found: list[Host] = []
+        for tier in self._tiers(demand.size, among):
+            lacking = count - len(found)
+            found += self._in_use(demand, tier & ~self._kinds.empty, lacking)
+            found += self._empty(demand, tier & self._kinds.empty, lacking)
+            if len(found) >= count:
+                break
+        return found
 
     def rank(self, demand: Demand, host: Host, taken: int) -> Any:
-        return bool(self._idle_types(demand, host)), super().rank(demand, host, taken)
+        self._refresh()
+        if self._plain:
+            return super().rank(demand, host, taken)
+        idle = _idle_types(demand.size, self._kinds.of(host).scarce)
+        cost = self._cost(demand.size, host, host.layout.positive(host.room - taken))
+        return idle, cost, super().rank(demand, host, taken)
 
-    def _idle_types(self, demand: Demand, host: Host) -> int:
-        return self._scarce(host.node.capacity.types) & ~demand.size.types
+    # The shortlist
+
+    def _tiers(self, size: Size, among: int) -> Iterator[int]:
+        """The hosts by the number of scarce types that they have and the ask does not, the fewest first."""
+        tiers: dict[int, int] = {}
+        for scarce, members in self._kinds.by_scarce.items():
+            idle = _idle_types(size, scarce)
+            tiers[idle] = tiers.get(idle, 0) | members & among
+        return (tiers[idle] for idle in sorted(tiers))
+
+    def _in_use(self, demand: Demand, among: int, count: int) -> list[Host]:
+        """The hosts with the tightest gaps for a share of a device, and those that are fullest."""
+        found: list[Host] = []
+        if among.bit_count() > count + _TIGHTEST:
+            for members in self._kinds.with_gaps(demand.size):
+                if members := members & among:
+                    found += super().best(demand, members, _WITH_GAPS - len(found))
+                    among ^= members
+                    if len(found) >= _WITH_GAPS:
+                        among |= members & ~sum([host.bit for host in found])
+                        break
+        return found + super().best(demand, among, count + _TIGHTEST)
+
+    def _empty(self, demand: Demand, among: int, count: int) -> list[Host]:
+        """Empty hosts of one group cost about the same, so one speaks for all."""
+        members, found = self._hosts.slots.members, list[Host]()
+        groups = [some for group in self._groups if (some := group & among)] if among else []
+
+        def order(group: int) -> Any:
+            host = members[group.bit_length() - 1]
+            return self._cost(demand.size, host, host.room), self._sorted.entries[host][0]
+
+        groups[:_EMPTY_KINDS] = sorted(groups[:_EMPTY_KINDS], key=order)
+        for group in groups:
+            found += super().best(demand, group, count - len(found))
+            if len(found) >= count:
+                break
+        return found
+
+    # Costs
+
+    def _cost(self, size: Size, host: Host, room: int) -> int:
+        key = host.layout, room, size.packed
+        known = self._costs.get(key)
+        if known is None:
+            if len(self._costs) >= _COSTS_KEPT:
+                self._costs.clear()
+            known = self._costs[key] = self._appraise(size, host, room)
+        cost, kinds = known.stranded, self._kinds
+        if kinds.empty & host.bit and room == host.room:
+            cost += _OPENING + _LAST_ONE / kinds.empty.bit_count()
+        if known.breaks_a_device:
+            cost += _BREAKING + _LAST_ONE / (kinds.unbroken.bit_count() or 1)
+        for pressure, members in self._pressures.items():
+            if members & host.bit:
+                cost += _CONTENTION * pressure * known.taken
+                break
+        return round(cost / _COST_STEP)
+
+    def _appraise(self, size: Size, host: Host, room: int) -> _Appraisal:
+        layout = host.layout
+        appraiser = self._appraisers.get(layout)
+        if appraiser is None:
+            main = self._kinds.of(host).main
+            appraiser = self._appraisers[layout] = Appraiser(self._mix, host.node.capacity, layout, main)
+        lost = appraiser.worth(room) - appraiser.worth(layout.positive(layout.after(size, room)))
+        taken = size.packed >> appraiser.shift & LANE
+        return _Appraisal(
+            (lost - taken) / appraiser.typical, taken / appraiser.typical, appraiser.breaks_a_device(size, room)
+        )
+
+    # Keeping up
+
+    def _refresh(self) -> None:
+        if self._hosts.unranked:
+            for host in self._hosts.unranked:
+                self._kinds.put(host)
+            super()._refresh()
+        version = self._kinds.version, self._hosts.pools_version
+        if self._mix.recount() or version != self._grouped_at:
+            self._grouped_at = version
+            self._appraisers.clear()
+            self._costs.clear()
+            self._regroup()
+
+    def _regroup(self) -> None:
+        kinds = self._kinds.members
+        mains = sorted({kind.main for kind in kinds})
+        self._plain = len(mains) == 1 and not any(
+            kind.unit or len(kind.common) + kind.scarce.bit_count() > 1 for kind in kinds
+        )
+        self._pressures = {}
+        for main in () if self._plain else mains:
+            for pressure, members in self._contended(main).items():
+                if level := round(min(pressure, _PRESSURE_MAX) * _PRESSURE_STEPS) / _PRESSURE_STEPS:
+                    self._pressures[level] = self._pressures.get(level, 0) | members
+        levels = [~sum(self._pressures.values()), *self._pressures.values()]
+        self._groups = [group for kind in sorted(kinds) for level in levels if (group := kinds[kind] & level)]
+
+    def _contended(self, main: str) -> dict[float, int]:
+        """Hosts by their *pressure*: how full the asks that select them would make them in a full cluster."""
+        profile = self._mix.profile(main)
+        kinds = [(kind.amount, members) for kind, members in self._kinds.members.items() if kind.main == main]
+
+        def capacity(hosts: int) -> int:
+            return sum([amount * (members & hosts).bit_count() for amount, members in kinds])
+
+        found = {0.0: sum([members for _, members in kinds])}
+        for selector, part in profile.selectors if profile else ():
+            selected = self._hosts.matching(dict(selector))
+            if own := capacity(selected):
+                added, before, found = part * capacity(-1) / own, found, {}
+                for pressure, members in before.items():
+                    for new, some in (pressure, members & ~selected), (pressure + added, members & selected):
+                        if some:
+                            found[new] = found.get(new, 0) | some
+        return found
+
+
+def _idle_types(size: Size, scarce: int) -> int:
+    return (scarce & ~size.types).bit_count()

@@ -1,16 +1,20 @@
 """The hosts in sets, by what packing needs to know of them: their kind, whether they are empty, and their gaps."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
 from typing import Final, NamedTuple, TypeVar
 
 from evenhand.engine.index.evenhand.hosts import Host
 from evenhand.engine.index.evenhand.mix import COMMON
 from evenhand.engine.state.layout import Layout
-from evenhand.engine.state.packing import GUARD, LANE, Size
+from evenhand.engine.state.packing import GUARD, Size
 
 K = TypeVar("K", bound=Hashable)
 
-_DIGITS: Final = 5  # Machines of one make report slightly different memory, so only the first binary digits count.
+# Amounts are compared by their first binary digits. Machines of one make report slightly different memory.
+_KIND_DIGITS: Final = 3
+_GAP_DIGITS: Final = 5
 
 
 class Kind(NamedTuple):
@@ -20,32 +24,33 @@ class Kind(NamedTuple):
     common: tuple[int, ...]
     main: str
     shift: int  # The lane of the main type.
-    unit: int  # The capacity of one of its devices, or 0.
+    devices: int  # How many it has of that type.
     scarce: int  # The types that are not common.
 
 
+@lru_cache(maxsize=1024)
 def kind_of(capacity: Size, layout: Layout) -> Kind:
     """The main type is a scarce one if there is any: one with devices, or else that of which the node has least."""
-    units = {bank.name: bank.unit for bank in layout.banks}
+    devices = {bank.name: len(bank.lanes) for bank in layout.banks}
     lanes = dict(zip(capacity.resource, capacity.parts, strict=True))
     scarce = [name for name in lanes if name not in COMMON]
     common = [name for name in COMMON if name in lanes]
-    main = min(scarce, key=lambda name: (name not in units, lanes[name][1]), default=common[0] if common else "")
+    main = min(scarce, key=lambda name: (name not in devices, lanes[name][1]), default=common[0] if common else "")
     shift, amount = lanes.get(main, (0, 0))
     amounts = tuple([_roughly(lanes[name][1]) for name in common])
     types = sum([GUARD << lanes[name][0] for name in scarce])
-    return Kind(_roughly(amount), amounts, main, shift, _roughly(units.get(main, 0)), types)
+    return Kind(_roughly(amount), amounts, main, shift, devices.get(main, 0), types)
 
 
-def _roughly(amount: int) -> int:
-    dropped = max(amount.bit_length() - _DIGITS, 0)
+def _roughly(amount: int, digits: int = _KIND_DIGITS) -> int:
+    dropped = max(amount.bit_length() - digits, 0)
     return amount >> dropped << dropped
 
 
 class _Entry(NamedTuple):
     layout: Layout
     kind: Kind
-    gaps: frozenset[tuple[int, int]]
+    gaps: set[tuple[int, int]]
 
 
 class Kinds:
@@ -64,18 +69,19 @@ class Kinds:
         return self._entries[host].kind
 
     def put(self, host: Host) -> None:
-        layout, old = host.layout, self._entries.get(host)
-        if old is None or old.layout is not layout:
+        layout, entry = host.layout, self._entries.get(host)
+        if entry is None or entry.layout is not layout:
             self.discard(host)
-            old = _Entry(layout, kind_of(host.node.capacity, layout), frozenset())
-            self._flip_kind(host, old.kind)
-        devices = [(bank, left) for bank in layout.banks for left in set(bank.rooms(host.room))]
-        gaps = frozenset([(bank.shift, _roughly(left)) for bank, left in devices if 0 < left < bank.unit])
-        for gap in gaps ^ old.gaps:
-            _flip(self._gaps, gap, host.bit)
-        self._entries[host] = _Entry(layout, old.kind, gaps)
+            entry = self._entries[host] = _Entry(layout, kind_of(host.node.capacity, layout), set())
+            self._flip_kind(host, entry.kind)
         self.empty = _with(self.empty, host.bit, host.room == host.empty)
-        self.unbroken = _with(self.unbroken, host.bit, any(left == bank.unit for bank, left in devices))
+        if layout.banks:
+            rooms = [(bank, left) for bank in layout.banks for left in set(bank.rooms(host.room))]
+            gaps = {(bank.shift, _roughly(left, _GAP_DIGITS)) for bank, left in rooms if 0 < left < bank.unit}
+            for gap in gaps ^ entry.gaps:
+                _flip(self._gaps, gap, host.bit)
+            self._entries[host] = _Entry(layout, entry.kind, gaps)
+            self.unbroken = _with(self.unbroken, host.bit, any(left == bank.unit for bank, left in rooms))
 
     def discard(self, host: Host) -> None:
         if entry := self._entries.pop(host, None):
@@ -92,9 +98,11 @@ class Kinds:
 
     def with_gaps(self, size: Size) -> Iterator[int]:
         """Sets of hosts that have a gap which is about large enough, the tightest first."""
+        gaps = sorted(self._gaps)
         for shift, amount in size.parts:
-            least = shift, _roughly(amount)
-            for gap in sorted([gap for gap in self._gaps if gap[0] == shift and gap >= least]):
+            for gap in gaps[
+                bisect_left(gaps, (shift, _roughly(amount, _GAP_DIGITS))) : bisect_left(gaps, (shift + 1, 0))
+            ]:
                 yield self._gaps[gap]
 
 

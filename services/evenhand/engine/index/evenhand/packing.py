@@ -1,45 +1,41 @@
 """Packing: the node order that strands least.
 
 A host ranks by the scarce types that the ask would leave idle there, then by its *cost*, and then by best fit. The cost
-is what the host's room loses in worth (see `mix`), with a charge for breaking into an empty node, and one for taking
-room that asks with a selector depend on.
+is how much more is stranded with the ask there (see `stranding`). To that come charges for starting on an empty node
+or a whole device, and for taking room that asks with a selector depend on.
 
-Only a shortlist is ranked, so the work for an ask does not grow with the cluster.
+Only a shortlist is ranked, so the work for an ask hardly grows with the cluster.
 """
 
 from collections.abc import Iterator
-from typing import Any, Final, NamedTuple
+from itertools import chain, islice
+from typing import Any, Final
 
 from evenhand.engine.index.evenhand.hosts import Demand, Host, Hosts
 from evenhand.engine.index.evenhand.kinds import Kinds
-from evenhand.engine.index.evenhand.mix import ASKS_KEPT, Appraiser, Mix
+from evenhand.engine.index.evenhand.mix import ASKS_KEPT, Mix
 from evenhand.engine.index.evenhand.node_order import NodeOrder
+from evenhand.engine.index.evenhand.stranding import Appraisal, Appraiser
 from evenhand.engine.state.entities import Ask
 from evenhand.engine.state.fold import State
 from evenhand.engine.state.layout import Layout
 from evenhand.engine.state.packing import LANE, Size
 
 # Costs are in typical asks.
-_OPENING: Final = 0.05
-_BREAKING: Final = 0.02
-_LAST_ONE: Final = 2.0
-_CONTENTION: Final = 0.5
+_OPENING: Final = 0.05  # For starting on an empty node.
+_BREAKING: Final = 0.02  # For taking a share of a whole device.
+_LAST_ONE: Final = 0.5  # Added to either, divided by the number of hosts that have one to give.
+_CONTENTION: Final = 0.5  # For each typical ask's worth of room, at a pressure of 1.
 _COST_STEP: Final = 0.02  # The mix is only a sample, so smaller differences are left to best fit.
 
-_TIGHTEST: Final = 12
+# The shortlist has so many of the fullest hosts, of those with a gap that fits, and of the groups of empty ones.
+_FULLEST: Final = 12
 _WITH_GAPS: Final = 8
-_EMPTY_KINDS: Final = 16
+_EMPTY_GROUPS: Final = 16
+
 _PRESSURE_MAX: Final = 2.0
-_PRESSURE_STEPS: Final = 8
-_COSTS_KEPT: Final = 16_384
-
-
-class _Appraisal(NamedTuple):
-    """Of one ask in one room. Amounts are in typical asks."""
-
-    stranded: float  # How much more than before.
-    taken: float
-    breaks_a_device: bool
+_PRESSURE_STEP: Final = 0.125
+_APPRAISALS_KEPT: Final = 16_384
 
 
 class Packing(NodeOrder):
@@ -48,10 +44,10 @@ class Packing(NodeOrder):
         self._mix, self._kinds = Mix(), Kinds()
         self._plain = True  # All nodes have the same one type and no devices, so best fit is all there is to do.
         self._groups: list[int] = []  # Hosts of one kind and pressure, the smallest kind first.
-        self._pressures: dict[float, int] = {}
+        self._pressures: dict[float, int] = {}  # The hosts under each pressure but zero.
         self._grouped_at = -1, -1
         self._appraisers: dict[Layout, Appraiser] = {}
-        self._costs: dict[tuple[Layout, int, int], _Appraisal] = {}
+        self._appraisals: dict[tuple[Layout, int, int], Appraisal] = {}  # By the room and the size.
         for ask in sorted(state.asks.values(), key=lambda ask: ask.age)[-ASKS_KEPT:]:
             self.note(ask)
 
@@ -113,27 +109,25 @@ class Packing(NodeOrder):
     def _in_use(self, demand: Demand, among: int, count: int) -> list[Host]:
         """The hosts with the tightest gaps for a share of a device, and those that are fullest."""
         found: list[Host] = []
-        if among.bit_count() > count + _TIGHTEST:
+        if among.bit_count() > count + _FULLEST:
             for members in self._kinds.with_gaps(demand.size):
                 if members := members & among:
-                    found += super().best(demand, members, _WITH_GAPS - len(found))
-                    among ^= members
+                    tightest = super().best(demand, members, _WITH_GAPS - len(found))
+                    among ^= sum([host.bit for host in tightest])
+                    found += tightest
                     if len(found) >= _WITH_GAPS:
-                        among |= members & ~sum([host.bit for host in found])
                         break
-        return found + super().best(demand, among, count + _TIGHTEST)
+        return found + super().best(demand, among, count + _FULLEST)
 
     def _empty(self, demand: Demand, among: int, count: int) -> list[Host]:
         """Empty hosts of one group cost about the same, so one speaks for all."""
-        members, found = self._hosts.slots.members, list[Host]()
-        groups = [some for group in self._groups if (some := group & among)] if among else []
+        groups, found = (some for group in self._groups if (some := group & among)), list[Host]()
 
         def order(group: int) -> Any:
-            host = members[group.bit_length() - 1]
-            return self._cost(demand.size, host, host.room), self._sorted.entries[host][0]
+            host = self._hosts.slots.members[group.bit_length() - 1]
+            return self._cost(demand.size, host, host.room), self._sorted.entries[host]
 
-        groups[:_EMPTY_KINDS] = sorted(groups[:_EMPTY_KINDS], key=order)
-        for group in groups:
+        for group in chain(sorted(islice(groups, _EMPTY_GROUPS), key=order), groups) if among else ():
             found += super().best(demand, group, count - len(found))
             if len(found) >= count:
                 break
@@ -142,34 +136,30 @@ class Packing(NodeOrder):
     # Costs
 
     def _cost(self, size: Size, host: Host, room: int) -> int:
-        key = host.layout, room, size.packed
-        known = self._costs.get(key)
-        if known is None:
-            if len(self._costs) >= _COSTS_KEPT:
-                self._costs.clear()
-            known = self._costs[key] = self._appraise(size, host, room)
-        cost, kinds = known.stranded, self._kinds
+        key, kinds = (host.layout, room, size.packed), self._kinds
+        cost, taken, breaks_a_device = self._appraisals.get(key) or self._appraise(size, host, room)
         if kinds.empty & host.bit and room == host.room:
             cost += _OPENING + _LAST_ONE / kinds.empty.bit_count()
-        if known.breaks_a_device:
+        if breaks_a_device:
             cost += _BREAKING + _LAST_ONE / (kinds.unbroken.bit_count() or 1)
         for pressure, members in self._pressures.items():
             if members & host.bit:
-                cost += _CONTENTION * pressure * known.taken
+                cost += _CONTENTION * pressure * taken
                 break
         return round(cost / _COST_STEP)
 
-    def _appraise(self, size: Size, host: Host, room: int) -> _Appraisal:
+    def _appraise(self, size: Size, host: Host, room: int) -> Appraisal:
+        if len(self._appraisals) >= _APPRAISALS_KEPT:
+            self._forget_appraisals()
         layout = host.layout
-        appraiser = self._appraisers.get(layout)
-        if appraiser is None:
-            main = self._kinds.of(host).main
-            appraiser = self._appraisers[layout] = Appraiser(self._mix, host.node.capacity, layout, main)
-        lost = appraiser.worth(room) - appraiser.worth(layout.positive(layout.after(size, room)))
-        taken = size.packed >> appraiser.shift & LANE
-        return _Appraisal(
-            (lost - taken) / appraiser.typical, taken / appraiser.typical, appraiser.breaks_a_device(size, room)
-        )
+        if layout not in self._appraisers:
+            self._appraisers[layout] = Appraiser(self._mix, host.node.capacity, layout, self._kinds.of(host).main)
+        found = self._appraisals[layout, room, size.packed] = self._appraisers[layout].appraise(size, room)
+        return found
+
+    def _forget_appraisals(self) -> None:
+        self._appraisers.clear()
+        self._appraisals.clear()
 
     # Keeping up
 
@@ -179,22 +169,22 @@ class Packing(NodeOrder):
                 self._kinds.put(host)
             super()._refresh()
         version = self._kinds.version, self._hosts.pools_version
-        if self._mix.recount() or version != self._grouped_at:
+        if recounted := self._mix.recount():
+            self._forget_appraisals()
+        if recounted or version != self._grouped_at:
             self._grouped_at = version
-            self._appraisers.clear()
-            self._costs.clear()
             self._regroup()
 
     def _regroup(self) -> None:
         kinds = self._kinds.members
         mains = sorted({kind.main for kind in kinds})
         self._plain = len(mains) == 1 and not any(
-            kind.unit or len(kind.common) + kind.scarce.bit_count() > 1 for kind in kinds
+            kind.devices or len(kind.common) + kind.scarce.bit_count() > 1 for kind in kinds
         )
         self._pressures = {}
         for main in () if self._plain else mains:
             for pressure, members in self._contended(main).items():
-                if level := round(min(pressure, _PRESSURE_MAX) * _PRESSURE_STEPS) / _PRESSURE_STEPS:
+                if level := round(min(pressure, _PRESSURE_MAX) / _PRESSURE_STEP) * _PRESSURE_STEP:
                     self._pressures[level] = self._pressures.get(level, 0) | members
         levels = [~sum(self._pressures.values()), *self._pressures.values()]
         self._groups = [group for kind in sorted(kinds) for level in levels if (group := kinds[kind] & level)]
@@ -207,11 +197,11 @@ class Packing(NodeOrder):
         def capacity(hosts: int) -> int:
             return sum([amount * (members & hosts).bit_count() for amount, members in kinds])
 
-        found = {0.0: sum([members for _, members in kinds])}
+        found, total = {0.0: sum([members for _, members in kinds])}, capacity(-1)
         for selector, part in profile.selectors if profile else ():
             selected = self._hosts.matching(dict(selector))
             if own := capacity(selected):
-                added, before, found = part * capacity(-1) / own, found, {}
+                added, before, found = part * total / own, found, {}
                 for pressure, members in before.items():
                     for new, some in (pressure, members & ~selected), (pressure + added, members & selected):
                         if some:

@@ -151,12 +151,13 @@ def over_in(queue: Queue, lanes: Lanes) -> int:
     return lanes.negative_types(queue.guaranteed.packed - queue.used + queue.leaving) & queue.guaranteed.types
 
 
-def may_be_borrowed(job: RunningJob, lanes: Lanes) -> bool:
-    """A quick test for the work that some entitled job might take."""
+def may_be_borrowed(job: RunningJob, lanes: Lanes, guaranteed: int) -> bool:
+    """A quick test for the work that some entitled job might take. `guaranteed` has the types that any queue names."""
     leaf = job.leaf
     if leaf.policy.preemption == "disabled":
         return False
-    return bool(job.types & ~leaf.guaranteed.types or over_in(leaf, lanes) & job.types)
+    covered = job.types & leaf.guaranteed.types
+    return bool(not covered or covered != job.types & guaranteed or over_in(leaf, lanes) & covered)
 
 
 class Asking:

@@ -10,7 +10,8 @@ from evenhand.engine.state.errors import BrokenInvariant, check_same
 
 
 def check(index: Index, at_rest: bool) -> None:
-    index.settle()
+    while not index.settle():
+        pass
     index.counts.check()
     index.intake.placeholders.check()
     _check_hosts(index)

@@ -10,6 +10,7 @@ A step either changes the state, or learns that a class of jobs is not worth tha
 """
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Final
 
 from evenhand.engine.decide.decision import Decision, Placement, commit
@@ -25,6 +26,11 @@ from evenhand.engine.rules.plans import outranks
 from evenhand.engine.transitions import Transitions
 from evenhand.model.facts import Fact
 
+# What some steps cost, in the units of `Decider.work`.
+_DECIDING: Final = 40
+_ARRANGING: Final = 10  # For each member.
+
+_SIZED_AT_ONCE: Final = 100
 _TURNOVER_MIN: Final = 16  # The fewest starts between two looks for a job that starves.
 
 
@@ -35,21 +41,25 @@ class EvenhandDecider:
         self._waiting, self._plans = self.index.waiting, self.index.plans
         self._planner = Planner(self.index)
         self._preemption = Preemption(self.index)
-        self.work = 0
         self._next_look = 0
         self._at_rest = False
 
+    @property
+    def work(self) -> int:
+        return self.index.work
+
     def judge(self, most: int | None) -> Iterable[Fact]:
-        return self.index.judge()
+        return self.index.judge(most)
 
     def check(self) -> None:
         check(self.index, self._at_rest)
 
     def decide(self) -> bool:
         index, waiting, plans = self.index, self._waiting, self._plans
-        self.work += 30
-        index.settle()
+        index.work += _DECIDING
         self._at_rest, intake = False, index.intake
+        if not index.settle():
+            return True
         if intake.claims_due or intake.broken_claims or intake.swaps_due:
             self._follow_up()
             return True
@@ -98,9 +108,10 @@ class EvenhandDecider:
         if plans.stale or plans.improvable:
             self._planner.work_out(next(iter(plans.stale or plans.improvable)))
             return True
+        for job_class in islice(waiting.slots.of(waiting.unsized), _SIZED_AT_ONCE) if waiting.unsized else ():
+            self._planner.is_hopeless(job_class)
         if waiting.unsized:
-            for job_class in waiting.slots.of(waiting.unsized):
-                self._planner.is_hopeless(job_class)
+            return True
         while index.intake.timers_due:
             placeholders.review_timer(self._transitions, index, self._planner, index.intake.timers_due.popitem()[0])
         return index.starts >= self._next_look and self._feed_starving(live)
@@ -150,6 +161,7 @@ class EvenhandDecider:
             if plans.stale and self._planner.work_out_for(job):
                 return
             allowance = Allowance(index, job)
+            index.work += _ARRANGING * len(job.asks)
             if plans.by_ask and (deferred := allowance.deferred()):
                 if plan := plans.by_ask.get(job.first):  # It waits for quota, and so holds no node.
                     plans.remove(plan)

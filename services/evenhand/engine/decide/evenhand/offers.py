@@ -16,6 +16,8 @@ Reluctance: TypeAlias = tuple[int, ...]  # The ground, then as `RunningJob.reluc
 Cost: TypeAlias = tuple[Reluctance, float, float]  # The greatest reluctance, the work lost, the share of the cluster.
 Victims: TypeAlias = dict[RunningJob, Ground]
 
+_APPRAISING: Final = 8  # The work of judging one victim.
+
 FREE: Final[Cost] = ((), 0.0, 0.0)
 
 
@@ -87,8 +89,9 @@ class Appraiser:
         short = size.short_in(layout.usable(room))
         if not short:
             return Offer(FREE, {})
-        candidates, reach = [], room
-        for victim, footprint in self._index.running.on(host):
+        candidates, reach, running = [], room, self._index.running.on(host)
+        self._index.work += _APPRAISING * (1 + len(running))
+        for victim, footprint in running:
             if (
                 victim.types & short
                 and victim not in taken
@@ -176,7 +179,7 @@ class Market:
         return bool(self._scant)
 
     def open(self, appraiser: Appraiser) -> None:
-        index, hosts, pool = self._index, self._index.hosts, self._demand.pool & ~self._index.hosts.closing
+        index, hosts, pool = self._index, self._index.hosts, self._index.reach.hosts_for(self._demand)
         if self._bargains != index.running.bargains or len(self._heap) > 2 * len(hosts.of):
             self._heap, self._scant = [], {}
             self._unpriced = dict.fromkeys(hosts.slots.of(pool))

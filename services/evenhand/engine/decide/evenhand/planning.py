@@ -18,6 +18,10 @@ from evenhand.model.quantities import SECOND
 _PATIENCE: Final = 30 * SECOND  # A guess is kept for at least so long.
 _INERTIA: Final = 2  # After that, it gives way only to a host that looks so many times as good.
 
+# What planning costs, in the units of `Decider.work`.
+_A_HOST: Final = 4
+_A_MEMBER: Final = 100
+
 _SURCHARGE: Final = 5 * SECOND  # Even a job that has just begun is likely to run this long.
 _SHORTLIST: Final = 8  # A guess looks at so many hosts, and at four more for each member.
 _ALL_HOSTS: Final = 16  # In a pool of up to so many, it looks at all.
@@ -37,6 +41,7 @@ class Planner:
         waiting, bit = self._index.waiting, job_class.bit
         if waiting.unsized & bit:
             waiting.unsized ^= bit
+            self._index.work += _A_HOST * len(job_class.head.asks)
             too_large = any(quota.short(job_class.total, quota.bound.packed) for quota in job_class.quotas)
             if too_large or not self._fits_when_empty(job_class):
                 waiting.hopeless |= bit
@@ -112,6 +117,7 @@ class Planner:
             self._wait_for_quota(plan, lacking)
         elif not self._by_limits(plan, self._index.state.now):
             self._by_guess(plan)
+        self._index.work += _A_MEMBER * len(plan.job.asks)
         plan.seen = self._hosts.changes
         plans.stale.pop(plan, None)
         plans.improvable.pop(plan, None)
@@ -168,6 +174,7 @@ class Planner:
             roomy |= hosts.with_room(demand.size, demand.pool & among)
         for host in hosts.slots.of(roomy & among):
             tally.set(host, host.soon)
+            self._index.work += _A_HOST
         rooms, thrift = tally.rooms, _Thrift(self._index, tally.rooms, plan)
         changes, failures = 1, 0
         for end, _, ask in self._ends_on(among):
@@ -178,6 +185,7 @@ class Planner:
                     changes, failures = 0, 2 * failures + 1  # Unlike members may fit one by one, and not together.
                 time = end
             if ask.node and (host := hosts.of[ask.node]).bit & among:
+                self._index.work += _A_HOST
                 changes += tally.set(host, rooms.get(host, host.soon) + host.footprint(ask))
         spots = arrange(hosts, shape, tally.fitting, rooms.__getitem__, thrift) if tally.enough else None
         return (time, spots, _union(tally.fitting)) if spots else None

@@ -32,11 +32,14 @@ class Preemption:
         index, job_class = self._index, job.job_class
         asking = Asking(index.state, job.first, job_class.total, index.quotas.claimed, index.timers.settled, True)
         self._scant = False
+        required = index.waiting.required & job_class.bit
+        if not (required or all(index.reach.hosts_for(demand) for demand, _ in job_class.shape.parts)):
+            return None
         proposal = self._cheapest(job, asking, _room_soon, set())
         if proposal is None:
             return None
         entitled = guarantees.entitled(job_class.leaf, job_class.total, index.quotas.claimed, list(proposal.victims))
-        return _decision(job, proposal, {}) if entitled or index.waiting.required & job_class.bit else None
+        return _decision(job, proposal, {}) if entitled or required else None
 
     def beside_plans(self, job: Job) -> decision.Decision | None:
         """For an entitled job whose room is there, but kept by a plan of its own leaf: the victims that would do."""
@@ -50,13 +53,13 @@ class Preemption:
         waiting, job_class = self._index.waiting, job.job_class
         failed = job_class.bit
         # With guarantees in several of its types, a larger job is short of more, and may take from more queues.
-        one_type = (self._index.guaranteed_types & job_class.total.types).bit_count() == 1
+        one_type = (self._index.reach.guaranteed_types & job_class.total.types).bit_count() == 1
         if not waiting.is_entitled(job_class) or any(own.short(job_class.total, own.room) for own in job_class.quotas):
             waiting.near_miss |= failed
         elif job_class.single and job.first.spec.attempt == 1 and one_type and not waiting.required & failed:
             larger = waiting.catalogue.at_least_as_large(job_class) & waiting.order.beneath(job_class.leaf)
             failed |= larger & ~waiting.required
-        waiting.no_victims |= failed
+        self._index.reach.failed(failed)
         waiting.scant |= failed if self._scant else 0
 
     def by_options(self, job: Job) -> decision.Decision | None:

@@ -5,7 +5,10 @@ before the next decision.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
+from itertools import islice
+from typing import Final, TypeAlias
+
+from msgspec.structs import replace
 
 from evenhand.engine.index.admission import AppCounts
 from evenhand.engine.index.evenhand.accounts import Accounts
@@ -17,11 +20,12 @@ from evenhand.engine.index.evenhand.openings import Openings
 from evenhand.engine.index.evenhand.packing import Packing
 from evenhand.engine.index.evenhand.plans import Plans
 from evenhand.engine.index.evenhand.quotas import Quotas
+from evenhand.engine.index.evenhand.reach import Reach
 from evenhand.engine.index.evenhand.reasons import Reasons
 from evenhand.engine.index.evenhand.running import Running
 from evenhand.engine.index.evenhand.waiting import Waiting, kind_of
 from evenhand.engine.index.labels import Labels
-from evenhand.engine.rules import guarantees, lifecycle
+from evenhand.engine.rules import lifecycle
 from evenhand.engine.rules.jobs import whole_job
 from evenhand.engine.state.entities import App, Ask, Queue
 from evenhand.engine.state.fold import State
@@ -36,6 +40,9 @@ _OfAsk: TypeAlias = (
     | facts.Unreserved | facts.ReleaseRequested | facts.ReleaseOverdue | facts.AskEnded
 )  # fmt: skip
 _OfNode: TypeAlias = facts.NodeChanged | facts.NodeDrained | facts.NodeHealthChanged
+
+_FILED_AT_ONCE: Final = 500
+_FILING: Final = 15  # The work of filing one ask.
 
 
 class Index:
@@ -55,7 +62,8 @@ class Index:
         self.intake = Intake(state, self.waiting, self.plans, self.counts)
         self.accounts = Accounts(state)
         self.reasons = Reasons(self.hosts, self.waiting)
-        self.guaranteed_types = guarantees.guaranteed_types(state.queues.values())
+        self.reach = Reach(state, self.hosts, self.running, self.waiting)
+        self.work = 0  # See `Decider.work`.
         self.starts = 0  # The allocations so far.
         self.claims_short_of_quota: dict[Ask, None] = {}
         self._labels = Labels(state)
@@ -91,6 +99,7 @@ class Index:
             **only_before,
             **dict.fromkeys(of_ask, self._before_ask_changed),
             **dict.fromkeys(of_node, self._before_node_changed),
+            facts.QueueChanged: self._before_queue_changed,
             facts.Allocated: self._before_ask_changed,
             facts.SwapBegun: self._before_swap_begun,
             facts.SwapEnded: self._before_swap_ended,
@@ -100,7 +109,7 @@ class Index:
             **dict.fromkeys(of_ask, self._ask_changed),
             **dict.fromkeys(of_node, self._node_changed),
             facts.QueueAdded: self._queue_added,
-            facts.QueueChanged: lambda fact: self._drop(),
+            facts.QueueChanged: self._queue_changed,
             facts.NodeRegistered: self._node_registered,
             facts.GangCompleted: self._gang_completed,
             facts.AskAdded: self._ask_added,
@@ -112,14 +121,16 @@ class Index:
         return before, after
 
     def _build(self) -> None:
+        """Most waiting asks are only noted, so that a long backlog does not hold up the batch."""
         state = self.state
         for node in state.nodes.values():
             self._changed_hosts[self.hosts.add(node)] = None
         self._redefined = True
         for ask in state.asks.values():
             self._enter(ask)
-        self.settle()
+        self.settle(most=0)
         for first, fact in state.plans.items():
+            self.intake.file_now(first)
             self.plans.unjournalled[first] = None
             if (job := self.waiting.job_of.get(first)) and job.first is first:
                 self.plans.load(job, fact)
@@ -130,9 +141,9 @@ class Index:
             kind += app, spec.task_group, spec.placeholder
         return self._labels.label(kind, spec.allocation_key)
 
-    def judge(self) -> Iterator[facts.Fact]:
+    def judge(self, most: int | None) -> Iterator[facts.Fact]:
         yield from self.counts.judge()
-        yield from self.reasons.judge()
+        yield from islice(self.reasons.judge(), most)
         yield from self.plans.judge()
         yield from self.accounts.judge()
 
@@ -143,12 +154,33 @@ class Index:
         self.plans.queue_added(queue)
         self.accounts.queue_added(queue)
         if queue.guaranteed.types:
-            self.guaranteed_types |= queue.guaranteed.types
+            self.reach.queue_added(queue)
             self.waiting.guarantees_beneath.clear()
+
+    def _before_queue_changed(self, fact: facts.QueueChanged) -> None:
+        """A submission's tags have changed a dynamic leaf. New amounts in the same types are followed in place."""
+        queue, new, lanes = self.state.queues[fact.path], fact.settings, self.state.lanes
+        types = [lanes.size(bound).types for bound in (new.max, new.guaranteed)]
+        alike = queue.dynamic and replace(queue.settings, max=new.max, guaranteed=new.guaranteed) == new
+        if not alike or types != [queue.max.types, queue.guaranteed.types]:
+            self._drop()
+
+    def _queue_changed(self, fact: facts.QueueChanged) -> None:
+        leaf, waiting = self.state.queues[fact.path], self.waiting
+        if quota := self.quotas.rebound(leaf):
+            waiting.rebound(quota)
+        waiting.order.rebound(leaf)
+        waiting.no_victims = waiting.revived = waiting.no_options = 0
+        self.running.bargains += 1
+        self._changed_leaves[leaf] = self._eased_leaves[leaf] = None
+        self._claims_may_be_ready([ask for ask in self.intake.claim_of if ask.app.queue is leaf])
+        self.intake.timers_due.update((app, None) for app in self.intake.waiting_placeholders if app.queue is leaf)
+        for plan in self.plans.by_leaf.get(leaf, ()):
+            plan.candidates, self.plans.stale[plan] = 0, None
 
     def _before_queue_removed(self, fact: facts.QueueRemoved) -> None:
         queue = self.state.queues[fact.path]
-        self.settle()
+        self.settle(most=0)
         self.waiting.order.lines.pop(queue, None)
         self._changed_leaves.pop(queue, None)
         self.running.forget_queue(queue)
@@ -172,6 +204,7 @@ class Index:
         self._changed_hosts.pop(host, None)
         self.plans.forget_host(host)
         self.openings.forget(host)
+        self.reach.forget(host)
         self.node_order.remove(host)
         self.running.forget_host(host)
         self.timers.wake(None, self.touch, host)
@@ -311,19 +344,23 @@ class Index:
 
     # Settling
 
-    def settle(self) -> None:
-        """Brings order and room up to date, and wakes whatever the changes may have helped."""
+    def settle(self, most: int = _FILED_AT_ONCE) -> bool:
+        """Brings order and room up to date, and wakes whatever the changes may have helped.
+
+        It files about `most` waiting asks, and says whether that was all of them.
+        """
         waiting, plans = self.waiting, self.plans
         redefined = self._update_pools() if self._redefined else 0
         if self.counts.unsettled:
             self._settle_counts()
         if self.intake.unfiled or self.intake.touched_groups:
-            self.intake.settle()
-            plans.forget_parked()
+            self.work += _FILING * self.intake.settle(most)
+            if not self.intake.unfiled:
+                plans.forget_parked()
         if self.quotas.eased:
             self._settle_quotas()
         grown = self._settle_hosts() | redefined if self._changed_hosts else 0
-        if self._eased_leaves or (self._changed_leaves and waiting.preempting):
+        if self._eased_leaves or (self._changed_leaves and waiting.seeks_victims):
             self._settle_leaves()
         if waiting.order.moved or self._redefined or waiting.by_usage:
             self._redefined = False
@@ -337,6 +374,7 @@ class Index:
             if self.intake.swaps_stuck:
                 self.intake.swaps_due.update(self.intake.swaps_stuck)
                 self.intake.swaps_stuck.clear()
+        return not self.intake.unfiled
 
     def _note_change(self) -> None:
         waiting = self.waiting
@@ -388,6 +426,7 @@ class Index:
             room = host.room
             self.hosts.settle(host)
             self.running.forget_host(host)
+            self.reach.stale |= host.bit
             if freed and host.room != room and host.layout.positive(host.room - room):
                 grown |= host.bit
             if host in plans.on_host:
@@ -402,36 +441,27 @@ class Index:
             for plan in plans.of(waiting.catalogue.suited_by(freed)):
                 if timed or plan.starts is not None or now >= plan.patient_until or not plan.job.job_class.single:
                     plans.stale[plan] = None
-        if freed and waiting.no_victims:
-            for host in self.hosts.slots.of(freed):
-                if classes := waiting.no_victims & waiting.catalogue.suited_by(host.bit):
-                    waiting.no_victims ^= classes & ~waiting.catalogue.too_large(self._reach(host))
+        if freed and (waiting.no_victims or waiting.revived):
+            self.reach.widen(freed)
         return grown
-
-    def _reach(self, host: Host) -> int:
-        """The most room that an entitled job could make on the host."""
-        room, lanes = host.soon, self.state.lanes
-        for job, footprint in self.running.on(host):
-            if self.waiting.required or guarantees.may_be_borrowed(job, lanes):
-                room += footprint
-        return host.layout.positive(room) & host.layout.amounts
 
     def note_surpluses(self) -> None:
         """Only preemption needs these, so they are left for as long as no job may preempt."""
         waiting, running = self.waiting, self.running
         crossings, surpluses = running.crossings, running.surpluses
         for leaf in self._changed_leaves:
-            running.usage_changed(leaf)
+            if running.usage_changed(leaf):
+                self.reach.crossed(leaf)
         self._changed_leaves.clear()
         if running.crossings != crossings:
-            waiting.no_victims = waiting.scant = 0
+            waiting.no_victims = waiting.revived = waiting.scant = 0
         elif running.surpluses != surpluses:
             waiting.no_victims &= ~waiting.scant
             waiting.scant = 0
 
     def _settle_leaves(self) -> None:
         waiting = self.waiting
-        if waiting.preempting:
+        if waiting.seeks_victims:
             self.note_surpluses()
         for leaf in self._eased_leaves if waiting.unentitled else ():
             if waiting.ease_guarantees(leaf) and self.plans.by_ask:

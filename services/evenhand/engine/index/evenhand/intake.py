@@ -19,7 +19,7 @@ class Intake:
 
     def __init__(self, state: State, waiting: Waiting, plans: Plans, counts: AppCounts) -> None:
         self.placeholders = Placeholders(state)
-        self.unfiled: dict[Ask | Gang | App, None] = {}  # An application stands for its waiting placeholders.
+        self.unfiled = OrderedDict[Ask | Gang | App, None]()  # An application stands for its waiting placeholders.
         self.claim_of: dict[Ask, Claim] = {}
         self.claims_due = OrderedDict[Ask, None]()  # By their first asks, those that may be ready, or no longer sound.
         self.broken_claims: dict[Ask, None] = {}  # The asks that claim room without the rest of their jobs.
@@ -87,21 +87,36 @@ class Intake:
         name = ask.spec.task_group
         return name is not None and self.placeholders.task_group(ask.app, name) is not None
 
-    def settle(self) -> None:
+    def settle(self, most: int) -> int:
+        """Files about so many asks, and returns their number."""
         if self.touched_groups:
             self._settle_task_groups()
-        for subject in self.unfiled:
-            if type(subject) is Ask:
-                if subject.node is None and self._state.is_live(subject) and subject not in self._waiting.job_of:
-                    self._file([subject], subject.partner is None and not self.is_kept(subject))
-            elif type(subject) is Gang:
-                if len(subject.members) == subject.spec.size and not subject.running:
-                    self._file(subject.by_rank(), True)
-                elif not subject.running:
-                    self._file(list(subject.members.values()), False)
-            elif type(subject) is App:
-                self._file_placeholders(subject)
-        self.unfiled.clear()
+        count = 0
+        while self.unfiled and count < most:
+            count += self._file_subject(self.unfiled.popitem(last=False)[0])
+        return count
+
+    def file_now(self, ask: Ask) -> None:
+        """Files its job ahead of the others."""
+        if self.touched_groups:
+            self._settle_task_groups()
+        if (subject := ask.app if ask.spec.placeholder else ask.gang or ask) in self.unfiled:
+            del self.unfiled[subject]
+            self._file_subject(subject)
+
+    def _file_subject(self, subject: Ask | Gang | App) -> int:
+        if isinstance(subject, Ask):
+            if subject.node is None and self._state.is_live(subject) and subject not in self._waiting.job_of:
+                self._file([subject], subject.partner is None and not self.is_kept(subject))
+            return 1
+        if isinstance(subject, App):
+            self._file_placeholders(subject)
+            return 1 + len(self.waiting_placeholders.get(subject, ()))
+        if len(subject.members) == subject.spec.size and not subject.running:
+            self._file(subject.by_rank(), True)
+        elif not subject.running:
+            self._file(list(subject.members.values()), False)
+        return 1 + len(subject.members)
 
     def _file_placeholders(self, app: App) -> None:
         waiting = sorted(self.waiting_placeholders.get(app, ()), key=lambda ask: (-ask.spec.priority, ask.age))

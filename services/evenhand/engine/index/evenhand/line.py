@@ -120,6 +120,11 @@ class ServiceOrder:
         if owner.subject is not None:
             self._moved_owners[owner] = leaf
 
+    def rebound(self, leaf: Queue) -> None:
+        """Its share is measured against a new guarantee or maximum."""
+        if line := self.lines.get(leaf):
+            line.bases, self.moved[leaf] = None, None
+
     def usage_changed(self, app: App) -> None:
         self.moved[app.queue] = None
         if app.queue.policy.fair and (leaf := self.lines.get(app.queue)) and (owner := leaf.owners.get(app)):

@@ -67,6 +67,13 @@ class Quotas:
             if not quota.users:
                 del self.by_key[quota.key]
 
+    def rebound(self, queue: Queue) -> Quota | None:
+        """The queue's maximum has new amounts, in the same types."""
+        if quota := self.by_key.get(("QUEUE_MAX", queue, None)):
+            quota.room += queue.max.packed - quota.bound.packed
+            quota.bound, self.eased[quota] = queue.max, None
+        return quota
+
     def count(self, app: App, used: int = 0, leaving: int = 0, claimed: int = 0) -> None:
         """Adds to the totals of each quota that binds the application."""
         for quota in self.of(app):

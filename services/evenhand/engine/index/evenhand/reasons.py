@@ -3,6 +3,7 @@
 Only what may have changed is judged again, and a class is judged once for all of its jobs.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
 
@@ -22,6 +23,7 @@ class Reasons:
         self.eased: dict[Quota, None] = {}
         self._hosts, self._waiting = hosts, waiting
         self._unfiled: dict[int, tuple[Ask, facts.WaitCode]] = {}
+        self._notices = deque[tuple[Ask, _Notice]]()  # The notices that are due.
         self._quota_told = 0  # The classes for which a quota is the journalled reason.
         self._preempting = self._unentitled = 0  # As they were at the last judgement.
 
@@ -31,11 +33,13 @@ class Reasons:
             self._unfiled[ask.group_id] = ask, code
 
     def judge(self) -> Iterator[facts.Fact]:
+        """The caller may stop at any fact. The rest then comes at the next call."""
         waiting = self._waiting
-        for label, (ask, code) in self._unfiled.items():
+        yield from self._say()
+        for label in list(self._unfiled):
+            ask, code = self._unfiled.pop(label)
             if ask.node is None and ask not in waiting.job_of and ask.app.asks.get(ask.key) is ask:
                 yield facts.GroupWaits(label, code, "", "NONE")
-        self._unfiled.clear()
         # A class that has no room on any node keeps that reason, even if a quota comes to be in its way too.
         due = waiting.unjudged | waiting.blocked & waiting.may_fit & ~self._quota_told
         for quota in self.eased:
@@ -43,12 +47,21 @@ class Reasons:
         self.eased.clear()
         unentitled = waiting.unentitled & waiting.preempting
         due |= (waiting.preempting ^ self._preempting | unentitled ^ self._unentitled) & waiting.all
-        self._preempting, self._unentitled, waiting.unjudged = waiting.preempting, unentitled, 0
+        self._preempting, self._unentitled, waiting.unjudged = waiting.preempting, unentitled, due
         if due:
             for job_class in sorted(waiting.slots.of(due), key=lambda own: own.head.first.spec.allocation_id):
                 yield from self._judge_class(job_class)
+                waiting.unjudged ^= job_class.bit
+                yield from self._say()
 
-    def _judge_class(self, job_class: JobClass) -> Iterator[facts.Fact]:
+    def _say(self) -> Iterator[facts.Fact]:
+        while self._notices:
+            ask, notice = self._notices.popleft()
+            if ask in self._waiting.job_of and not ask.told & NOTICE_BITS[notice]:
+                yield facts.AskNoticed(ask.key, notice)
+
+    def _judge_class(self, job_class: JobClass) -> Iterator[facts.GroupWaits]:
+        """Gives the reasons that are new, and notes the notices that are due."""
         code, subject = self._quota_reason(job_class) or self._node_reason(job_class)
         reason = code, subject, self._no_preemption(job_class, code, subject)
         for label in job_class.labels:
@@ -59,8 +72,7 @@ class Reasons:
             untold = job_class.untold.get(notice, job_class.jobs)
             job_class.untold[notice] = []
             asks = [ask for job in untold if job.waiting for ask in job.asks if not ask.told & NOTICE_BITS[notice]]
-            for ask in sorted(asks, key=lambda ask: ask.spec.allocation_id):
-                yield facts.AskNoticed(ask.key, notice)
+            self._notices.extend((ask, notice) for ask in sorted(asks, key=lambda ask: ask.spec.allocation_id))
         for notice_name, jobs in list(job_class.untold.items()):
             if len(jobs) > 2 * job_class.count:
                 del job_class.untold[notice_name]

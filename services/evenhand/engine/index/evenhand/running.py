@@ -74,8 +74,9 @@ class Running:
         self._priorities.pop(queue, None)
         self._ranked.pop(queue, None)
 
-    def usage_changed(self, leaf: Queue) -> None:
-        """Counts `crossings` and `surpluses`."""
+    def usage_changed(self, leaf: Queue) -> bool:
+        """Counts `crossings` and `surpluses`. Says whether the leaf has crossed its guarantee, in either direction."""
+        crossed = False
         if leaf.used:
             self.leaves[leaf] = None
         else:
@@ -90,6 +91,8 @@ class Running:
                 elif over and self._state.lanes.negative_types(held - queue.used + queue.leaving) & over:
                     self.surpluses += 1
                 self._over[queue] = over, queue.used - queue.leaving
+                crossed |= queue is leaf and over != was_over
+        return crossed
 
     def priorities(self, leaf: Queue) -> list[int]:
         """The distinct priorities of the work that stays in the leaf, the lowest first."""

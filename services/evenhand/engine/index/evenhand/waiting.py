@@ -63,6 +63,7 @@ class Waiting:
         self.preempting = 0  # It has a job that has waited for `preemption.delay`.
         self.unentitled = 0  # It is known to exceed a guarantee.
         self.no_victims = 0  # It is entitled, but found no victims.
+        self.revived = 0  # It found none, so only hosts that have been freed since then can help it.
         self.scant = 0  # It found none, but might if a queue had more to give.
         self.near_miss = 0  # It found none for a reason that any change may cure.
         self.no_options = 0  # It found no victims by the optional rules.
@@ -81,6 +82,11 @@ class Waiting:
         self._exceeding: dict[
             Queue, int
         ] = {}  # Each class of `unentitled`, under the queue whose guarantee it exceeds.
+
+    @property
+    def seeks_victims(self) -> bool:
+        """Whether any class may preempt, or remembers a search that a change of usage could put out of date."""
+        return bool(self.preempting or self.no_victims or self.revived)
 
     # Jobs
 
@@ -185,7 +191,7 @@ class Waiting:
         job_class.preemptors.push(job, job_class.count)
         if job_class.preemptors.first() is job:
             self.preempting |= job_class.bit
-            self.no_victims &= ~job_class.bit
+            self.no_victims &= ~(job_class.bit & (self.near_miss | self.required))  # Else its jobs fare alike.
             self.no_options &= ~job_class.bit
 
     # Classes
@@ -275,6 +281,7 @@ class Waiting:
         self.preempting &= rest
         self.unentitled &= rest
         self.no_victims &= rest
+        self.revived &= rest
         self.scant &= rest
         self.near_miss &= rest
         self.no_options &= rest
@@ -295,7 +302,7 @@ class Waiting:
                 if not pool & ~self._hosts.closing:
                     self.unsized |= job_class.bit
         self.unjudged |= self.unsized
-        self.hopeless = self.no_victims = self.no_options = 0
+        self.hopeless = self.no_victims = self.revived = self.no_options = 0
 
     def gate_changed(self, gate: AdmissionGate) -> None:
         classes = self._at_gate.get(gate, 0)
@@ -321,6 +328,12 @@ class Waiting:
                 self.over_limit |= 0 if quota.code == "QUEUE_MAX" else found
                 return True
         return False
+
+    def rebound(self, quota: Quota) -> None:
+        """The quota has a new bound."""
+        self.hopeless &= ~quota.classes
+        self.unsized |= quota.classes
+        self.unjudged |= quota.classes
 
     def ease(self, quota: Quota) -> None:
         if quota.blocking and (freed := quota.blocking ^ self.lacking(quota, quota.room, quota.blocking)):
@@ -361,5 +374,5 @@ class Waiting:
                     self._exceeding[queue] = still
                 eased |= classes ^ still
         self.unentitled ^= eased
-        self.no_victims &= ~eased
+        self.no_victims &= ~(eased & self.near_miss)
         return eased

@@ -1,6 +1,7 @@
 // Keeps a live page fresh and the focus in its place, and works the slider. Every page is complete without this.
 
 const PAUSE_MS = 2000;
+const PAUSE_MAX_MS = 120000;
 const TIMEOUT_MS = 30000;
 const FOCUS = "evenhand.focus";
 let pointerMoved = -Infinity;
@@ -71,7 +72,7 @@ async function refresh() {
   if (place && identity(document.activeElement) !== place.name) refocus(place, { preventScroll: true });
 }
 
-// A page that is slow to make is asked for less often.
+// A page that is slow to make is asked for less often: an expected start can take seconds on a large cluster.
 async function follow(pause) {
   while (document.querySelector("[data-live]")) {
     await new Promise((resolve) => setTimeout(resolve, pause));
@@ -79,7 +80,7 @@ async function follow(pause) {
     const began = performance.now();
     try {
       await refresh();
-      pause = Math.min(Math.max(PAUSE_MS, 5 * (performance.now() - began)), TIMEOUT_MS);
+      pause = Math.min(Math.max(PAUSE_MS, 10 * (performance.now() - began)), PAUSE_MAX_MS);
     } catch {
       showOffline();
     }

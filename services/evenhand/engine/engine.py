@@ -49,6 +49,9 @@ class _Budget:
         return self._work_max is not None and work >= self._work_max
 
 
+_UNBOUNDED: Final = _Budget([], None, None)
+
+
 class Engine:
     """Decides for one partition. It takes the state over, and is ahead of the journal until an outcome is committed.
 
@@ -113,7 +116,8 @@ class Engine:
         queries = Queries(state, transitions.builder)
         for delivery in deliveries:
             self._take(delivery, queries)
-        budget = _Budget(transitions.facts, decisions_max, work_max)
+        is_bounded = decisions_max is not None or work_max is not None
+        budget = _Budget(transitions.facts, decisions_max, work_max) if is_bounded else _UNBOUNDED
         self._unfinished = not (self._fire_timers(budget) and self._decide(budget) and self._judge(budget))
         state.sequences = transitions.builder.sequences()
         outcome = Outcome(

@@ -105,8 +105,10 @@ class Simulation:
         while releases and not state.is_live(releases[0][2]):
             heappop(releases)
         line = self._next_line
-        times = self.engine.next_due(), line.at if line else None, releases[0][0] if releases else None
-        return min([time for time in times if time is not None], default=None)
+        time = self.engine.next_due()
+        if line and (time is None or line.at < time):
+            time = line.at
+        return releases[0][0] if releases and (time is None or releases[0][0] < time) else time
 
 
 def simulate(

@@ -70,7 +70,8 @@ def exceeded(
     for guarantee in guarantees:
         queue, types = guarantee
         freed = sum([victim.size.packed for victim in gone if queue in victim.app.queue.lineage]) if gone else 0
-        if probe(left, queue, test + freed, types) != types:
+        others = ask.size.packed & ~lanes_of(types)  # They are taken out again, so that more asks ask the same.
+        if probe(left, queue, test + others + freed, types) != types:
             return guarantee
     return None
 

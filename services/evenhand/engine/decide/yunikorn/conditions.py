@@ -1,7 +1,9 @@
 """The conditions that a verdict on preemption rests on, and who must hear when one stops holding."""
 
 from collections.abc import Hashable, Iterator
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
+
+import msgspec
 
 from evenhand.engine.rules.laws import Gauge, read
 from evenhand.engine.state.entities import Queue
@@ -9,7 +11,7 @@ from evenhand.engine.state.entities import Queue
 T = TypeVar("T", bound=Hashable)
 
 
-class Condition(NamedTuple):
+class Condition(msgspec.Struct, frozen=True, cache_hash=True):
     """One probe of a queue's usage (see `rules.laws`), with the answer that it got."""
 
     gauge: Gauge

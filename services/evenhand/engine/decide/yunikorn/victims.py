@@ -33,7 +33,7 @@ class VictimCache:
         self.index = index
         self.watches = Watches[Node]()
         self._on_node: dict[Node, list[Ask]] = {}
-        self._conditions: dict[Node, list[Condition]] = {}
+        self._conditions: dict[Node, dict[Condition, None]] = {}
         self._beneath: dict[Queue, list[Ask]] = {}
         self._beneath_at = 0  # The index's turnover.
         self._pairs: dict[tuple[Queue, Queue], laws.QueuePair] = {}
@@ -112,9 +112,10 @@ class VictimCache:
         return node.holders[0]
 
     def _watch(self, node: Node, conditions: Iterable[Condition]) -> None:
+        kept = self._conditions.setdefault(node, {})
         for condition in conditions:
-            if node not in self.watches.watchers(condition):
-                self._conditions.setdefault(node, []).append(condition)
+            if condition not in kept:
+                kept[condition] = None
                 self.watches.add(condition, node)
 
     def forget(self, node: Node) -> None:

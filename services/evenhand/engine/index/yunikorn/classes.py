@@ -152,6 +152,8 @@ class ClassCandidate(Candidate):
         if not asks:
             del self.parts[part.app], part.app.parts[part]
             part.entry = None
+            if not self.parts:
+                self._heap.clear()  # That breaks a cycle, so its memory is used again at once.
         elif ages[0] == ask.age:
             heappop(ages)
         elif len(ages) > 2 * len(asks) + 16:

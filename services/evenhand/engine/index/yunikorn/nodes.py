@@ -168,7 +168,9 @@ class NodeOrder:
             else map(self.listings.__getitem__, self.sets.slots.among(left))
         )
         packed, guards = size.packed, self._lanes.guards
-        return min([(_score(each[2], packed, guards), each) for each in found])[1][3] if found else None
+        if len(found) < 2:
+            return found[0][3] if found else None
+        return min([(_score(each[2], packed, guards), each) for each in found])[1][3]
 
     def _compare(self, rooms: AmountIndex, room: int, size: Size) -> tuple[int, int]:
         """The nodes whose score is in every type at least that of `room`, and those in which it is the same."""

@@ -1,7 +1,9 @@
 """The waiting asks: the class of each, and the candidates that its age and state call for."""
 
 from collections.abc import Callable, Hashable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+import msgspec
 
 from evenhand.engine.index.admission import AppCounts
 from evenhand.engine.index.placeholders import Placeholders
@@ -28,7 +30,7 @@ from evenhand.engine.timers import Timers
 H = TypeVar("H", bound=Hashable)
 
 
-class Stages(NamedTuple):
+class Stages(msgspec.Struct, frozen=True, gc=False):
     """What is to be tried for an ask."""
 
     with_class: tuple[int, ...]
@@ -55,7 +57,11 @@ def stages_of(ask: Ask, ask_class: AskClass, now: int) -> Stages:
         if now >= times[-1]:
             with_class += () if has_claim(ask) else (PREEMPT,)
             alone += (PREEMPT_RESERVED,) if reserved else ()
-    return Stages(with_class, alone, min([time for time in times if time > now], default=None))
+    until = None
+    for time in times:
+        if now < time and (until is None or time < until):
+            until = time
+    return Stages(with_class, alone, until)
 
 
 class Waiting:

@@ -118,7 +118,10 @@ class Engine:
             self._take(delivery, queries)
         is_bounded = decisions_max is not None or work_max is not None
         budget = _Budget(transitions.facts, decisions_max, work_max) if is_bounded else _UNBOUNDED
-        self._unfinished = not (self._fire_timers(budget) and self._decide(budget) and self._judge(budget))
+        timers_done = self._fire_timers(budget)
+        decider = self.decider
+        transitions.timers.wake_up()  # This comes after `decider`, since a new index may ask for some that are due.
+        self._unfinished = not (timers_done and self._decide(decider, budget) and self._judge(decider, budget))
         state.sequences = transitions.builder.sequences()
         outcome = Outcome(
             now,
@@ -186,23 +189,17 @@ class Engine:
         transitions, quotas = self.transitions, self.state.quota_timed
         if quotas:
             cancel_quota_timers(transitions)
-        finished = True
         for timer, subject in transitions.timers.due() if transitions.timers.any_due() else ():
             timer.fire(transitions, subject)
             if quotas:
                 cancel_quota_timers(transitions)
             if budget.is_bounded and budget.is_spent():
-                finished = False
-                break
-        transitions.index()  # A new index may ask for wake-ups that are due already.
-        transitions.timers.wake_up()
-        return finished
+                return False
+        return True
 
-    def _decide(self, budget: _Budget) -> bool:
-        transitions, decider, quotas = self.transitions, self.decider, self.state.quota_timed
-        work, recorded = decider.work if budget.is_bounded else 0, len(transitions.facts)
-        root = self.state.queues["root"]
-        leaving = root.leaving
+    def _decide(self, decider: Decider, budget: _Budget) -> bool:
+        transitions, quotas, root = self.transitions, self.state.quota_timed, self.state.queues["root"]
+        work, recorded, leaving = decider.work if budget.is_bounded else 0, len(transitions.facts), root.leaving
         while decider.decide():
             if quotas and root.leaving != leaving:  # A decision lessens no excess unless it asks work to end.
                 leaving = root.leaving
@@ -214,9 +211,9 @@ class Engine:
                     return False
         return True
 
-    def _judge(self, budget: _Budget) -> bool:
+    def _judge(self, decider: Decider, budget: _Budget) -> bool:
         most, count = budget.facts_max, 0
-        for fact in self.decider.judge(most):
+        for fact in decider.judge(most):
             self.transitions.record(fact)
             count += 1
         return most is None or count < most

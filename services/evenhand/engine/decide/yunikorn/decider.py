@@ -68,6 +68,7 @@ class YuniKornDecider:
         if self._preemption.search and (index.changed_nodes or index.changed_leaves):
             self._preemption.search.settle()
         index.changed_nodes.clear()
+        index.changed_work.clear()
         index.changed_leaves.clear()
         return True
 

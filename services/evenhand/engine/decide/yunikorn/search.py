@@ -176,8 +176,9 @@ class NodeSearch:
             self._settle_queue(queue)
         if not nodes:
             return
-        for node in nodes:
+        for node in index.changed_work:
             self.cache.forget(node)
+        for node in nodes:
             if (node in self._slots.of) != (node in self._in_by_id):
                 self._relist(node)
         for offers in self._offers.values():
@@ -198,6 +199,7 @@ class NodeSearch:
         if queue in self.cache.watches.queues:
             for _, nodes in self.cache.watches.upset(queue):
                 index.changed_nodes.update(nodes)
+                index.changed_work.update(nodes)
                 for holder in [holder for node in nodes for holder in node.holders]:
                     for candidate in index.waiting.reserved_candidates(holder):
                         if candidate.stage == PREEMPT_RESERVED:

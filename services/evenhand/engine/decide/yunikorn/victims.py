@@ -27,7 +27,7 @@ def ladder(room: int, victims: list[Ask], types: int, steps: int) -> list[int]:
 
 
 class VictimCache:
-    """Its owner calls `forget` for a node that has changed, and for one whose condition in `watches` is upset."""
+    """Its owner calls `forget` for a node whose work has changed, and for one whose condition in `watches` is upset."""
 
     def __init__(self, index: YuniKornIndex) -> None:
         self.index = index

@@ -55,7 +55,7 @@ def _check_stages(index: YuniKornIndex, ask: Ask) -> None:
     waiter = waiting.waiters[ask]
     stages = stages_of(ask, waiter.ask_class, index.timers.settled)
     check_same(ask, "stages", tuple(sorted(part.candidate.stage for part in waiter.parts)), stages.with_class)
-    check_same(ask, "stages of its own", tuple(candidate.stage for candidate in waiter.reserved), stages.alone)
+    check_same(ask, "stages of its own", {candidate.stage for candidate in waiter.reserved}, set(stages.alone))
     if stages.until is None:
         return
     due = index.timers.wake_time(waiting.follow_up_newcomers, None) if waiter.due is None else None

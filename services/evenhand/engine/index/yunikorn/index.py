@@ -55,8 +55,9 @@ class YuniKornIndex:
         self.waiting = Waiting(state, timers, self.order, self.caps, self.counts, self.placeholders, self.reasons)
         self.swaps = SwapWaits(self.waiting, self.placeholders)
         self.arranged = 0  # How many times an ask has been, as a measure of work.
-        # Preemption reads the next four after `settle`.
+        # Preemption reads the next five after `settle`.
         self.changed_nodes: dict[Node, None] = {}
+        self.changed_work: dict[Node, None] = {}  # Those of them where more than a reservation has changed.
         self.changed_leaves: dict[Queue, None] = {}  # In what is used, leaving or claimed.
         self.guarantees_changed = False
         self.turnover = 0  # It grows whenever an allocation starts, ends or is resized.
@@ -211,7 +212,7 @@ class YuniKornIndex:
         if node := self.state.nodes.get(fact.node_id):
             self.nodes.unlist(node)
             self.nodes.sets.remove(node)
-            self.changed_nodes[node] = self.reasons.changed_nodes[node] = None
+            self.changed_nodes[node] = self.changed_work[node] = self.reasons.changed_nodes[node] = None
 
     def _node_changed(self, fact: _NodeFact) -> None:
         if node := self.state.nodes.get(fact.node_id):
@@ -364,7 +365,8 @@ class YuniKornIndex:
         queue = app.queue
         if change:
             self.turnover += 1
-        self.changed_nodes[node] = self.changed_leaves[queue] = self.order.moved_leaves[queue] = None
+        self.changed_nodes[node] = self.changed_work[node] = None
+        self.changed_leaves[queue] = self.order.moved_leaves[queue] = None
         if queue.policy.fair:
             self.order.moved_apps[app] = None
 

@@ -19,7 +19,15 @@ from evenhand.engine.index.yunikorn.classes import (
     class_key,
 )
 from evenhand.engine.index.yunikorn.order import Order
-from evenhand.engine.index.yunikorn.parking import PLACE, PLACE_RESERVED, PREEMPT, PREEMPT_RESERVED, RESERVE, SWAP
+from evenhand.engine.index.yunikorn.parking import (
+    PLACE,
+    PLACE_RESERVED,
+    PREEMPT,
+    PREEMPT_RESERVED,
+    RESERVE,
+    SWAP,
+    NodeSource,
+)
 from evenhand.engine.index.yunikorn.reasons import Reasons
 from evenhand.engine.rules.ages import RESERVE_AFTER, ROUNDS, stale_at
 from evenhand.engine.rules.claims import has_claim
@@ -230,19 +238,25 @@ class Waiting:
                 self.on_preemptor_gone(candidate.ask_class)
 
     def _set_reserved(self, ask: Ask, waiter: Waiter, stages: tuple[int, ...]) -> None:
+        """One that found no node with room stays parked, since no change to its ask could alter that."""
+        app, candidates = waiter.app, {}
         for candidate in waiter.reserved:
+            if candidate.stage in stages and candidate.ready.position is (app.own or app.leaf):
+                candidates[candidate.stage] = candidate
+                continue
             candidate.withdraw()
-            del waiter.app.parts[candidate]
+            del app.parts[candidate]
             if candidate.stage == PREEMPT_RESERVED:
                 self.on_preemptor_gone(candidate)
-        if not stages:
-            waiter.reserved = ()
-            return
-        self._serial += 1
-        waiter.reserved = tuple([ReservedCandidate(ask, waiter, stage, self._serial) for stage in stages])
-        for candidate in waiter.reserved:
-            waiter.app.parts[candidate] = None
-            candidate.wake()
+        for stage in stages:
+            if stage not in candidates:
+                self._serial += 1
+                candidates[stage] = ReservedCandidate(ask, waiter, stage, self._serial)
+                app.parts[candidates[stage]] = None
+            obstacle = candidates[stage].obstacle
+            if not (obstacle and isinstance(obstacle.source, NodeSource)):
+                candidates[stage].wake()
+        waiter.reserved = tuple(candidates.values())
 
     # Classes
 

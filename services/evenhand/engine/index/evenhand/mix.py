@@ -52,6 +52,7 @@ class Mix:
     """The last asks that arrived."""
 
     def __init__(self) -> None:
+        self.version = 0  # It changes with the profiles.
         self._recent: deque[tuple[Resource, Selector]] = deque(maxlen=ASKS_KEPT)
         self._counts: Counter[tuple[Resource, Selector]] = Counter()
         self._uncounted = 0
@@ -61,14 +62,10 @@ class Mix:
         selector = ask.spec.node_selector
         self._recent.append((ask.size.resource, tuple(sorted(selector.items())) if selector else ()))
         self._uncounted += 1
-
-    def recount(self) -> bool:
-        """Says whether it did. It waits until a fair part of the asks is new, so that each pays little for it."""
-        if self._uncounted <= min(len(self._recent) // 4, _LAG_MAX):
-            return False
-        self._counts, self._uncounted = Counter(self._recent), 0
-        self._profiles.clear()
-        return True
+        if self._uncounted > min(len(self._recent) // 4, _LAG_MAX):  # So each ask pays little for the count.
+            self._counts, self._uncounted = Counter(self._recent), 0
+            self._profiles.clear()
+            self.version += 1
 
     def profile(self, name: str) -> Profile | None:
         """It is None if no ask has the type."""

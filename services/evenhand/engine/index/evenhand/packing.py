@@ -25,7 +25,7 @@ from evenhand.engine.state.packing import LANE, Size
 _OPENING: Final = 0.05  # For starting on an empty node.
 _BREAKING: Final = 0.02  # For taking a share of a whole device.
 _LAST_ONE: Final = 0.5  # Added to either, divided by the number of hosts that have one to give.
-_CONTENTION: Final = 0.5  # For each typical ask's worth of room, at a pressure of 1.
+_CONTENTION: Final = 0.2  # For each typical ask's worth of room, at a pressure of 1.
 _COST_STEP: Final = 0.02  # The mix is only a sample, so smaller differences are left to best fit.
 
 # The shortlist has so many of the fullest hosts, of those with a gap that fits, and of the groups of empty ones.
@@ -45,7 +45,8 @@ class Packing(NodeOrder):
         self._plain = True  # All nodes have the same one type and no devices, so best fit is all there is to do.
         self._groups: list[int] = []  # Hosts of one kind and pressure, the smallest kind first.
         self._pressures: dict[float, int] = {}  # The hosts under each pressure but zero.
-        self._grouped_at = -1, -1
+        self._grouped_at = -1, -1, -1
+        self._appraised_at = -1
         self._appraisers: dict[Layout, Appraiser] = {}
         self._appraisals: dict[tuple[Layout, int, int], Appraisal] = {}  # By the room and the size.
         for ask in sorted(state.asks.values(), key=lambda ask: ask.age)[-ASKS_KEPT:]:
@@ -168,11 +169,11 @@ class Packing(NodeOrder):
             for host in self._hosts.unranked:
                 self._kinds.put(host)
             super()._refresh()
-        version = self._kinds.version, self._hosts.pools_version
-        if recounted := self._mix.recount():
+        if self._appraised_at != self._mix.version:
+            self._appraised_at = self._mix.version
             self._forget_appraisals()
-        if recounted or version != self._grouped_at:
-            self._grouped_at = version
+        if self._grouped_at != (versions := (self._mix.version, self._kinds.version, self._hosts.pools_version)):
+            self._grouped_at = versions
             self._regroup()
 
     def _regroup(self) -> None:

@@ -61,9 +61,11 @@ class Packing(NodeOrder):
 
     def key(self, host: Host, taken: int) -> Any:
         """Best fit: by what is left of the main type, and then by the parts that are left of all types."""
-        room = host.layout.positive(host.free - taken)
-        parts = sum([(room >> shift & LANE) / amount for shift, amount in host.node.capacity.parts])
-        return room >> self._kinds.of(host).shift & LANE, parts
+        room, node = host.layout.positive(host.free - taken), host.node
+        parts = sum([(room >> shift & LANE) / amount for shift, amount in node.capacity.parts])
+        # Of nodes that are equally full, the one with the oldest work is the least likely to become empty.
+        oldest = min([ask.allocated_at for ask in node.allocations.values()], default=0) if parts else 0
+        return room >> self._kinds.of(host).shift & LANE, parts, oldest
 
     def at_a_glance(self, demand: Demand) -> Host | None:
         self._refresh()

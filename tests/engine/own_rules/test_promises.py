@@ -110,6 +110,15 @@ def wide_job_runs_amid_a_stream(seed):
     return Counter(wide=1)
 
 
+def test_an_entitled_gang_is_not_starved_by_other_entitled_jobs():
+    """The stream stays within its guarantee, so it is never a victim, and would never leave two nodes empty."""
+    leaves = [{"name": name, "resources": {"guaranteed": {"gpu": 8}}} for name in "ab"]
+    commands = [*(node(f"n{n}") for n in range(3)), app("a"), app("b", completingTimeout=10**6)]
+    for at in range(600):
+        commands += [gang("a-wide", [4, 4], at=at)] * (at == 20) + [ask(f"b-{at}", at=at, runFor=6.5)]
+    assert Run(flat_config(leaves), commands, until=600, judged=False).starts["a-wide.0"]
+
+
 @pytest.mark.parametrize(
     ("scenario", "happenings"),
     [

@@ -222,7 +222,7 @@ class EvenhandDecider:
         index, waiting, plans = self.index, self._waiting, self._plans
         self._next_look = index.starts + max(2 * index.running.count, len(waiting.by_key), _TURNOVER_MIN)
         for plan in plans.of(waiting.lingering):
-            plan.firm = True
+            plan.firm, plan.owed = True, plan.owed or waiting.is_entitled(plan.job.job_class)
         among, waiting.lingering = waiting.lingering & live & ~waiting.hopeless & ~plans.holders, waiting.all
         if not among:
             return False

@@ -25,12 +25,13 @@ _WIDE: Final = 8  # A plan on more hosts than this remembers which of them are c
 class Plan:
     __slots__ = (
         "candidates", "closed", "firm", "horizon", "hosts", "job", "lacks_quota", "members", "moved",
-        "patient_until", "quotas", "seen", "seniority", "since", "spots", "starts",
+        "owed", "patient_until", "quotas", "seen", "seniority", "since", "spots", "starts",
     )  # fmt: skip
 
     def __init__(self, job: Job, seniority: float, since: int) -> None:
         self.job, self.seniority, self.since = job, seniority, since
         self.firm = False  # Its job has headed its class for a whole turnover of the cluster.
+        self.owed = False  # It was firm while its job was entitled, and so no longer yields to other entitled jobs.
         self.moved = since  # When its hosts were last chosen afresh.
         self.patient_until = since  # Until then it keeps the hosts that it has guessed.
         self.starts: int | None = None
@@ -229,7 +230,9 @@ class Plans:
         same_leaf = holder.job_class.leaf is job.job_class.leaf
         if self.outranks(job, holder):
             return False
-        if not same_leaf and not waiting.required & holder.job_class.bit and waiting.is_entitled(job.job_class):
+        if not (same_leaf or plan.owed or waiting.required & holder.job_class.bit) and waiting.is_entitled(
+            job.job_class
+        ):
             return False
         return not (starting and waiting.by_usage & job.job_class.bit and waiting.order.is_lighter(job, holder))
 

@@ -176,13 +176,14 @@ class Asking:
         entitled: bool,
         optional: bool = False,
     ) -> None:
-        self.optional = optional
+        self.entitled, self.optional = entitled, optional
         self.policy = first.app.queue.policy
         self._state, self._first, self._leaf, self._total = state, first, first.app.queue, total
-        self._claimed, self._now, self._entitled = claimed, now, entitled
+        self._claimed, self._now = claimed, now
         self._sides: dict[Queue, Sides] = {}
         self._verdicts: dict[tuple[Queue, int, int], Ground | Protection] = {}  # For a first victim.
         self._bases: dict[Queue, order.Bases] = {}
+        self._shares: dict[tuple[Queue, int], float] = {}
 
     def kind(self) -> Hashable:
         """Jobs of one kind get the same verdicts under the rule of guarantees, but for the work of their own leaves."""
@@ -197,7 +198,7 @@ class Asking:
 
     def as_sibling(self) -> "Asking":
         """The same for a job of its kind in a further leaf, which holds nothing."""
-        other = Asking(self._state, self._first, self._total, self._claimed, self._now, self._entitled)
+        other = Asking(self._state, self._first, self._total, self._claimed, self._now, self.entitled)
         leaf, types = self._leaf, self._leaf.guaranteed.types
         other._sides[leaf] = Sides(types, (leaf,) if types else (), types, leaf.policy.preemption == "fence", False)
         return other
@@ -227,7 +228,7 @@ class Asking:
         if between and between.fenced:
             return "FENCED"
         verdict: Ground | Protection = "NOT_ENTITLED" if between else "OWN_QUEUE"
-        if between and self._entitled:
+        if between and self.entitled:
             key = leaf, victim.total, short
             if taken or key not in self._verdicts:
                 verdict = self._borrowed(victim, between, short, taken)
@@ -269,13 +270,36 @@ class Asking:
         return min([ground for ground in grounds if ground is not None], default=None)
 
     def _share(self, leaf: Queue, change: int) -> float:
-        if leaf not in self._bases:
-            self._bases[leaf] = order.share_bases(self._state, leaf)
-        return order.queue_share(leaf.used - leaf.leaving + self._claimed.get(leaf, 0) + change, self._bases[leaf])
+        share = self._shares.get((leaf, change))
+        if share is None:
+            if leaf not in self._bases:
+                self._bases[leaf] = order.share_bases(self._state, leaf)
+            used = leaf.used - leaf.leaving + self._claimed.get(leaf, 0) + change
+            share = self._shares[leaf, change] = order.queue_share(used, self._bases[leaf])
+        return share
 
     def has_more(self, leaf: Queue) -> bool:
         """Whether the leaf's share is at least what the job's own leaf would have with the job."""
         return leaf is not self._leaf and self._share(self._leaf, self._total.packed) <= self._share(leaf, 0)
+
+    def room_in_share(self, leaves: Iterable[Queue]) -> tuple[int, int]:
+        """The most that the job's leaf could add while one of these `has_more`, and the types in which that holds."""
+        leaf, room, types = self._leaf, 0, 0
+        most = max([self._share(other, 0) for other in leaves if other is not leaf], default=0.0)
+        for shift, base in order.share_bases(self._state, leaf):
+            if base:  # A little is added, so that rounding rules out no job.
+                room, types = (
+                    room + (min(int(most * base * (1 + 1e-9)) + 1, LANE >> 2) << shift),
+                    types | GUARD << shift,
+                )
+        return room - (leaf.used - leaf.leaving + self._claimed.get(leaf, 0)), types
+
+    def may_take(self, victim: RunningJob) -> bool:
+        """A quick test for the work that fair share or priority might give to the job."""
+        if victim.leaf is self._leaf:
+            return self.policy.within_queue and victim.first.spec.priority < self._first.spec.priority
+        own = self._share(self._leaf, self._total.packed)
+        return self.policy.fair_share and own <= self._share(victim.leaf, -victim.total)
 
     def _shared_out(self, victim: RunningJob, between: Sides, taken: Collection[RunningJob]) -> bool:
         """Only borrowed room is shared out, so the victim's queue keeps its guarantee."""

@@ -267,6 +267,7 @@ class EvenhandDecider:
             self._try(job_class)
             return
         self.index.note_surpluses()
+        work = self.work
         decision = self._preemption.by_options(job) if optional else self._preemption.for_guarantee(job)
         if decision and not decision.victims:
             if self._plans.stale and self._planner.work_out_for(job):
@@ -284,6 +285,7 @@ class EvenhandDecider:
             commit(self._transitions, decision)
         elif optional:
             waiting.no_options |= bit
+            self.index.pacing.charge(_DECIDING + self.work - work)
         elif waiting.near_miss & bit:
             waiting.no_victims |= bit
         else:

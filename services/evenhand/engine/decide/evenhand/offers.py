@@ -9,7 +9,7 @@ from evenhand.engine.index.evenhand.hosts import Demand, Host
 from evenhand.engine.index.evenhand.index import Index
 from evenhand.engine.index.evenhand.jobs import Job
 from evenhand.engine.rules import shares
-from evenhand.engine.rules.guarantees import Asking, Ground, RunningJob
+from evenhand.engine.rules.guarantees import Asking, Ground, RunningJob, may_be_borrowed
 from evenhand.engine.state.entities import Queue
 
 Reluctance: TypeAlias = tuple[int, ...]  # The ground, then as `RunningJob.reluctance`, then the rank of its priority.
@@ -46,6 +46,7 @@ class Appraiser:
         self.scant = False  # A victim was spared, or made dearer, only because its queue has so little to give.
         self._index, self._job, self._spread = index, job, spread
         self._shares: dict[int, float] = {}
+        self._exposed: dict[tuple[Queue, int, int], bool] = {}
 
     def ground(self, victim: RunningJob, short: int, taken: Collection[RunningJob]) -> Ground | None:
         if self.scope and self.scope not in victim.leaf.lineage:
@@ -59,14 +60,21 @@ class Appraiser:
             self._index.touch_at(self.asking.safe_until(victim), victim.first)
         return None
 
+    def _is_exposed(self, victim: RunningJob) -> bool:
+        """A quick test for the work that any rule might give to the job. Most hosts have too little of it."""
+        asking, key = self.asking, (victim.leaf, victim.total, victim.first.spec.priority)
+        if (exposed := self._exposed.get(key)) is None:
+            borrowed = asking.entitled and may_be_borrowed(
+                victim, self._index.state.lanes, self._index.reach.guaranteed_types
+            )
+            exposed = self._exposed[key] = borrowed or asking.may_take(victim)
+        return exposed or (asking.policy.relocate and self._can_move(victim))
+
     def _can_move(self, victim: RunningJob) -> bool:
         hosts, first = self._index.hosts, victim.first
         if victim in self.immovable or first.node is None:
             return False
-        elsewhere = ~hosts.of[first.node].bit & ~hosts.closing
-        if not hosts.with_room(first.size, hosts.pool(first.size, first.spec, elsewhere)):
-            self.immovable.add(victim)
-        return victim not in self.immovable
+        return bool(hosts.destinations(first) & ~hosts.of[first.node].bit)
 
     def _share(self, packed: int) -> float:
         if packed not in self._shares:
@@ -90,6 +98,11 @@ class Appraiser:
         if not short:
             return Offer(FREE, {})
         candidates, reach, running = [], room, self._index.running.on(host)
+        if self.asking.optional:
+            self._index.work += len(running)
+            running = [own for own in running if self._is_exposed(own[0])]
+            if not layout.fits(size, room + sum([footprint for _, footprint in running])):
+                return None
         self._index.work += _APPRAISING * (1 + len(running))
         for victim, footprint in running:
             if (

@@ -17,6 +17,7 @@ from evenhand.engine.rules import guarantees
 from evenhand.engine.rules.guarantees import Asking, Ground, RunningJob
 from evenhand.engine.state.entities import Ask, Node
 
+_SIFTING: Final = 50  # The work of ruling out the classes of a leaf in bulk.
 _MARKETS_KEPT: Final = 256
 _MOVE_TRIES: Final = 8  # So often a search is repeated without a victim that turned out to have nowhere to go.
 
@@ -70,10 +71,13 @@ class Preemption:
             index.state, job.first, job_class.total, index.quotas.claimed, index.timers.settled, entitled, optional=True
         )
         if not self._has_prospects(job, asking):
+            index.waiting.no_options |= index.waiting.order.beneath(job_class.leaf) & ~self._with_prospects(job, asking)
             return None
         allowance, immovable = Allowance(index, job, soon=True), set[RunningJob]()
         for _ in range(_MOVE_TRIES):
             proposal = self._cheapest(job, asking, allowance.room, immovable)
+            if proposal is None and not immovable:
+                index.waiting.no_options |= self._no_better_off(job)
             # Victims for a guarantee alone mean that the room is there, and that a plan of the job's own leaf keeps it.
             if proposal is None or max(proposal.victims.values(), default=Ground.FAIR_SHARE) < Ground.FAIR_SHARE:
                 break
@@ -93,6 +97,33 @@ class Preemption:
         ):
             return True
         return leaf.policy.fair_share and any(map(asking.has_more, index.running.leaves))
+
+    def _with_prospects(self, job: Job, asking: Asking) -> int:
+        """The classes of the job's leaf that `_has_prospects` might let pass."""
+        index, waiting, leaf = self._index, self._index.waiting, job.job_class.leaf
+        among, found, root = waiting.order.beneath(leaf), 0, leaf.lineage[-1]
+        index.work += _SIFTING + len(index.running.leaves)
+        if leaf.policy.within_queue and leaf.used:
+            lowest = index.running.priorities(leaf)[:1]
+            found = waiting.order.above_priority(leaf, lowest[0]) if lowest else among
+        if leaf.policy.relocate:
+            found |= among ^ waiting.catalogue.beyond(index.state.capacity - root.used + root.leaving, -1, among)
+        if leaf.policy.fair_share:
+            found |= among ^ waiting.catalogue.beyond(*asking.room_in_share(index.running.leaves), among)
+        return found
+
+    def _no_better_off(self, job: Job) -> int:
+        """The classes that must fail by the optional rules, if the job has found no victims on any host."""
+        waiting, plans, job_class = self._index.waiting, self._index.plans, job.job_class
+        if not job_class.single or job is not job_class.head:
+            return 0
+        if any(own.short(job_class.total, own.room) for own in job_class.quotas):
+            return 0
+        leaf = job_class.leaf
+        alike = waiting.catalogue.at_least_as_large(job_class) & waiting.order.beneath(leaf) & ~plans.holders
+        if leaf.policy.within_queue:
+            alike &= ~waiting.order.above_priority(leaf, job.first.spec.priority)
+        return alike & ~waiting.challengers
 
     def _cheapest(self, job: Job, asking: Asking, room_of: RoomOf, immovable: set[RunningJob]) -> Proposal | None:
         return min(self._proposals(job, asking, room_of, immovable), key=lambda proposal: proposal.cost, default=None)

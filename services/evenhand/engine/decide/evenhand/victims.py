@@ -31,7 +31,7 @@ class Search:
         self._version = 0  # It grows with each member placed, since that may change every offer.
 
     def run(self, market_for: Callable[[Demand], Market] | None) -> Proposal | None:
-        """Without a market, it looks at every host."""
+        """Without a market, it looks at every host that could have room."""
         shape, found = self._job_class.shape, {}
         for at in hardest_first(shape, [demand.pool & self._among for demand, _ in shape.parts]):
             demand, count = shape.parts[at]
@@ -50,6 +50,8 @@ class Search:
 
     def _place(self, demand: Demand, count: int, market: Market | None) -> list[Host]:
         among, alone = demand.pool & self._among, self._job_class.shape.one_per_node
+        if not (market or self._appraiser.asking.optional or self._index.waiting.required & self._job_class.bit):
+            among &= self._index.reach.hosts_for(demand)
         heap: list[tuple[Cost, int, int, Host, Offer]] = []
         priced: dict[Host, int] = {}
 

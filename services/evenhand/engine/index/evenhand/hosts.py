@@ -121,6 +121,7 @@ class Hosts:
         self._redefined = 0  # The hosts that the pools have not been tested against yet.
         self._rooms = SizeIndex()
         self._unindexed: dict[Host, None] = {}
+        self._destinations: tuple[int, dict[DemandKey, int]] = -1, {}  # With the changes for which they hold.
 
     # Changes
 
@@ -250,6 +251,16 @@ class Hosts:
             test, types = size.test, size.types
             return sum([host.bit for host in self.slots.of(among) if (host.usable + test) & types == types])
         return self.rooms().at_least(size.parts, among)
+
+    def destinations(self, allocation: Ask) -> int:
+        """The hosts to which it could be moved now."""
+        if self._destinations[0] != self.changes + self.pools_version:
+            self._destinations = self.changes + self.pools_version, {}
+        known, size, spec = self._destinations[1], allocation.size, allocation.spec
+        if (key := demand_key(size, spec)) not in known:
+            roomy = self.with_room(size, self._all & ~self.closing)
+            known[key] = roomy and self.pool(size, spec, roomy)
+        return known[key]
 
     def rooms(self) -> SizeIndex:
         """The hosts by their usable room."""

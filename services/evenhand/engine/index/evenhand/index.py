@@ -17,6 +17,7 @@ from evenhand.engine.index.evenhand.hosts import Host, Hosts, demand_key, is_lea
 from evenhand.engine.index.evenhand.intake import Intake
 from evenhand.engine.index.evenhand.node_order import ByLoad, NodeOrder
 from evenhand.engine.index.evenhand.openings import Openings
+from evenhand.engine.index.evenhand.pacing import Pacing
 from evenhand.engine.index.evenhand.packing import Packing
 from evenhand.engine.index.evenhand.plans import Plans
 from evenhand.engine.index.evenhand.quotas import Quotas
@@ -63,6 +64,7 @@ class Index:
         self.accounts = Accounts(state)
         self.reasons = Reasons(self.hosts, self.waiting)
         self.reach = Reach(state, self.hosts, self.running, self.waiting)
+        self.pacing = Pacing(timers, self.waiting)
         self.work = 0  # See `Decider.work`.
         self.starts = 0  # The allocations so far.
         self.claims_short_of_quota: dict[Ask, None] = {}
@@ -378,9 +380,11 @@ class Index:
 
     def _note_change(self) -> None:
         waiting = self.waiting
-        if waiting.near_miss or waiting.no_options:
+        if waiting.near_miss:
             waiting.no_victims &= ~waiting.near_miss
-            waiting.near_miss = waiting.no_options = 0
+            waiting.near_miss = 0
+        if waiting.no_options:
+            self.pacing.note_change()
 
     def _update_pools(self) -> int:
         """Returns the hosts that are new or redefined."""

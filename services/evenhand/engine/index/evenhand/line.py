@@ -263,6 +263,18 @@ class ServiceOrder:
         leaf = self.lines[job_class.leaf]
         return _weighted(leaf, leaf.owners[job_class.owner], job_class)
 
+    def above_priority(self, leaf: Queue, priority: int) -> int:
+        """The classes of the leaf that may have a job with a higher priority."""
+        line, found = self.lines[leaf], 0
+        if not leaf.policy.by_priority:
+            return line.classes
+        for owner in line.owners.values():
+            higher = bisect_left(owner.classes, ((-priority,),))
+            if higher == len(owner.classes) and len(line.owners) == 1:
+                return line.classes
+            found |= sum([entry[-1].bit for entry in owner.classes[:higher]])
+        return found
+
     def is_lighter(self, job: Job, other: Job) -> bool:
         """Whether the job comes before the other because its queue, or its user in their leaf, has used less."""
         own, theirs = self.lines[job.job_class.leaf], self.lines[other.job_class.leaf]

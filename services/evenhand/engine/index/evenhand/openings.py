@@ -72,4 +72,14 @@ class Openings:
 
     def _too_wide(self, gangs: int) -> int:
         """Those that need more than all hosts together have, or can spare."""
-        return self._waiting.catalogue.beyond(self._hosts.total_room, -1, gangs)
+        plans, beyond, room = self._plans, self._waiting.catalogue.beyond, self._hosts.total_room
+        found = beyond(room, -1, gangs)
+        bound_by_all, left_by_all, counted = gangs, room, 0
+        for plan in plans.by_ask.values():
+            if plan.hosts and plan not in plans.stale and (bound := gangs & ~found & plans.surely_bound(plan)):
+                withheld = plans.withheld(plan)
+                found |= beyond(room - withheld, -1, bound) if withheld else 0
+                if withheld and not plan.hosts & counted:
+                    bound_by_all, left_by_all = bound_by_all & bound, left_by_all - withheld
+                    counted |= plan.hosts
+        return found | beyond(left_by_all, -1, bound_by_all) if counted else found

@@ -198,6 +198,11 @@ class Plans:
             self.stale[plan] = None
         self.opened &= ~host.bit
 
+    def withheld(self, plan: Plan) -> int:
+        """The total of the room that is free now, and that the plan cannot spare."""
+        roomy = [host for host in plan.members if host.amounts]
+        return sum([host.layout.positive(host.room - self.on_host[host][plan]) & host.layout.amounts for host in roomy])
+
     def closed_to(self, plan: Plan, demand: Demand) -> int:
         """The hosts on which the plan cannot spare that much."""
         if demand not in plan.closed:

@@ -37,12 +37,13 @@ def drain(transitions: Transitions, command: commands.DrainNode, actor: str | No
 
 
 def evict(transitions: Transitions, node: Node) -> None:
-    """A gang goes whole, also from its other nodes."""
+    """A gang goes whole, also from its other nodes. A job whose time limit is reached just now is left to that."""
     ordered = transitions.state.maintenance.drains[node.id]
     _record(transitions, replace(ordered, evict_at=None))
     message = f"Evicted by the drain of node {node.id}" + (f": {ordered.reason}" if ordered.reason else "")
     for allocation in sorted(node.allocations.values(), key=lambda ask: ask.spec.allocation_id):
-        for victim in () if allocation.ending else whole_job(allocation):
+        timed_out = allocation.ends_by is not None and allocation.ends_by <= transitions.timers.settled
+        for victim in () if allocation.ending or timed_out else whole_job(allocation):
             standing = transitions.standing(victim.app.queue)
             preemption = facts.Preemption("DRAIN", None, standing, standing)
             cut = message[: limits.REASON_LENGTH_MAX]

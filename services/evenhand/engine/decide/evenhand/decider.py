@@ -22,6 +22,7 @@ from evenhand.engine.decide.evenhand.planning import Planner
 from evenhand.engine.decide.evenhand.preemption import Preemption
 from evenhand.engine.index.evenhand.index import Index
 from evenhand.engine.index.evenhand.jobs import Job, JobClass
+from evenhand.engine.rules.order import queue_share, share_bases
 from evenhand.engine.rules.plans import outranks
 from evenhand.engine.transitions import Transitions
 from evenhand.model.facts import Fact
@@ -41,7 +42,11 @@ class EvenhandDecider:
         self._waiting, self._plans = self.index.waiting, self.index.plans
         self._planner = Planner(self.index)
         self._preemption = Preemption(self.index)
+        self._shortcuts = claims.Shortcuts(transitions, self.index)
         self._next_look = 0
+        # A plan for quota can wait until it is needed, unless the order of the leaves under a maximum may change first.
+        queues = transitions.state.queues.values()
+        self._shares_a_maximum = any(own.parent and not own.settings.leaf and own.max.types for own in queues)
         self._at_rest = False
 
     @property
@@ -73,7 +78,7 @@ class EvenhandDecider:
         front = ready & (seeking | plans.holders | waiting.by_usage) | unblocked & seeking & ~waiting.young
         if ready & plans.out_of_turn:
             front |= ready
-        if waiting.blocked and index.running.ends:
+        if waiting.blocked and (index.running.ends or self._shares_a_maximum):
             front |= live & waiting.blocked & plans.uncovered_without_quota() & ~waiting.young & ~waiting.hopeless
         if front:
             self._serve(waiting.order.first(front), seeking)
@@ -87,7 +92,7 @@ class EvenhandDecider:
         elif ready:
             self._try(waiting.order.first(ready, backfill=True))
         elif due := preempting & waiting.optional & ~waiting.no_options:
-            self._preempt(waiting.order.first(due), optional=True)
+            self._preempt(self._poorest(due), optional=True)
         else:
             self._at_rest = not self._tidy_up(live)
         return not self._at_rest
@@ -110,6 +115,8 @@ class EvenhandDecider:
             return True
         for job_class in islice(waiting.slots.of(waiting.unsized), _SIZED_AT_ONCE) if waiting.unsized else ():
             self._planner.is_hopeless(job_class)
+        if index.intake.claim_of and self._shortcuts.take_one():
+            return True
         if waiting.unsized:
             return True
         while index.intake.timers_due:
@@ -200,13 +207,16 @@ class EvenhandDecider:
     # Plans that are given only when they are needed
 
     def _plan_for_quota(self, job_class: JobClass) -> bool:
-        """Before a job takes quota, one that comes first and lacks that quota gets a plan. Says whether one did."""
+        """Before a job takes quota, one that comes first and lacks that quota gets a plan. Says whether one did.
+
+        A job that has only just come never goes first here, since the other's plan was due before.
+        """
         waiting, plans = self._waiting, self._plans
         for quota in job_class.quotas:
             if not quota.blocking or quota in plans.on_quota:
                 continue
             while among := quota.blocking & ~(waiting.gated | waiting.hopeless | waiting.young | plans.holders):
-                first = waiting.order.first(among | job_class.bit)
+                first = waiting.order.first(among if waiting.is_young(job_class) else among | job_class.bit)
                 if first is job_class or quota.blocking & plans.holders:
                     break
                 if not (self._planner.is_hopeless(first) or waiting.is_young(first)):
@@ -253,6 +263,18 @@ class EvenhandDecider:
         )
 
     # Preempting
+
+    def _poorest(self, due: int) -> JobClass:
+        """Where room is shared out, claims count toward a share. Otherwise one leaf would take another's part too."""
+        state, order, claimed = self.index.state, self._waiting.order, self.index.quotas.claimed
+        heads = [order.first(due)]
+        while (leaf := heads[-1].leaf).policy.fair_share and leaf in claimed and (due := due & ~order.beneath(leaf)):
+            heads.append(order.first(due))
+        if len(heads) == 1:
+            return heads[0]
+        return min(
+            heads, key=lambda own: queue_share(own.leaf.used + claimed.get(own.leaf, 0), share_bases(state, own.leaf))
+        )
 
     def _preempt(self, job_class: JobClass, optional: bool) -> None:
         waiting, bit = self._waiting, job_class.bit

@@ -124,9 +124,15 @@ class Appraiser:
         if alone is candidates[0]:
             return best
         for highest in sorted({own.cost[0][0] for own in candidates} | {Ground.PARTLY_BORROWED}):
-            if several := self._several(
-                demand, host, room, [own for own in candidates if own.cost[0][0] <= highest], highest, taken
-            ):
+            cheapest = [own for own in candidates if own.cost[0][0] <= highest]
+            youngest = sorted(
+                cheapest, key=lambda own: (own.cost[0], -own.victim.started)
+            )  # They lose least for their size.
+            orders = [cheapest] if youngest == cheapest else [cheapest, youngest]
+            if offers := [
+                offer for order in orders if (offer := self._several(demand, host, room, order, highest, taken))
+            ]:
+                several = min(offers, key=lambda offer: offer.cost)
                 return best if best and best.cost <= several.cost else several
         return best
 

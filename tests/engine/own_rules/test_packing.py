@@ -188,6 +188,14 @@ def test_one_type_is_packed_by_best_fit_with_ties_to_the_smaller_id(name):
             free[node_id] += amount
 
 
+@pytest.mark.parametrize("restarting", [False, True])
+def test_of_equally_full_nodes_the_one_with_the_oldest_work_is_filled(restarting):
+    cluster = start(machine("n1", gpu=8), machine("n2", gpu=8), restarting=restarting)
+    cluster.given(on("n2", "old", gpu=4))
+    cluster.wait(60, on("n1", "young", gpu=4))
+    assert nodes(cluster, job("next", gpu=1)) == ["n2"]
+
+
 def test_a_nodesortpolicy_turns_packing_off():
     both = machine("n1", gpu=4, vcore=8), machine("n2", gpu=4, vcore=8)
     cluster = start(*both, partition="nodesortpolicy: {type: fair}")

@@ -36,6 +36,7 @@ _EMPTY_GROUPS: Final = 16
 _PRESSURE_MAX: Final = 2.0
 _PRESSURE_STEP: Final = 0.125
 _APPRAISALS_KEPT: Final = 16_384
+_AGES_READ: Final = 64  # A node lists its work about in the order of starting, and may have thousands of allocations.
 
 
 class Packing(NodeOrder):
@@ -64,7 +65,8 @@ class Packing(NodeOrder):
         room, node = host.layout.positive(host.free - taken), host.node
         parts = sum([(room >> shift & LANE) / amount for shift, amount in node.capacity.parts])
         # Of nodes that are equally full, the one with the oldest work is the least likely to become empty.
-        oldest = min([ask.allocated_at for ask in node.allocations.values()], default=0) if parts else 0
+        earliest = islice(node.allocations.values(), _AGES_READ if parts else 0)
+        oldest = min([ask.allocated_at for ask in earliest], default=0)
         return room >> self._kinds.of(host).shift & LANE, parts, oldest
 
     def at_a_glance(self, demand: Demand) -> Host | None:

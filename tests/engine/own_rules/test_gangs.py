@@ -3,8 +3,9 @@
 import pytest
 
 from evenhand.model.messages import Allocation, Release
-from tests.engine.cluster import app, ask, node, on_node, release
-from tests.engine.own_rules.stories import begin, gang, obey, plans, queue, started, update
+from tests.engine.cluster import app, ask, node, on_node, queues_file, release
+from tests.engine.own_rules.runs import Run
+from tests.engine.own_rules.stories import begin, gang, obey, plans, queue, started, tree, update
 
 MEMBERS = ["a-g0", "a-g1"]
 
@@ -148,3 +149,25 @@ def test_required_node_takes_a_gang_whole(start):
     cluster = begin(start, nodes=(4, 4))
     cluster.given(gang("a-g", 4, 4))
     assert sorted(cluster.wait(10, ask("b-1", requiredNode="n1")).victims) == MEMBERS
+
+
+def test_each_attempt_runs_for_the_whole_run_for():
+    commands = [node("n1"), node("n2"), app("a"), gang("a-g", 4, 4, runFor=100, requeue=1, timeLimit=100)]
+    commands += [ask("a-1", after=["a-g"]), on_node("RemoveNode", "n1", at=60), node("n3", at=70)]
+    run = Run(queues_file(*tree()), commands, until=500)
+    assert run.starts == {"a-g0": [0, 70], "a-g1": [0, 70], "a-1": [170]}
+
+
+def test_member_that_fails_while_its_gang_is_being_preempted_does_not_cost_the_requeue(start):
+    cluster = begin(start, queue("a"), queue("b", guaranteed=4))
+    cluster.given(gang("a-g", 2, 2, requeue=1))
+    cluster.given(ask("b-1"))
+    cluster.wait(40, release("a-g0", exitCode=137), release("a-g1", exitCode=137))
+    assert started(cluster.given(release("b-1"))) == MEMBERS
+
+
+def test_gang_that_is_held_while_it_runs_is_held_when_it_is_requeued(start):
+    cluster = begin(start)
+    cluster.given(gang("a-g", 2, 2, requeue=1))
+    assert started(cluster.given(update("a-g", held=True), on_node("RemoveNode", "n1"), node("n2"))) == []
+    assert started(cluster.given(update("a-g", held=False))) == MEMBERS

@@ -3,8 +3,8 @@
 import pytest
 
 from evenhand.model.messages import Release
-from tests.engine.cluster import app, ask, node, on_node, release
-from tests.engine.own_rules.stories import asks, begin, gang, obey, queue, started, update
+from tests.engine.cluster import app, ask, configure, node, on_node, release
+from tests.engine.own_rules.stories import asks, begin, gang, obey, queue, started, tree, update
 
 OWNER, BORROWER = queue("a", guaranteed=4), queue("b")
 
@@ -259,3 +259,90 @@ def test_dynamic_queues_take_back_their_templates_guarantee(start):
     cluster = begin(start, teams, partition="placementrules: [{name: provided, create: true}]")
     cluster.given(app("x", queue="root.teams.x"), app("y", queue="root.teams.y"))
     assert len(victims_of(cluster, asks("x-", 4, priority=5, requeue=5), *asks("y-", 4))) == 2
+
+
+@pytest.mark.parametrize("other", [{}, {"priority_offset": 5}], ids=str)
+def test_room_that_an_overdue_victim_frees_at_last_goes_to_its_preemptor(start, other):
+    cluster = begin(start, OWNER, queue("b", **other), preemption_grace="1m")
+    cluster.given(*asks("b-", 4, 2))
+    cluster.given(ask("a-1", 4))
+    assert sorted(cluster.wait(500).victims) == ["b-1", "b-2"]
+    heard = cluster.given(release("b-1"))
+    heard += cluster.wait(10, release("b-2"))
+    assert (started(heard), heard.victims) == (["a-1"], [])
+
+
+def test_room_that_the_first_victim_frees_is_not_given_to_another(start):
+    cluster = begin(start, OWNER, BORROWER, queue("c", priority_offset=9))
+    cluster.given(*asks("b-", 2, 2, requeue=1))
+    cluster.given(ask("a-1", 4), ask("c-1", timeLimit=10))
+    assert started(cluster.wait(40, release("b-1"))) == []
+    assert started(cluster.wait(40, release("b-2"))) == ["a-1"]
+
+
+def test_victims_stay_asked_when_their_preemptor_is_withdrawn(start):
+    cluster = begin(start, OWNER, BORROWER)
+    cluster.given(gang("b-g", 2, 2, requeue=1))
+    cluster.given(gang("a-g", 2, 2))
+    cluster.wait(40, release("a-g"))
+    assert started(obey(cluster, 0)) == ["b-g0", "b-g1"]
+
+
+def test_guarantee_is_taken_back_across_a_deep_tree(start):
+    west = queue("west", queue("lab", queue("a", guaranteed=3), guaranteed=4), guaranteed=4)
+    east = queue("east", queue("b", guaranteed=1), queue("c", guaranteed=3), guaranteed=4)
+    cluster = begin(start, west, east, nodes=(8,))
+    victims = victims_of(cluster, [*asks("b-", 5, priority=7), *asks("c-", 3)], *asks("a-", 4))
+    assert [key[0] for key in victims] == ["b"] * 3
+
+
+def test_borrowed_gpus_go_though_the_guarantee_names_only_another_type(start):
+    cluster = begin(start, OWNER, queue("b", guaranteed={"disk": 64}), nodes=({"gpu": 4, "disk": 64},))
+    assert len(victims_of(cluster, asks("b-", 4, resource={"gpu": 1, "disk": 1}, requeue=9), ask("a-1", 2))) == 2
+
+
+def test_job_that_is_short_of_two_types_takes_a_victim_for_each(start):
+    both = {"gpu": 4, "disk": 4}
+    cluster = begin(start, queue("a", guaranteed=both), BORROWER, nodes=({"gpu": 4, "disk": 4, "port": 1},))
+    running = [ask("b-1", 4), ask("b-2", resource={"disk": 4}), ask("b-3", resource={"port": 1})]
+    assert victims_of(cluster, running, ask("a-1", resource=both)) == ["b-1", "b-2"]
+
+
+def test_gang_takes_one_gang_and_not_many_nodes_of_older_work(start):
+    cluster = begin(start, queue("a", guaranteed=8), BORROWER, nodes=(4,) * 4)
+    cluster.given(*asks("b-", 2, 4))
+    cluster.wait(20)
+    assert victims_of(cluster, [gang("b-g", 4, 4)], gang("a-g", 4, 4)) == ["b-g0", "b-g1"]
+
+
+def test_gang_does_not_take_a_queue_below_its_guarantee_if_two_queues_can_give(start):
+    queues = queue("a", guaranteed=8), queue("b", guaranteed=4), queue("c", guaranteed=4)
+    cluster = begin(start, *queues, nodes=(4,) * 4)
+    victims = victims_of(cluster, [*asks("b-", 2, 4), *asks("c-", 2, 4)], gang("a-g", 4, 4))
+    assert [key[0] for key in victims] == ["b", "c"]
+
+
+def test_gang_finds_the_victims_that_the_guarantees_allow(start):
+    cluster = begin(start, queue("a", guaranteed=8), queue("b", guaranteed=4), queue("c"), nodes=(4,) * 3)
+    victims = victims_of(cluster, [ask("c-1", 4, allowPreemptSelf=False), *asks("b-", 2, 4)], gang("a-g", 4, 4))
+    assert [key[0] for key in victims] == ["b", "c"]
+
+
+def test_raised_guarantee_is_taken_at_once(start):
+    cluster = begin(start, queue("a"), BORROWER)
+    assert victims_of(cluster, [ask("b-1", 4)], ask("a-1", 4)) == []
+    assert cluster.given(configure(*tree(OWNER, BORROWER))).victims == ["b-1"]
+
+
+def test_requeued_job_takes_its_guarantee_back_with_no_new_delay(start):
+    cluster = begin(start, OWNER, BORROWER, nodes=(4, 4))
+    cluster.given(ask("a-1", 4, requeue=1, nodeID="n1"), ask("b-1", 4))
+    assert cluster.wait(100, on_node("RemoveNode", "n1")).victims == ["b-1"]
+
+
+def test_entitled_job_gets_its_room_from_work_that_backfilled_past_it(start):
+    cluster = begin(start, OWNER, BORROWER)
+    cluster.given(ask("b-1", 2, timeLimit=9000))
+    cluster.wait(1, ask("a-2", 4))
+    assert started(cluster.wait(10, ask("b-2", 2, timeLimit=8000))) == ["b-2"]
+    assert started(obey(cluster, 20)) == ["a-2"]

@@ -136,3 +136,18 @@ def test_node_that_loses_work_to_its_lease_twice_in_an_hour(pause, work, kept_ou
         cluster.given(node("flaky", lease=10), *([ask("a-1", 4)] if work else []))
         cluster.wait(seconds)
     assert started(cluster.given(node("flaky"), ask("a-2", 4))) == ([] if kept_out else ["a-2"])
+
+
+def test_entitled_job_takes_no_victims_on_a_node_that_is_drained(start):
+    cluster = begin(start, queue("a", guaranteed=4), queue("b"), nodes=(4, 4))
+    cluster.given(ask("b-1", 4, nodeID="n1"), ask("b-2", 4, nodeID="n2", allowPreemptSelf=False))
+    cluster.given(on_node("DrainNode", "n1", evictAfter=1000), ask("a-1", 4))
+    assert cluster.exactly_after(30).victims == ["b-2"]
+
+
+def test_gang_takes_back_whole_devices(start):
+    cluster = begin(start, queue("a", guaranteed=2000), queue("b"), nodes=())
+    cluster.given(node("n1", 4000, devices={"gpu": 4}), *asks("b-", 4, 600))
+    cluster.given(gang("a-g", 1000, 1000))
+    heard = obey(cluster, 30)
+    assert (len(heard.victims), started(heard)) == (2, ["a-g0", "a-g1"])

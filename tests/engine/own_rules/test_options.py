@@ -153,3 +153,47 @@ def test_past_usage_halves_in_the_half_life(used, days, first):
     used.wait(days * 86_400, release("b-hold"), ask("c-hold", 4))
     used.given(ask("a-2", 4), ask("b-1", 4))
     assert started(used.wait(10, release("c-hold"))) == [first]
+
+
+@pytest.mark.parametrize(
+    "bound", [{"most": 3}, {"guaranteed": 3}, {"fields": {"limits": [{"users": ["*"], "maxresources": {"gpu": 3}}]}}]
+)
+def test_job_is_moved_within_its_quota_or_guarantee(start, bound):
+    cluster = begin(start, queue("a"), queue("b", **bound), nodes=(4, 4), **RELOCATE)
+    cluster.given(ask("b-1", nodeID="n1", requeue=1), ask("b-2", 2, nodeID="n2"), ask("b-3"), ask("a-1", 4))
+    heard = obey(cluster, 30)
+    assert (heard.victims, started(heard)) == (["b-1"], ["a-1", "b-1"])
+
+
+@pytest.mark.parametrize("option", [WITHIN, SHARE, RELOCATE], ids=str)
+def test_options_respect_minruntime(start, option):
+    cluster = begin(start, nodes=(4, 4), preemption_minruntime="5m", **option)
+    if option is RELOCATE:
+        cluster.given(ask("a-1", nodeID="n1", requeue=1), ask("a-2", nodeID="n2"))
+    else:
+        cluster.given(*asks("a-", 2, 4))
+    cluster.given(ask("a-3" if option is WITHIN else "b-1", 4, priority=1))
+    assert len(cluster.exactly_after(300).victims) == 1
+
+
+def test_urgent_jobs_of_one_leaf_take_their_victims_in_one_round(start):
+    cluster = begin(start, queue("a", most=4), nodes=(8,), **WITHIN)
+    cluster.given(*asks("a-low", 6, requeue=1))
+    cluster.given(*asks("a-", 3, priority=1))
+    assert len(cluster.exactly_after(30).victims) == 3
+    assert started(obey(cluster, 600)) == ["a-1", "a-2", "a-3"]
+
+
+def test_room_is_shared_out_to_a_gang_and_to_a_latecomer(start):
+    cluster = begin(start, *map(queue, "abc"), nodes=(4, 4, 4), **SHARE)
+    cluster.given(*asks("a-", 8, 2, requeue=9))
+    cluster.wait(10, gang("b-g", 2, 2, requeue=9), *asks("b-", 3, 2, requeue=9))
+    assert (len(obey(cluster, 600).victims), counts(cluster)) == (3, [3, 3, 0])
+    cluster.given(*asks("c-", 4, 2, requeue=9))
+    assert (len(obey(cluster, 3600).victims), counts(cluster)) == (2, [2, 2, 2])
+
+
+def test_heavy_users_plan_is_not_passed_for_ever(used):
+    used.given(ask("a-2", 4), release("b-hold"), ask("a2-0", 2, timeLimit=40_000))
+    used.given(*asks("a2-", 20, 2, timeLimit=60_000))
+    assert "a-2" in started(obey(used, 5 * 86_400))

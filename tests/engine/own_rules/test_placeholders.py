@@ -87,3 +87,34 @@ def test_members_are_victims_one_by_one(start):
     obey(cluster, 10)
     cluster.given(ask("b-1", 4))
     assert len(obey(cluster, 100).victims) == 1
+
+
+def test_hard_gang_that_waits_for_its_queues_maximum_does_not_fail(start):
+    cluster = begin(start, queue("a", most=8), nodes=(4, 4, 4))
+    cluster.given(ask("a-1", 4))
+    cluster.given(*program())
+    assert cluster.wait(5000, ask("a-2")).decisions == []
+    assert started(cluster.given(release("a-1"))) == HELD
+
+
+def test_placeholders_without_a_total_are_placed_together_too(start):
+    cluster = begin(start)
+    assert cluster.given(placeholder("a-p0", 4), placeholder("a-p1", 4)).decisions == []
+    assert started(cluster.given(node("n2"))) == ["a-p0", "a-p1"]
+
+
+def test_queues_time_limit_counts_for_the_members_and_not_their_placeholders(start):
+    cluster = begin(start, nodes=(4, 4), timelimit_default="30s")
+    submission, first, second, *members = program()
+    cluster.given(submission, first, second)
+    cluster.wait(50, *members)
+    assert started(obey(cluster, 0)) == ["a1-0", "a1-1"]
+    assert cluster.exactly_after(30).decisions == ["a1-0 REQUESTED TIMEOUT", "a1-1 REQUESTED TIMEOUT"]
+
+
+def test_real_asks_wait_for_placeholders_that_are_still_to_come(start):
+    cluster = begin(start, nodes=(4, 4))
+    submission, first, second, *members = program()
+    assert cluster.given(submission, first, *members).decisions == []
+    cluster.wait(50, second)
+    assert started(obey(cluster, 0)) == ["a1-0", "a1-1"]

@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.engine.cluster import app, ask, node, on_node, release
-from tests.engine.own_rules.stories import asks, begin, gang, obey, plans, queue, started, update
+from tests.engine.cluster import app, ask, node, on_node, queues_file, release
+from tests.engine.own_rules.runs import Run
+from tests.engine.own_rules.stories import asks, begin, gang, obey, plans, queue, started, tree, update
 
 USER_LIMIT = {"fields": {"limits": [{"users": ["ines"], "maxresources": {"gpu": 4}}]}}
 QUOTAS = pytest.mark.parametrize("bound", [{"most": 4}, USER_LIMIT], ids=["maximum", "limit"])
@@ -206,3 +207,49 @@ def test_plan_keeps_whole_devices(start):
     )
     assert len(started(cluster.wait(10, *asks("b-", 2, 400)))) == 1
     assert "a-3" in started(obey(cluster, 90))
+
+
+def test_backfill_goes_by_priority(start):
+    cluster = begin(start)
+    cluster.given(ask("a-1", 3, timeLimit=100, priority=9), ask("a-2", 4, priority=9))
+    assert started(cluster.wait(10, ask("a-3", timeLimit=5), ask("a-4", timeLimit=80, priority=1))) == ["a-4"]
+
+
+def test_gangs_plan_keeps_one_rack_and_leaves_the_other(start):
+    cluster = begin(start, nodes=())
+    cluster.given(*(node(name, attributes={"rack": name[0]}) for name in ("x1", "x2", "y1", "y2")))
+    cluster.given(ask("a-1", nodeID="x1", timeLimit=500), ask("a-2", nodeID="y1", timeLimit=100))
+    cluster.given(gang("a-g", 4, 4, sameAttribute="rack"))
+    assert cluster.wait(10, *asks("b-", 2, 4)).decisions == ["b-1 on x2"]
+    assert plans(cluster) == {"a-g0": (100, "y1", "y2")}
+
+
+def test_job_that_waits_for_quota_and_a_node_is_passed_by_other_queues_only_where_it_can_be(start):
+    cluster = begin(start, queue("a", most=4), queue("b"), nodes=(4, 2))
+    cluster.given(ask("a-1", 2, nodeID="n1", timeLimit=100), ask("a-2", 4))
+    assert cluster.wait(10, *asks("b-", 2, 2)).decisions == ["b-1 on n2"]
+    assert started(obey(cluster, 90)) == ["a-2"]
+
+
+def test_job_that_waits_after_another_has_no_plan_until_then(start):
+    cluster = begin(start)
+    cluster.given(ask("a-1"), ask("a-2", 4, after=["a-1"]))
+    assert started(cluster.wait(10, ask("a-3"))) == ["a-3"]
+    assert started(cluster.wait(10, release("a-1"), ask("a-4"))) == []
+
+
+def test_siblings_under_a_maximum_still_take_turns_by_share(start):
+    cluster = begin(start, queue("p", queue("a"), queue("b"), most=4), nodes=(8,))
+    cluster.given(*asks("a-", 12, timeLimit=100))
+    cluster.wait(10, *asks("b-", 8, timeLimit=100))
+    assert [key[0] for key in started(obey(cluster, 90))] == ["a", "a", "b", "b"]
+
+
+@pytest.mark.parametrize("limit", [{}, {"timeLimit": 100}], ids=["no limits", "limits"])
+@pytest.mark.parametrize("wide", [ask("a-w0", 4, priority=100), gang("b-w", 4, 4)], ids=["urgent ask", "gang"])
+def test_wide_job_starts_once_the_work_before_it_has_ended(wide, limit):
+    """An earlier job may have the plan until it starts, at 106 s."""
+    stream = [ask(f"a-{number}", at=number * 8, runFor=90, **limit) for number in range(50)]
+    commands = [node("n1"), node("n2"), app("a"), app("b"), *stream[:13], wide | {"at": 100}, *stream[13:]]
+    run = Run(queues_file(*tree()), commands, until=300, judged=False)
+    assert run.starts[f"{wide['applicationID']}-w0"][0] <= 106 + 90

@@ -36,4 +36,5 @@ def outranks(job: Ask, holder: Ask) -> bool:
         return holder.spec.required_node is None
     if job.app.queue is holder.app.queue:
         return precedes(job, holder)
-    return sides(job.app.queue, holder.app.queue).outranks
+    # A holder that has taken victims loses its claim when they are overdue, but the room that they free is its own.
+    return not holder.rounds and sides(job.app.queue, holder.app.queue).outranks

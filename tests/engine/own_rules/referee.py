@@ -239,6 +239,8 @@ class OwnReferee(Referee):
         self.seen["entitled"] += 1
         own_plans = [other for other in state.plans if other.app.queue is leaf and other is not ask]
         waits_for_own_plan = own_plans and self._runs_without([ask], [])
+        if waits_for_own_plan and not all(self.within_maxima([ask], coming=job_of(other)) for other in own_plans):
+            return  # The plan keeps its leaf's quota, which no victim elsewhere would free.
         for node in state.nodes.values():
             victims = []
             for victim in node.allocations.values():

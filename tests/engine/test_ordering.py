@@ -59,3 +59,10 @@ def test_nothing_is_reserved_until_the_cluster_as_a_whole_has_room(start):
     assert cluster.reserved == {}
     cluster.given(release("a-3"))
     assert cluster.reserved == {"a-large": "n1"}
+
+
+def test_ask_that_its_node_has_woken_several_times_still_waits_its_turn(start):
+    cluster = start()
+    urgent = [ask(f"a-{number}", priority=3) for number in (3, 4, 5)]
+    heard = cluster.given(node("n1", 8), app("a"), ask("a-1"), ask("a-2", requiredNode="n1"), *urgent)
+    assert heard.decisions == [f"a-{number} on n1" for number in (3, 4, 5, 1, 2)]

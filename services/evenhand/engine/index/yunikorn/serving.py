@@ -89,7 +89,7 @@ class Server:
             app_key, ask = candidate.head()
             if ask.age != entry[2] or app_key is not entry[0]:
                 _move_back(candidate, entry, (app_key, entry[1], ask.age, entry[3], candidate))
-                if parked or before is not None or heap[0][4] is not candidate:
+                if parked or before is not None or heap[0] is not candidate.entry:
                     continue
             result = self._attempts[candidate.stage](ask, candidate)
             if result is DECIDED:

@@ -253,3 +253,10 @@ def test_wide_job_starts_once_the_work_before_it_has_ended(wide, limit):
     commands = [node("n1"), node("n2"), app("a"), app("b"), *stream[:13], wide | {"at": 100}, *stream[13:]]
     run = Run(queues_file(*tree()), commands, until=300, judged=False)
     assert run.starts[f"{wide['applicationID']}-w0"][0] <= 106 + 90
+
+
+def test_an_ask_finds_the_only_node_that_is_large_enough_among_many_kinds(start):
+    cluster = start(root="properties: {scheduling.rules: evenhand}")
+    cluster.given(*(node(f"n{gpus}", gpus) for gpus in range(1, 20)), node("tainted", 30, taints=["spot"]), app("a"))
+    cluster.given(on_node("UpdateNode", "n19", occupied={"gpu": 2}))
+    assert cluster.given(ask("a-1", 18), ask("a-2", 19)).decisions == ["a-1 on n18"]

@@ -1,8 +1,8 @@
 """The room on each node, and the pool of nodes that suit each kind of ask."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
-from typing import Final, TypeAlias, TypeVar
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Final, NamedTuple, TypeAlias, TypeVar
 
 from evenhand.engine.index.evenhand.bitsets import SizeIndex, Slots
 from evenhand.engine.rules.fit import why_unsuited_for
@@ -100,7 +100,8 @@ def demand_key(size: Size, spec: AskSpec) -> DemandKey:
 class Hosts:
     """Every set of hosts here is an integer, with the bit of each member set.
 
-    Nodes that differ only in their attributes share a *model*, so a pool costs one test for each model.
+    Nodes that differ only in their attributes share a *model*, so a pool costs one test for each model. If there are
+    many, an index finds those that are large enough.
     """
 
     def __init__(self) -> None:
@@ -113,7 +114,9 @@ class Hosts:
         self.pools_version = 0
         self.unranked: dict[Host, None] = {}  # Those that have changed since the node order last looked.
         self.demands: dict[DemandKey, Demand] = {}
-        self.models: dict[Hashable, int] = {}
+        self._models: dict[_Model, int] = {}
+        self._makes: dict[Hashable, int] = {}
+        self._empty_rooms = SizeIndex()
         self._recent: OrderedDict[Host, int] = OrderedDict()  # With the number of its last change, the newest last.
         self._all = 0
         self._by_id: dict[str, int] = {}
@@ -153,8 +156,10 @@ class Hosts:
         for name, value in node.attributes.items():
             having = self._having.setdefault(name, {})
             having[value] = having.get(value, 0) | bit
-        model = _model(node)
-        self.models[model] = self.models.get(model, 0) | bit
+        model = _model(host)
+        self._models[model] = self._models.get(model, 0) | bit
+        self._makes[model.make] = self._makes.get(model.make, 0) | bit
+        self._empty_rooms.change(bit, model.empty_room)
         if node.closes_at is not None:
             self.closing |= bit
         self._redefined |= bit
@@ -164,7 +169,10 @@ class Hosts:
             _discard(self._having[name], value, host.bit)
             if not self._having[name]:
                 del self._having[name]
-        _discard(self.models, _model(host.node), host.bit)
+        model = _model(host)
+        _discard(self._models, model, host.bit)
+        _discard(self._makes, model.make, host.bit)
+        self._empty_rooms.change(host.bit, model.empty_room)
         self.closing &= ~host.bit
         self._redefined |= host.bit
 
@@ -222,9 +230,15 @@ class Hosts:
     def pool(self, size: Size, spec: AskSpec, among: int = -1) -> int:
         if spec.required_node is not None:
             among &= self._by_id.get(spec.required_node, 0)
-        among, pool = self.matching(spec.node_selector, among), 0
-        few = among >= 0 and among.bit_count() < len(self.models)
-        for alike in [host.bit for host in self.slots.of(self.present(among))] if few else self.models.values():
+        groups: Iterable[int]
+        among, pool = self.present(self.matching(spec.node_selector, among)), 0
+        if len(self._models) > _FEW and among.bit_count() > _FEW:
+            among, groups = self._empty_rooms.at_least(size.parts, among), self._makes.values()
+        elif among.bit_count() < len(self._models):
+            groups = [host.bit for host in self.slots.of(among)]
+        else:
+            groups = self._models.values()
+        for alike in groups:
             if alike := alike & among:
                 host = self.slots.members[alike.bit_length() - 1]
                 if why_unsuited_for(host.node, size, spec) is None and host.layout.fits(size, host.empty):
@@ -271,9 +285,16 @@ class Hosts:
         return self._rooms
 
 
-def _model(node: Node) -> Hashable:
-    openness = node.schedulable, node.lapsed, node.drained, node.quarantined
-    return node.capacity.packed, node.occupied.packed, tuple(node.devices.items()), node.taints, openness
+class _Model(NamedTuple):
+    empty_room: int  # The largest ask that fits the empty node.
+    make: Hashable  # All else that decides whether it suits an ask, but for its attributes.
+
+
+def _model(host: Host) -> _Model:
+    node, layout = host.node, host.layout
+    units = tuple([(bank.name, bank.unit) for bank in layout.banks]) if layout.banks else ()
+    make = units, node.taints, node.schedulable, node.lapsed, node.drained, node.quarantined
+    return _Model(layout.usable(layout.positive(host.empty)), make)
 
 
 def _discard(sets: dict[K, int], key: K, bit: int) -> None:

@@ -202,7 +202,8 @@ class Transitions:
             self.advance(app, "STARTED")
 
     def _placeholder_allocated(self, app: App) -> None:
-        if app.gang_due is None:
+        # Under Evenhand's rules the timeout may have run while the gang waited. Its swaps get the whole time again.
+        if app.gang_due is None or (app.placeholders_allocated == 1 and self.state.settings.own_rules):
             self.set_gang_timer(app, self.state.now + app.spec.placeholder_timeout)
         if not app.gang_complete:
             placed = self.state.lanes.resource(app.placeholders_ready).stored

@@ -118,3 +118,11 @@ def test_real_asks_wait_for_placeholders_that_are_still_to_come(start):
     assert cluster.given(submission, first, *members).decisions == []
     cluster.wait(50, second)
     assert started(obey(cluster, 0)) == ["a1-0", "a1-1"]
+
+
+def test_a_gang_that_is_placed_late_has_the_whole_timeout_for_its_swaps(start):
+    cluster = begin(start, nodes=(4, 4))
+    cluster.given(ask("b-1", 4))
+    cluster.given(*program("Soft")[:3])
+    assert started(cluster.wait(90, release("b-1"))) == HELD
+    assert cluster.exactly_after(100).decisions == ["a1-p0 REQUESTED TIMEOUT", "a1-p1 REQUESTED TIMEOUT"]

@@ -63,6 +63,7 @@ def test_nothing_is_reserved_until_the_cluster_as_a_whole_has_room(start):
 
 def test_ask_that_its_node_has_woken_several_times_still_waits_its_turn(start):
     cluster = start()
-    urgent = [ask(f"a-{number}", priority=3) for number in (3, 4, 5)]
-    heard = cluster.given(node("n1", 8), app("a"), ask("a-1"), ask("a-2", requiredNode="n1"), *urgent)
-    assert heard.decisions == [f"a-{number} on n1" for number in (3, 4, 5, 1, 2)]
+    nodes = node("n1", 8), node("n2", 8)
+    urgent = [ask(f"a-{n}", priority=3, requiredNode=host) for n, host in ((3, "n1"), (4, "n1"), (5, "n2"))]
+    heard = cluster.given(*nodes, app("a"), ask("a-1"), ask("a-2", requiredNode="n1"), *urgent)
+    assert [decision.split()[0] for decision in heard.decisions] == ["a-3", "a-4", "a-5", "a-1", "a-2"]

@@ -153,6 +153,8 @@ class OwnReferee(Referee):
         )
         rules = {fact.allocation_key: fact.preemption.rule for fact in reversed(list(requests))}
         leaf = first.app.queue
+        # A plan is journalled at the end of the batch in which it is made.
+        other_plans = self.state.plans.keys() - set(job) or any(type(fact) is facts.Planned for fact in rest)
         assert first.rounds < 3 and self._job_within_limits(job)
         if first.spec.required_node is None:
             assert self.state.settings.preemption and first.spec.allow_preempt_other
@@ -164,7 +166,7 @@ class OwnReferee(Referee):
             assert self.state.now > victim.allocated_at and not victim.spec.required_node
             self._check_rule(job, victim, rules[victim.key], victims)
             # Under an optional rule a job may not use the room that a plan keeps, so that needs more victims.
-            if self._is_calm() and (set(rules.values()) == {"GUARANTEE"} or not self.state.plans.keys() - set(job)):
+            if self._is_calm() and (set(rules.values()) == {"GUARANTEE"} or not other_plans):
                 self.seen["needed"] += 1
                 moved = [other for other in victims if rules[other.key] == "RELOCATION"]
                 rest_of_them = set(victims) - set(whole)
@@ -239,7 +241,8 @@ class OwnReferee(Referee):
         self.seen["entitled"] += 1
         own_plans = [other for other in state.plans if other.app.queue is leaf and other is not ask]
         waits_for_own_plan = own_plans and self._runs_without([ask], [])
-        if waits_for_own_plan and not all(self.within_maxima([ask], coming=job_of(other)) for other in own_plans):
+        planned = [job_of(other) for other in own_plans if waits_for_own_plan]
+        if not all(self.within_maxima([ask], coming=job) and self._job_within_limits([ask, *job]) for job in planned):
             return  # The plan keeps its leaf's quota, which no victim elsewhere would free.
         for node in state.nodes.values():
             victims = []

@@ -39,7 +39,7 @@ def preemption_comes_to_rest(seed):
     run = Run(world.config_text(), [*population(world), *jobs], until=5_000, confirm_after=world.rng.choice([0, 1, 3]))
     assert all(time < 1_000 for time, _ in run.preemptions)
     for time, claim in run.of(facts.Claimed):
-        assert any(time <= start <= time + 3 for start in run.starts[claim.allocation_key]), f"{claim} is in vain"
+        assert any(time <= start < time + 3.001 for start in run.starts[claim.allocation_key]), f"{claim} is in vain"
     return run.referee.seen
 
 

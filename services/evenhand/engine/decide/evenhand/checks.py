@@ -71,6 +71,8 @@ def _check_classes(index: Index) -> None:
         check_same(job_class, "gated", bool(waiting.gated & bit), bool(job_class.gate and not job_class.gate.is_open()))
         if waiting.blocked & bit and not any(quota.short(job_class.total, quota.room) for quota in job_class.quotas):
             raise BrokenInvariant(f"{job_class} is set aside for a quota that has room")
+        if waiting.capped & bit and not any(quota.short(job_class.total, quota.soon) for quota in job_class.quotas):
+            raise BrokenInvariant(f"{job_class} seeks no victims, for a maximum that will have room")
         if waiting.unentitled & bit and guarantees.entitled(job_class.leaf, job_class.total, index.quotas.claimed):
             raise BrokenInvariant(f"{job_class} is thought not to be entitled, but is")
 

@@ -87,7 +87,7 @@ class EvenhandDecider:
             waiting.time_newcomers()
         preempting = live & waiting.preempting & ~waiting.hopeless & ~waiting.over_limit
         entitled = waiting.promised & ~waiting.unentitled | waiting.borderline | waiting.required
-        if due := preempting & entitled & ~waiting.no_victims:
+        if due := preempting & entitled & ~waiting.no_victims & ~waiting.capped:
             self._preempt(waiting.order.first(due), optional=False)
         elif ready:
             self._try(waiting.order.first(ready, backfill=True))
@@ -282,6 +282,8 @@ class EvenhandDecider:
         if self._planner.is_hopeless(job_class) or (waiting.is_blocked(job_class) and waiting.over_limit & bit):
             return
         if not (optional or waiting.is_entitled(job_class) or (waiting.borderline | waiting.required) & bit):
+            return
+        if not optional and waiting.is_capped(job_class):
             return
         if optional and self._plans.stale and self._planner.work_out_for(job):
             return

@@ -7,7 +7,7 @@ from typing import Final
 
 from evenhand.engine.decide import decision
 from evenhand.engine.decide.evenhand.arranging import RoomOf, arrange, domains
-from evenhand.engine.decide.evenhand.backfill import Allowance
+from evenhand.engine.decide.evenhand.backfill import Allowance, hosts_with_room
 from evenhand.engine.decide.evenhand.offers import Appraiser, Market
 from evenhand.engine.decide.evenhand.victims import Proposal, Search
 from evenhand.engine.index.evenhand.hosts import Demand, Host
@@ -45,8 +45,11 @@ class Preemption:
     def beside_plans(self, job: Job) -> decision.Decision | None:
         """For an entitled job whose room is there, but kept by a plan of its own leaf: the victims that would do."""
         index, total = self._index, job.job_class.total
+        allowance, full = Allowance(index, job, soon=True), any(q.short(total, q.soon) for q in job.job_class.quotas)
+        if not full and allowance.arrange(hosts_with_room(index, job)):
+            return None  # The plan keeps only quota from it, which no victim would change.
         asking = Asking(index.state, job.first, total, index.quotas.claimed, index.timers.settled, True)
-        proposal = self._cheapest(job, asking, Allowance(index, job, soon=True).room, set())
+        proposal = self._cheapest(job, asking, allowance.room, set())
         return _decision(job, proposal, {}) if proposal and proposal.victims else None
 
     def note_failure(self, job: Job) -> None:

@@ -157,7 +157,7 @@ class Index:
         self.accounts.queue_added(queue)
         if queue.guaranteed.types:
             self.reach.queue_added(queue)
-            self.waiting.guarantees_beneath.clear()
+            self.waiting.guarantee_added()
 
     def _before_queue_changed(self, fact: facts.QueueChanged) -> None:
         """A submission's tags have changed a dynamic leaf. New amounts in the same types are followed in place."""

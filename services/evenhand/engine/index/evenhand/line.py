@@ -20,6 +20,7 @@ from evenhand.model.quantities import SECOND
 
 _Entry: TypeAlias = tuple[Any, ...]  # A sort key whose last item is the thing that it sorts.
 
+_AHEAD_MAX: Final = 256
 _REWEIGHED_A_SECOND: Final = 200  # Past usage drifts all the time, so many lines are re-sorted less often than few.
 
 
@@ -274,6 +275,15 @@ class ServiceOrder:
                 return line.classes
             found |= sum([entry[-1].bit for entry in owner.classes[:higher]])
         return found
+
+    def ahead_of(self, job: Job) -> int:
+        """The classes of its leaf whose heads may precede it. If they are many, it gives all."""
+        line = self.lines[job.job_class.leaf]
+        if line.queue.policy.fair or line.queue.policy.half_life:
+            return self.above_priority(line.queue, job.first.spec.priority)
+        classes = line.owners[None].classes
+        count = bisect_left(classes, (job.place,))
+        return line.classes if count > _AHEAD_MAX else sum([entry[-1].bit for entry in classes[:count]])
 
     def is_lighter(self, job: Job, other: Job) -> bool:
         """Whether the job comes before the other because its queue, or its user in their leaf, has used less."""

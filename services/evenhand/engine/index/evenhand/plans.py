@@ -247,7 +247,7 @@ class Plans:
         free = self.holders | waiting.challengers | waiting.stirred | waiting.by_usage | waiting.required
         free |= (waiting.promised & ~waiting.unentitled | self._with_offsets()) & ~waiting.order.beneath(leaf)
         if self.out_of_turn & plan.job.job_class.bit:
-            free |= waiting.order.beneath(leaf)
+            free |= waiting.order.ahead_of(plan.job)
         return waiting.catalogue.outlasting(plan.horizon) & ~free
 
     def _with_offsets(self) -> int:

@@ -11,6 +11,7 @@ class Quota:
     __slots__ = (
         "blocking",
         "bound",
+        "capping",
         "claimed",
         "classes",
         "code",
@@ -29,6 +30,7 @@ class Quota:
         self.room = self.bound.packed  # What a job without a claim may take.
         self.classes = 0  # The waiting classes that it binds.
         self.blocking = 0  # Those of them that are set aside until it has room for them.
+        self.capping = 0  # Those of them for which no guarantee could free it.
         self.told = 0  # Those of them for which it is the journalled reason.
 
     @property

@@ -42,9 +42,10 @@ class Reasons:
                 yield facts.GroupWaits(label, code, "", "NONE")
         # A class that has no room on any node keeps that reason, even if a quota comes to be in its way too.
         due = waiting.unjudged | waiting.blocked & waiting.may_fit & ~self._quota_told
-        for quota in self.eased:
-            due |= quota.told and quota.told ^ waiting.lacking(quota, quota.room, quota.told)
-        self.eased.clear()
+        for quota in self.eased:  # It is still the reason for those from whom a plan keeps its room.
+            told = quota.told & ~waiting.deferred
+            due |= told and told ^ waiting.lacking(quota, quota.room, told)
+        self.eased = {quota: None for quota in self.eased if quota.told & waiting.deferred}
         unentitled = waiting.unentitled & waiting.preempting
         due |= (waiting.preempting ^ self._preempting | unentitled ^ self._unentitled) & waiting.all
         self._preempting, self._unentitled, waiting.unjudged = waiting.preempting, unentitled, due

@@ -62,6 +62,7 @@ class Waiting:
         # Whether it can preempt.
         self.preempting = 0  # It has a job that has waited for `preemption.delay`.
         self.unentitled = 0  # It is known to exceed a guarantee.
+        self.capped = 0  # It is in the `capping` of a maximum.
         self.no_victims = 0  # It is entitled, but found no victims.
         self.revived = 0  # It found none, so only hosts that have been freed since then can help it.
         self.scant = 0  # It found none, but might if a queue had more to give.
@@ -77,7 +78,7 @@ class Waiting:
         self.catalogue = Catalogue(state)
         self._state, self._timers, self._hosts, self._quotas = state, timers, hosts, quotas
         self._run_times = run_times
-        self.guarantees_beneath: dict[Queue, bool] = {}
+        self._guarantees_beneath: dict[Queue, bool] = {}
         self._at_gate: dict[AdmissionGate, int] = {}
         self._exceeding: dict[
             Queue, int
@@ -231,13 +232,19 @@ class Waiting:
         return job_class
 
     def _shares_a_guarantee(self, leaf: Queue, types: int) -> bool:
-        for queue in leaf.lineage[1:]:
-            if queue.guaranteed.types & types & ~leaf.guaranteed.types:
-                if queue not in self.guarantees_beneath:
-                    self.guarantees_beneath[queue] = any(own.guaranteed.types for own in queue.subtree()[1:])
-                if self.guarantees_beneath[queue]:
-                    return True
-        return False
+        above = [queue for queue in leaf.lineage[1:] if queue.guaranteed.types & types & ~leaf.guaranteed.types]
+        return any(map(self._has_guarantee_beneath, above))
+
+    def _has_guarantee_beneath(self, queue: Queue) -> bool:
+        if queue not in self._guarantees_beneath:
+            self._guarantees_beneath[queue] = any(own.guaranteed.types for own in queue.subtree()[1:])
+        return self._guarantees_beneath[queue]
+
+    def guarantee_added(self) -> None:
+        self._guarantees_beneath.clear()
+        for quota in self._quotas.by_key.values() if self.capped else ():
+            quota.capping = 0
+        self.capped = 0
 
     def _drop(self, job_class: JobClass) -> None:
         bit, rest = job_class.bit, self.all ^ job_class.bit
@@ -251,6 +258,7 @@ class Waiting:
                     self._exceeding[queue] = classes
         for quota in job_class.quotas:
             quota.classes, quota.blocking, quota.told = quota.classes & rest, quota.blocking & rest, quota.told & rest
+            quota.capping &= rest
         if job_class.gate and (classes := self._at_gate.pop(job_class.gate) & rest):
             self._at_gate[job_class.gate] = classes
         self._keep_only(rest)
@@ -280,6 +288,7 @@ class Waiting:
         self.lingering &= rest
         self.preempting &= rest
         self.unentitled &= rest
+        self.capped &= rest
         self.no_victims &= rest
         self.revived &= rest
         self.scant &= rest
@@ -329,6 +338,17 @@ class Waiting:
                 return True
         return False
 
+    def is_capped(self, job_class: JobClass) -> bool:
+        """Whether it lacks a maximum beneath which no leaf takes from another. If so, others are set aside too."""
+        for quota in () if self.required & job_class.bit else job_class.quotas:
+            short = quota.code == "QUEUE_MAX" and quota.short(job_class.total, quota.soon)
+            if short and not self._has_guarantee_beneath(quota.queue):
+                found = self.lacking(quota, quota.soon, quota.classes & ~self.capped & ~self.required)
+                quota.capping |= found
+                self.capped |= found
+                return True
+        return False
+
     def rebound(self, quota: Quota) -> None:
         """The quota has a new bound."""
         self.hopeless &= ~quota.classes
@@ -340,6 +360,9 @@ class Waiting:
             quota.blocking ^= freed
             self.blocked ^= freed
             self.over_limit &= ~freed
+        if quota.capping and (freed := quota.capping ^ self.lacking(quota, quota.soon, quota.capping)):
+            quota.capping ^= freed
+            self.capped ^= freed
         if self.deferred:
             self.deferred &= ~quota.classes
 

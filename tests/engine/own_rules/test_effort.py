@@ -1,0 +1,75 @@
+"""Batches are bounded under Evenhand's rules too, and a backlog is not tried again and again."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from benchmarks import awkward
+from benchmarks.mixtures import mixture
+from benchmarks.simulating import script
+from evenhand.model.messages import Allocation
+from evenhand.simulation import Simulation
+from evenhand.wire.script import read_lines
+from tests.engine.cluster import Cluster, app, ask, configure, node, queues_file, release
+from tests.engine.test_batches import RULES, in_small_batches
+
+ROOT = RULES["Evenhand's"]
+
+
+def test_notices_go_on_in_later_batches():
+    cluster = Cluster(queues_file(root=ROOT))
+    asks = [ask(f"a-{n}", nodeSelector={"zone": [f"z{n % 2}"]}) for n in range(70)]
+    batches = in_small_batches(cluster, app("a"), *asks)
+    assert max(len(batch.notices) for batch in batches) <= 20
+    assert list(Counter(notice for batch in batches for notice in batch.notices).values()) == [1] * 70
+
+
+def test_a_backlog_is_indexed_piece_by_piece_before_anything_starts():
+    cluster = Cluster(queues_file(root=ROOT))
+    cluster.given(node("n1", 1), app("a"), *(ask(f"a-{n}", priority=int(n in (0, 1199))) for n in range(1200)))
+    reconfigure = configure() | {"config": queues_file("{name: a}, {name: c}", root=ROOT)}
+    batches = in_small_batches(cluster, reconfigure, release("a-0"))
+    started = [[line for line in batch.decisions if " on " in line] for batch in batches]
+    assert not started[0] and [line for lines in started for line in lines] == ["a-1199 on n1"]
+
+
+def quota(name, gpus):
+    return app(
+        name, queue="root.team", tags={"namespace.resourcequota": json.dumps({"resources": {"gpu": {"value": gpus}}})}
+    )
+
+
+def test_a_quota_tag_changes_the_maximum_without_a_new_index():
+    root = {"name": "root", "submitacl": "*", "properties": {"scheduling.rules": "evenhand"}, "queues": [{"name": "z"}]}
+    partition = {"placementrules": [{"name": "provided", "create": True}], "queues": [root]}
+    cluster = Cluster(json.dumps({"partitions": [partition]}))
+    cluster.given(node("n1", 8), quota("a", 4), ask("a-1", 4), ask("a-2", 3))
+    decider = cluster.engine.decider
+    assert cluster.send(quota("b", 2), release("a-1")) and not cluster.running
+    assert cluster.send(quota("c", 3)).decisions == ["a-2 on n1"]
+    assert cluster.engine.decider is decider
+
+
+def with_option(lines, name, value):
+    first, *rest = lines
+    config = json.loads(first["config"])
+    config["partitions"][0]["queues"][0]["properties"] = {name: value}
+    return [first | {"config": json.dumps(config)}, *rest]
+
+
+WORKLOADS = {
+    "services": lambda: awkward.services(1),
+    "gangs": lambda: awkward.gangs(1),
+    "plans on quotas": lambda: mixture(13, 0.5),
+    "within a queue": lambda: with_option(awkward.sizes(1), "preemption.withinqueue", "lowerpriority"),
+    "fair share": lambda: with_option(awkward.sizes(1), "preemption.fairshare", "true"),
+}
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_awkward_workload_takes_little_work_for_each_allocation(name):
+    """A step counts 40 or more. Waking a backlog in vain would count thousands."""
+    simulation = Simulation(read_lines(script(WORKLOADS[name](), own_rules=True)))
+    started = sum(type(message) is Allocation for outcome in simulation for message in outcome.messages)
+    assert started >= 500 and simulation.engine.decider.work / started < (2000 if name == "fair share" else 1000)

@@ -244,6 +244,11 @@ class OwnReferee(Referee):
         planned = [job_of(other) for other in own_plans if waits_for_own_plan]
         if not all(self.within_maxima([ask], coming=job) and self._job_within_limits([ask, *job]) for job in planned):
             return  # The plan keeps its leaf's quota, which no victim elsewhere would free.
+        counted = any(queue.settings.max_applications for queue in leaf.lineage) or any(
+            limit.max_applications for limit, _ in self._limits(ask.app)
+        )
+        if counted and ask.app.state == "ACCEPTED" and any(job[0].app is not ask.app for job in planned):
+            return  # It may keep the last place among the applications, too.
         for node in state.nodes.values():
             victims = []
             for victim in node.allocations.values():

@@ -110,6 +110,11 @@ def wide_job_runs_amid_a_stream(seed):
     return Counter(wide=1)
 
 
+@pytest.mark.parametrize("seed", [2891, 3040, 4392], ids=["quota", "node", "device"])
+def test_a_claim_does_not_wait_for_the_victims_of_a_later_one(seed):
+    assert preemption_comes_to_rest(seed)["allocation"]
+
+
 def test_an_entitled_gang_is_not_starved_by_other_entitled_jobs():
     """The stream stays within its guarantee, so it is never a victim, and would never leave two nodes empty."""
     leaves = [{"name": name, "resources": {"guaranteed": {"gpu": 8}}} for name in "ab"]

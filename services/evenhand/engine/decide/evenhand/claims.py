@@ -1,6 +1,8 @@
 """Starting a job that has claimed its room, or giving the claim up."""
 
+from collections import Counter
 from functools import cache
+from itertools import takewhile
 
 from evenhand.engine.decide.decision import Decision, Placement, commit
 from evenhand.engine.decide.evenhand.arranging import arrange
@@ -8,7 +10,9 @@ from evenhand.engine.index.evenhand.hosts import Host, is_leaving
 from evenhand.engine.index.evenhand.index import Index
 from evenhand.engine.index.evenhand.intake import Claim
 from evenhand.engine.index.evenhand.jobs import shape_of
+from evenhand.engine.index.evenhand.quotas import Quota
 from evenhand.engine.rules.fit import suits
+from evenhand.engine.state.entities import Ask
 from evenhand.engine.state.packing import Size
 from evenhand.engine.transitions import Transitions
 
@@ -25,7 +29,7 @@ def review(transitions: Transitions, index: Index, claim: Claim) -> None:
     if not sound or any(quota.short(total, quota.soon + total.packed) for quota in lacking):
         for ask in claim:
             transitions.unreserve(ask)
-    elif lacking:
+    elif not all(_has_quota(index, claim, total, quota) for quota in quotas):
         index.claims_short_of_quota[claim[0]] = None
     elif all(_is_ready(index, claim, host) for host in dict.fromkeys(hosts)):
         starts = [Placement(ask, host.node, host.claims[ask]) for ask, host in zip(claim, hosts, strict=True)]
@@ -39,17 +43,33 @@ def _total(index: Index, claim: Claim) -> Size:
 
 def _is_ready(index: Index, claim: Claim, host: Host) -> bool:
     """Whether the members fit the host now, beside what the victims of earlier claims have freed for those."""
-    layout, claim_of = host.layout, index.intake.claim_of
-    room, needed, earlier = host.free, 0, True
+    layout, needs = host.layout, Counter[Ask]()  # By the first ask of each job, the earliest claim first.
     for ask, devices in host.claims.items():
-        footprint, other = layout.footprint(ask.size, devices), claim_of.get(ask)
-        if other is claim:
-            needed, earlier = needed + footprint, False
-        elif earlier:
-            victims = (other[0].victims if other else None) or {}
-            leaving = (own for own in host.node.allocations.values() if own.key in victims and is_leaving(own))
-            room -= layout.positive(footprint - sum(map(host.footprint, leaving)))
-    return layout.least(needed, layout.positive(room)) == needed
+        needs[index.intake.claim_of.get(ask, (ask,))[0]] += layout.footprint(ask.size, devices)
+    room = host.free
+    for first, need in takewhile(lambda own: own[0] is not claim[0], needs.items()):
+        leaving = (own for own in host.node.allocations.values() if own.claimant is first and is_leaving(own))
+        room -= layout.positive(need - sum(map(host.footprint, leaving)))
+    return layout.least(needs[claim[0]], layout.positive(room)) == needs[claim[0]]
+
+
+def _has_quota(index: Index, claim: Claim, total: Size, quota: Quota) -> bool:
+    """The same under a quota."""
+    room = quota.bound.packed - quota.used
+    if not quota.short(total, room - quota.claimed + total.packed):
+        return True
+    own = claim[0].reserved_at, claim[0].spec.allocation_id
+    for first, other in index.intake.claim_of.items():
+        if quota.short(total, room):
+            return False
+        if (
+            first is other[0]
+            and (first.reserved_at, first.spec.allocation_id) < own
+            and quota in index.quotas.of(first.app)
+        ):
+            victims = (victim for victim in (first.victims or {}).values() if quota in index.quotas.of(victim.app))
+            room -= index.state.lanes.positive(_total(index, other).packed - sum(ask.size.packed for ask in victims))
+    return not quota.short(total, room)
 
 
 class Shortcuts:
@@ -74,7 +94,7 @@ class Shortcuts:
 
     def _start(self, claim: Claim, idle: int) -> bool:
         index, hosts, total = self._index, self._index.hosts, _total(self._index, claim)
-        if any(quota.short(total, quota.bound.packed - quota.used) for quota in index.quotas.of(claim[0].app)):
+        if not all(_has_quota(index, claim, total, quota) for quota in index.quotas.of(claim[0].app)):
             return False
         shape, asks = shape_of(hosts, claim)
         among = [hosts.with_room(demand.size, demand.pool & idle) for demand, _ in shape.parts]

@@ -65,14 +65,22 @@ class Host:
     def _count_claims(self) -> None:
         node, layout = self.node, self.layout
         soon = self.free + sum([self.footprint(ask) for ask in node.allocations.values() if is_leaving(ask)])
-        self.claims = {}
-        for ask in [*sorted(node.holders, key=_seniority), *self.arriving]:
-            if layout.fits(ask.size, soon):
-                self.claims[ask] = devices = layout.choose(
-                    ask.size, soon, shun=layout.full - layout.positive(self.free)
-                )
-                soon -= layout.footprint(ask.size, devices)
-        self.soon = soon
+        asks = [*sorted(node.holders, key=_seniority), *self.arriving]
+        self.claims, self.soon = self._fit_claims(asks, soon, 0)
+        if layout.banks and asks:  # A device that is free already is better than the tightest, if all still fit.
+            claims, left = self._fit_claims(asks, soon, self.free)
+            if claims.keys() == self.claims.keys():
+                self.claims, self.soon = claims, left
+
+    def _fit_claims(self, asks: list[Ask], room: int, preferred: int) -> tuple[dict[Ask, Devices], int]:
+        layout, claims = self.layout, {}
+        for ask in asks:
+            if layout.fits(ask.size, room):
+                within = preferred if preferred and layout.fits(ask.size, preferred) else room
+                claims[ask] = layout.choose(ask.size, within, shun=layout.full - layout.positive(self.free))
+                footprint = layout.footprint(ask.size, claims[ask])
+                room, preferred = room - footprint, preferred and preferred - footprint
+        return claims, room
 
     def __repr__(self) -> str:
         return f"Host({self.node.id!r})"

@@ -54,8 +54,10 @@ class History:
 
     def record(self, partition, outcomes, count=None):
         fill(self.database, outcomes[:count], partition)
-        self.audits.append(Audit(self.url, partition))
-        return Run(self.url, partition, self.audits[-1], outcomes)
+        audit = Audit(self.url, partition)
+        audit._database = self.database  # Compiled SQL is cached per engine, and compiling is most of a small test.
+        self.audits.append(audit)
+        return Run(self.url, partition, audit, outcomes)
 
     def close(self):
         while self.audits:

@@ -1,7 +1,6 @@
 """The place in line, the expected start, and the rules that would let a job preempt."""
 
 import copy
-import os
 import random
 
 import pytest
@@ -13,10 +12,11 @@ from evenhand.model.messages import Allocation
 from evenhand.model.quantities import SECOND
 from evenhand.simulation import Simulation
 from tests.audit.scripts import OWN, app, ask, configure, drain, gang, lines, node, queue
+from tests.support.seeds import seeds
 
 FULL = [node("n1", 4), app("x"), ask("x", "old", 4, timeLimit=600)]
 ASKED_AT = 40
-SEEDS = int(os.getenv("EVENHAND_OUTLOOK_SEEDS", "6"))
+SEEDS = seeds(6)
 # What the rebuilt state leads to does not depend on the database, and each answer costs a simulation.
 on_sqlite = pytest.mark.parametrize("shared_database", ["sqlite"], indirect=True)
 
@@ -109,7 +109,7 @@ def before_and_after_a_takeover(script, partition):
 
 def test_the_expected_start_is_what_then_happens(history):
     checked = 0
-    for seed in range(1 if history.database.postgresql else SEEDS):
+    for seed in SEEDS[:1] if history.database.postgresql else SEEDS:
         before, after = before_and_after_a_takeover(crowd(seed), partition := f"outlook{seed}")
         run = history.record(partition, before)
         allocations = [each for outcome in after for each in outcome.messages if type(each) is Allocation]

@@ -1,20 +1,14 @@
-"""`EVENHAND_TEST_SEEDS=17` repeats one run, and `EVENHAND_TEST_SEEDS=0-9999` tries more.
-
-Every fourth seed runs under Evenhand's own rules.
-"""
-
-import os
+"""Random faults in virtual time. Every fourth seed runs under Evenhand's own rules."""
 
 import pytest
 
 from evenhand.journal import JournalError
 from evenhand.model.topics import DECISIONS, EVENTS
 from tests.scheduler.simulation import simulate
+from tests.support.seeds import seeds
 
-FIRST, _, LAST = os.getenv("EVENHAND_TEST_SEEDS", "0-159").partition("-")
 
-
-@pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1), ids="seed={}".format)
+@pytest.mark.parametrize("seed", seeds(48), ids="seed={}".format)
 def test_no_fault_breaks_a_promise(seed, caplog):
     simulate(seed, own_rules=seed % 4 == 1)
     assert "a batch failed" not in caplog.text, "the last defence hid a defect"

@@ -1,7 +1,6 @@
-"""What must come of whole runs, over random trees and jobs. `EVENHAND_TEST_SEEDS=0:10000` runs more of them."""
+"""What must come of whole runs, over random trees and jobs. `EVENHAND_TEST_SEEDS=0-9999` runs more of them."""
 
 import json
-import os
 import random
 from collections import Counter
 
@@ -13,8 +12,9 @@ from tests.engine.cluster import app, ask, node
 from tests.engine.own_rules.referee import can_place, job_of, room
 from tests.engine.own_rules.runs import Run
 from tests.engine.own_rules.worlds import OPTIONS, World, gang
+from tests.support.seeds import seeds
 
-SEEDS = range(*map(int, os.getenv("EVENHAND_TEST_SEEDS", "0:25").split(":")))
+SEEDS = seeds(25)
 
 
 def population(world):

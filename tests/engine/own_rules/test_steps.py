@@ -1,13 +1,13 @@
 """Random trees, commands and times under Evenhand's own rules. `Follower` and `OwnReferee` judge every step."""
 
-import os
 import random
 from collections import Counter
 
 from tests.engine.cluster import Cluster, ask, on_node, release, remove_app
 from tests.engine.own_rules.worlds import World
+from tests.support.seeds import seeds
 
-SEEDS = range(*map(int, os.getenv("EVENHAND_TEST_SEEDS", "0:12").split(":")))
+SEEDS = seeds(12)
 
 
 class Story:

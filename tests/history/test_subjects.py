@@ -107,6 +107,9 @@ def test_every_field_of_an_ask_reaches_the_replay_and_the_export(database):
         replace(spec, application_id="a", allocation_key=f"k{number}", resource=added.resource)
         for number, spec in enumerate(samples(AskSpec))
     ]
+    # The replay leaves out of `after` a job that its window lacks, so the samples must name real ones.
+    specs = [replace(spec, after=("k0", "k1")) if spec.after else spec for spec in specs]
+    assert any(spec.after for spec in specs)
     asked = [replace(added, allocation_id=100 + number, **spec_of(spec)) for number, spec in enumerate(specs)]
     record(database, [(0, [*before, *asked], [])])
     with database.read() as connection:

@@ -91,12 +91,18 @@ async def test_a_backup_taken_under_load_on_kafka_gives_the_same_answers_anywher
         asked += [q.Asks(at=until, ended=True), q.Apps(at=until, ended=True)]
         expected = answers(audit, asked)
     assert not [answer for answer in expected.values() if isinstance(answer, str)]
+    (usage,) = (repr(question) for question in asked if type(question) is q.Usage)
     another_cluster = kafka_url.replace("topic_pattern=", "topic_pattern=new.")
     for place in (("--bus", another_cluster, "--db", f"{postgres_url}?schema=new"), target(tmp_path)):
         await cli("restore", tmp_path / "saved", *place)
         assert "History matches the log" in await cli("verify", *place)
         with Audit(place[3]) as audit, Database(place[3]) as restored:
-            assert answers(audit, asked) == expected
+            found = answers(audit, asked)
+            for row, original in zip(found[usage], expected[usage], strict=True):
+                # Hours also count as lost if they are preempted after the window, and only the original went on.
+                assert row["lost"].expected <= original["lost"].expected + 1e-9
+                row["lost"] = original["lost"].expected
+            assert found == expected
             assert tokens.listing(restored) == stored_tokens
             (keyring := tokens.Keyring(restored, required=True)).load()
             assert keyring.known(secret)

@@ -1,5 +1,6 @@
 """Node order: which of the hosts that have room an ask gets."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 from itertools import islice
@@ -81,17 +82,18 @@ class SortedHosts:
                 yield from (host for _, _, host in block if host.bit & members)
 
 
-class NodeOrder:
+class NodeOrder(ABC):
     """Keeps the hosts sorted by `key`, whatever the ask."""
 
     def __init__(self, hosts: Hosts) -> None:
         self._hosts = hosts
         self._sorted = SortedHosts()
 
+    @abstractmethod
     def key(self, host: Host, taken: int) -> Any:
-        raise NotImplementedError
+        """Sorts a host of which so much more room is taken. The lowest is best."""
 
-    def note(self, ask: Ask) -> None:
+    def note(self, ask: Ask) -> None:  # noqa: B027  Most orders learn nothing.
         """An ask has arrived, for an order that learns from them."""
 
     def remove(self, host: Host) -> None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from evenhand.engine import Engine, State, check_invariants
 from evenhand.engine.decide.evenhand.decider import EvenhandDecider
+from evenhand.engine.index.evenhand.packing import Packing
 from evenhand.journal.snapshots import decode_state, encode_state
 from evenhand.model.commands import Delivery
 from evenhand.model.messages import Allocation, Release
@@ -75,6 +76,7 @@ def story(messages):
 @pytest.mark.parametrize("seed", range(6, 12), ids="seed={}".format)
 def test_new_leaders_decide_what_one_would_have(seed, monkeypatch):
     monkeypatch.setattr(EvenhandDecider, "_feed_starving", lambda *_: False)  # Its rhythm is not journalled.
+    monkeypatch.setattr(Packing, "note", lambda *_: None)  # Nor is the mix: a new leader knows only the live asks.
     sent, messages = play(seed, Leaders())
     assert violations(sent, messages) == []
     way = Leaders.from_snapshot if seed % 2 else Leaders.from_journal

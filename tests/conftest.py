@@ -10,6 +10,10 @@ from tests.support import releases
 from tests.support.processes import EVENHAND, Process
 from tests.support.servers import KAFKA, POSTGRES, Servers
 
+pytest.register_assert_rewrite(
+    "tests.engine.cluster", "tests.engine.follower", "tests.engine.referee", "tests.engine.own_rules.referee"
+)
+
 _SERVERS = pytest.StashKey[Servers]()
 
 

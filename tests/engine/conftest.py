@@ -1,9 +1,5 @@
 import pytest
 
-pytest.register_assert_rewrite(
-    "tests.engine.cluster", "tests.engine.follower", "tests.engine.referee", "tests.engine.own_rules.referee"
-)
-
 
 @pytest.fixture(params=[False, True], ids=["steady", "restarting"])
 def start(request):

@@ -71,8 +71,8 @@ class EvenhandDecider:
         if plans.holders & waiting.gated:
             plans.remove(next(plans.of(waiting.gated)))
             return True
-        live = waiting.all & ~waiting.gated
-        unblocked = live & ~waiting.blocked & ~waiting.deferred
+        live = waiting.all ^ waiting.gated
+        unblocked = live & ~(waiting.blocked | waiting.deferred)
         ready = unblocked & waiting.may_fit
         seeking = (plans.uncovered() | waiting.challengers) & ~waiting.hopeless
         front = ready & (seeking | plans.holders | waiting.by_usage) | unblocked & seeking & ~waiting.young
@@ -161,7 +161,7 @@ class EvenhandDecider:
             return
         demand = job_class.single
         if demand and not (plans.by_ask or index.hosts.closing) and (host := index.node_order.at_a_glance(demand)):
-            self._start(job, [Spot(host, index.node_order.devices(demand, host, host.room))])
+            self._transitions.allocate(job.first, host.node, devices=index.node_order.devices(demand, host, host.room))
             return
         with_room = hosts_with_room(index, job)
         if all(with_room):

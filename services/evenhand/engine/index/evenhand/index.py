@@ -234,7 +234,9 @@ class Index:
         if ask.app.state == "NEW":
             self.counts.attach(ask.app)
         self.node_order.note(ask)
-        self._ask_changed(fact)
+        if fact.placeholder:
+            self.intake.placeholders.add(ask)
+        self._enter(ask)
 
     def _before_ask_changed(self, fact: _OfAsk) -> None:
         self._leave(self.state.asks[fact.allocation_key])

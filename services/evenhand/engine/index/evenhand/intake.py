@@ -107,7 +107,11 @@ class Intake:
     def _file_subject(self, subject: Ask | Gang | App) -> int:
         if isinstance(subject, Ask):
             if subject.node is None and self._state.is_live(subject) and subject not in self._waiting.job_of:
-                self._file([subject], subject.partner is None and not self.is_kept(subject))
+                spec = subject.spec
+                if spec.task_group is None and not (spec.held or subject.waits_for or subject.reserved):
+                    self._join([subject])
+                else:
+                    self._file([subject], subject.partner is None and not self.is_kept(subject))
             return 1
         if isinstance(subject, App):
             self._file_placeholders(subject)
@@ -143,7 +147,10 @@ class Intake:
         elif claiming:
             self.broken_claims.update(dict.fromkeys(claiming))
         elif ready:
-            self._plans.resume(self._waiting.add(asks, self._counts.gates.get(asks[0].app)))
+            self._join(asks)
+
+    def _join(self, asks: list[Ask]) -> None:
+        self._plans.resume(self._waiting.add(asks, self._counts.gates.get(asks[0].app)))
 
     def _settle_task_groups(self) -> None:
         touched, self.touched_groups = self.touched_groups, {}

@@ -186,16 +186,15 @@ class ServiceOrder:
             line.entry = None
         if not line.classes:
             return
-        queue, state = line.queue, self._state
+        queue, children = line.queue, line.children
         line.offset = queue.policy.priority_offset
-        if line.children and not queue.policy.priority_fence:
-            children = line.children[:1] if queue.policy.by_priority else line.children
-            line.offset += max([child[-1].offset for child in children])
+        if children and not queue.policy.priority_fence:
+            line.offset += children[0][-1].offset if queue.policy.by_priority else max(_offsets(children))
         if line.bases is None:
-            line.bases = order.share_bases(state, queue)
-        share, wanted = order.queue_share(queue.used, line.bases), 0
+            line.bases = order.share_bases(self._state, queue)
+        share, pending, wanted = order.queue_share(queue.used, line.bases), queue.pending, 0
         for shift, _ in line.bases:
-            wanted = (wanted << LANE_BITS) - (queue.pending >> shift & LANE)
+            wanted = (wanted << LANE_BITS) - (pending >> shift & LANE)
         policy = parent.queue.policy
         past = line.past = self._past_usage(line, None) if policy.half_life else 0.0
         if policy.by_priority:
@@ -208,9 +207,10 @@ class ServiceOrder:
 
     def first(self, among: int, backfill: bool = False) -> JobClass:
         """The first of some classes. `backfill` orders those of a leaf by priority, then by how small and short."""
-        line = self.root
-        while among & (among - 1) and line.children:
-            line = self._first_child(line, among)
+        line, several = self.root, among.bit_count() > 1
+        while several and line.children:
+            child = line.children[0][-1]
+            line = child if child.classes & among else self._first_child(line, among)
             among &= line.classes
         count = among.bit_count()
         if count == 1:
@@ -222,6 +222,9 @@ class ServiceOrder:
             return _first_of(line.backfill, among)
         if not line.ranked:
             classes = line.owners[None].classes
+            if among == line.classes:
+                first: JobClass = classes[0][-1]
+                return first
             if count * count < len(classes):
                 return min(self._classes.of(among), key=lambda job_class: job_class.order_key)
             return _first_of(classes, among)
@@ -303,6 +306,10 @@ class ServiceOrder:
                 offset = guarantees.offset_of(line.queue.lineage)
                 found[offset] = found.get(offset, 0) | line.classes
         return found
+
+
+def _offsets(children: list[_Entry]) -> list[int]:
+    return [child[-1].offset for child in children]
 
 
 def _first_of(entries: list[_Entry], among: int) -> JobClass:

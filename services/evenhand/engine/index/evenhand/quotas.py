@@ -78,7 +78,7 @@ class Quotas:
 
     def count(self, app: App, used: int = 0, leaving: int = 0, claimed: int = 0) -> None:
         """Adds to the totals of each quota that binds the application."""
-        for quota in self.of(app):
+        for quota in self._of.get(app) or self.of(app):
             quota.used += used
             quota.leaving += leaving
             quota.claimed += claimed

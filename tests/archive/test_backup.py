@@ -22,6 +22,7 @@ from evenhand.gateway import tokens
 from evenhand.history import Database
 from evenhand.history.tables import TABLE_OF, metadata
 from evenhand.journal import JournalError, last_entry
+from evenhand.local.kafka import LocalKafka
 from evenhand.model import commands
 from evenhand.model.commands import Sender
 from evenhand.model.errors import EvenhandError
@@ -61,8 +62,15 @@ def test_a_backup_covers_every_table():
     assert set(metadata.tables) - {table.name for table in TABLE_OF.values()} == {"tokens", "watermarks", "backups"}
 
 
+@pytest.fixture
+def another_cluster(tmp_path):
+    with LocalKafka(tmp_path / "broker") as kafka:
+        yield kafka.url
+        kafka.kill()
+
+
 async def test_a_backup_taken_under_load_on_kafka_gives_the_same_answers_anywhere(
-    kafka_url, postgres_url, tmp_path, cli
+    kafka_url, another_cluster, postgres_url, tmp_path, cli
 ):
     source = ("--bus", kafka_url, "--db", postgres_url)
     await cli("migrate", "--db", postgres_url)
@@ -92,7 +100,6 @@ async def test_a_backup_taken_under_load_on_kafka_gives_the_same_answers_anywher
         expected = answers(audit, asked)
     assert not [answer for answer in expected.values() if isinstance(answer, str)]
     (usage,) = (repr(question) for question in asked if type(question) is q.Usage)
-    another_cluster = kafka_url.replace("topic_pattern=", "topic_pattern=new.")
     for place in (("--bus", another_cluster, "--db", f"{postgres_url}?schema=new"), target(tmp_path)):
         await cli("restore", tmp_path / "saved", *place)
         assert "History matches the log" in await cli("verify", *place)

@@ -44,8 +44,8 @@ class TimedEngine(Engine):
         self._waited: float | None = None  # While the bystander's ask waits.
         self._was_busy = False
 
-    def next_due(self) -> int | None:
-        return self.state.now if self._unread else super().next_due()
+    def next_due(self, latest: int | None = None) -> int | None:
+        return self.state.now if self._unread else super().next_due(latest)
 
     def step(self, now: int, arrivals: Iterable[Delivery], *_: int | None) -> Outcome:  # type: ignore[override]
         self._unread.extend(avro.encode(delivery.command) for delivery in arrivals)

@@ -12,7 +12,7 @@ import typer
 from evenhand.cli import output
 from evenhand.cli.options import DEFAULT_PARTITION, PartitionOption
 from evenhand.cli.stories import story
-from evenhand.model.errors import Refused
+from evenhand.model.errors import EvenhandError, Refused
 from evenhand.model.limits import DURATION_SECONDS_MAX
 from evenhand.model.messages import Message, Reply
 from evenhand.model.quantities import SECOND, nanos
@@ -21,7 +21,7 @@ from evenhand.present.times import parse_duration, spoken_duration
 if TYPE_CHECKING:
     from evenhand.engine import Outcome
 
-_MESSAGES_PER_WRITE = 2048
+_MESSAGES_PER_WRITE = 256
 _REJECTIONS_SHOWN = 10
 
 
@@ -58,9 +58,18 @@ def simulate(
 
     def batches() -> Iterator[list[Message]]:
         outcomes = simulation.simulate(script.read_script(file), config_text, end, confirm, partition)
-        for outcome in _warning_of_mistakes(outcomes):
-            for start in range(0, len(outcome.messages), _MESSAGES_PER_WRITE):
-                yield outcome.messages[start : start + _MESSAGES_PER_WRITE]
+        unwritten: list[Message] = []
+        try:
+            for outcome in _warning_of_mistakes(outcomes):
+                unwritten += outcome.messages
+                if len(unwritten) >= _MESSAGES_PER_WRITE:
+                    for start in range(0, len(unwritten), _MESSAGES_PER_WRITE):
+                        yield unwritten[start : start + _MESSAGES_PER_WRITE]
+                    unwritten = []
+        except EvenhandError:  # What came before a bad line is still printed.
+            yield unwritten
+            raise
+        yield unwritten
 
     thresholds = gc.get_threshold()
     gc.set_threshold(2_000_000)  # The engine makes little cyclic garbage, and each collection walks its state.

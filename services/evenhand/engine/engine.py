@@ -67,6 +67,7 @@ class Engine:
         self.transitions = Transitions(state, partition, write_version, TIMERS, self._build_index)
         self._config_text = config_text
         self._decider: Decider | None = None
+        self._queries: Queries | None = None  # Those of this batch.
         self._leases_restart = self._unfinished = True
 
     @property
@@ -84,11 +85,11 @@ class Engine:
         """From the next step on. Time in which nodes could not be heard must not count against them."""
         self._leases_restart = True
 
-    def next_due(self) -> int | None:
-        """When something may next happen without a command."""
+    def next_due(self, latest: int | None = None) -> int | None:
+        """When something may next happen without a command, or `latest` if that is earlier."""
         if self._unfinished:
             return self.state.now
-        return self.transitions.timers.next_time()
+        return self.transitions.timers.next_time(latest)
 
     def step(
         self,
@@ -104,8 +105,9 @@ class Engine:
         Work is counted and not timed, so that one input has one result. A unit is about a microsecond.
         """
         state, transitions = self.state, self.transitions
-        state.now = now = max(now, state.now)
-        transitions.timers.advance(now if caught_up is None else min(now, caught_up))
+        builder, timers = transitions.builder, transitions.timers
+        state.now = now = now if now > state.now else state.now
+        timers.advance(now if caught_up is None else min(now, caught_up))
         if self._leases_restart:
             self._leases_restart = False
             for node in state.nodes.values():
@@ -113,67 +115,63 @@ class Engine:
         if state.config_text is None:
             default = default_config(transitions.partition, self.write_version)
             configure(transitions, Configure(default if self._config_text is None else self._config_text), None)
-        queries = Queries(state, transitions.builder)
+        self._queries = None
         for delivery in deliveries:
-            self._take(delivery, queries)
+            self._take(delivery)
         is_bounded = decisions_max is not None or work_max is not None
         budget = _Budget(transitions.facts, decisions_max, work_max) if is_bounded else _UNBOUNDED
         timers_done = self._fire_timers(budget)
         decider = self.decider
-        transitions.timers.wake_up()  # This comes after `decider`, since a new index may ask for some that are due.
+        timers.wake_up()  # This comes after `decider`, since a new index may ask for some that are due.
         self._unfinished = not (timers_done and self._decide(decider, budget) and self._judge(decider, budget))
-        state.sequences = transitions.builder.sequences()
-        outcome = Outcome(
-            now,
-            transitions.facts,
-            transitions.builder.messages,
-            state.sequences,
-            self._unfinished,
-            transitions.warnings,
-        )
-        transitions.facts, transitions.builder.messages, transitions.warnings = [], [], []
+        if builder.messages:
+            state.sequences = builder.sequences()
+        recorded, warnings = transitions.facts, transitions.warnings
+        outcome = Outcome(now, recorded, builder.messages, state.sequences, self._unfinished, warnings)
+        transitions.facts, builder.messages, transitions.warnings = [], [], []
         return outcome
 
-    def _take(self, delivery: Delivery, queries: Queries) -> None:
-        command, reply = delivery.command, self.transitions.builder.reply
-        name = command.command_id
-        if isinstance(command, Unreadable):
-            return reply(name, command.code, command.reason[: limits.REASON_LENGTH_MAX], None, delivery)
+    def _take(self, delivery: Delivery) -> None:
+        command, transitions = delivery.command, self.transitions
+        name, builder = command.command_id, transitions.builder
+        if type(command) is Unreadable:
+            return builder.reply(name, command.code, command.reason[: limits.REASON_LENGTH_MAX], None, delivery)
         if delivery.topic is not None and not belongs_on(command, delivery.topic):
             reason = f"{type(command).__name__} belongs on {topic_of(command)}, not on {delivery.topic}"
-            return reply(name, "wrong_topic", reason, None, delivery)
+            return builder.reply(name, "wrong_topic", reason, None, delivery)
         if type(command) is Query:
-            return self._answer(command, delivery, queries)
+            return self._answer(command, delivery)
         if name is not None:
             digest = digests.digest(command)
             if first := self.state.answers.get(name):
                 if first.digest != digest:
-                    return reply(
-                        name, "conflict", f"the commandID {name!r} was used for another command", None, delivery
-                    )
-                return reply(name, first.code, first.reason, first.allocation_id, delivery, first.warnings)
+                    reason = f"the commandID {name!r} was used for another command"
+                    return builder.reply(name, "conflict", reason, None, delivery)
+                return builder.reply(name, first.code, first.reason, first.allocation_id, delivery, first.warnings)
         code, reason, actor = "", "", command.actor
         warnings: tuple[str, ...] = ()
-        self.transitions.reply_warnings.clear()
+        transitions.reply_warnings.clear()
         try:
             if command.sender:
                 actor = command.sender.user
                 check_access(self.state, command, command.sender)
             if self.write_version < NEWEST:
                 check_version(command, self.write_version)
-            allocation_id = HANDLERS[type(command)](self.transitions, command, actor)
-            warnings = _bounded(self.transitions.reply_warnings) if self.transitions.reply_warnings else ()
+            allocation_id = HANDLERS[type(command)](transitions, command, actor)
+            if transitions.reply_warnings:
+                warnings = _bounded(transitions.reply_warnings)
         except Refused as refusal:
             code, reason, allocation_id = refusal.code, str(refusal)[: limits.REASON_LENGTH_MAX], None
         if name is not None and type(command) is not Heartbeat:
             remembered = warnings if self.write_version > 1 else ()  # Version 1 has no room for them.
-            self.transitions.record(facts.Answered(name, digest, code, reason, allocation_id, remembered))
+            transitions.record(facts.Answered(name, digest, code, reason, allocation_id, remembered))
         if code or name is not None:
-            reply(name, code, reason, allocation_id, delivery, warnings)
+            builder.reply(name, code, reason, allocation_id, delivery, warnings)
         return None
 
-    def _answer(self, query: Query, delivery: Delivery, queries: Queries) -> None:
+    def _answer(self, query: Query, delivery: Delivery) -> None:
         name, reply = query.command_id, self.transitions.builder.reply
+        queries = self._queries = self._queries or Queries(self.state, self.transitions.builder)
         try:
             if name is None:
                 raise Refused("a Query needs a commandID, since its answer is the Reply")
@@ -189,8 +187,7 @@ class Engine:
         transitions, quotas = self.transitions, self.state.quota_timed
         if quotas:
             cancel_quota_timers(transitions)
-        for timer, subject in transitions.timers.due() if transitions.timers.any_due() else ():
-            timer.fire(transitions, subject)
+        while transitions.timers.fire_next(transitions):
             if quotas:
                 cancel_quota_timers(transitions)
             if budget.is_bounded and budget.is_spent():
@@ -198,7 +195,12 @@ class Engine:
         return True
 
     def _decide(self, decider: Decider, budget: _Budget) -> bool:
-        transitions, quotas, root = self.transitions, self.state.quota_timed, self.state.queues["root"]
+        quotas = self.state.quota_timed
+        if not (quotas or budget.is_bounded):  # No decision starts a quota timer.
+            while decider.decide():
+                pass
+            return True
+        transitions, root = self.transitions, self.state.queues["root"]
         work, recorded, leaving = decider.work if budget.is_bounded else 0, len(transitions.facts), root.leaving
         while decider.decide():
             if quotas and root.leaving != leaving:  # A decision lessens no excess unless it asks work to end.

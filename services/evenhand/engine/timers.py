@@ -7,10 +7,10 @@ Both wait behind one barrier. They fire only up to `settled`, a time by which ev
 backlog of commands expires no lease and misses no withdrawal.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
-from typing import Any, Final, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Final, Generic, TypeAlias, TypeVar
 
 from evenhand.engine.state.entities import App, Ask, Node, Queue
 from evenhand.engine.state.errors import BrokenInvariant
@@ -32,24 +32,26 @@ class Timer(Generic[S]):
     fire: Callable[[Any, S], None]  # It takes the `Transitions`, and must stop the timer or move it on.
 
 
-class _Entry(NamedTuple):
-    time: int
-    order: tuple[Any, ...]  # Among those that are due. It ends in a serial number, so no two are equal.
-    timer: Timer[Any]
-    subject: Subject
+# The time; the order among those that are due, which ends in a serial number; the timer; and its subject.
+_Entry: TypeAlias = tuple[int, tuple[Any, ...], Timer[Any], Any]
+_WakeUp: TypeAlias = tuple[Callable[[Any], None], Any]  # A callback and its subject.
 
-
-def _order(subject: Subject) -> tuple[Any, ...]:
-    """Leases fire first, then the timers of asks, of applications, of the partition, and of queues from the deepest."""
-    if isinstance(subject, Node):
-        return 0, subject.number
-    if isinstance(subject, Ask):
-        return 1, subject.spec.allocation_id
-    if isinstance(subject, App):
-        return 2, subject.spec.number
-    if isinstance(subject, Queue):
-        return 4, -len(subject.lineage), subject.path
-    return (3,)
+# Leases fire first, then the timers of asks, of applications, of the partition, and of queues from the deepest.
+_ORDER: Final[dict[type, Callable[[Any], tuple[Any, ...]]]] = {
+    Node: lambda node: (0, node.number),
+    Ask: lambda ask: (1, ask.spec.allocation_id),
+    App: lambda app: (2, app.spec.number),
+    State: lambda _: (3,),
+    Queue: lambda queue: (4, -len(queue.lineage), queue.path),
+}
+# A subject's name may since have gone to another.
+_EXISTS: Final[dict[type, Callable[[State, Any], bool]]] = {
+    Node: lambda state, node: state.nodes.get(node.id) is node,
+    Ask: State.is_live,
+    App: lambda state, app: state.apps.get(app.id) is app,
+    State: lambda state, _: True,
+    Queue: lambda state, queue: state.queues.get(queue.path) is queue,
+}
 
 
 class Timers:
@@ -61,9 +63,8 @@ class Timers:
     def __init__(self, state: State, table: Sequence[Timer[Any]]) -> None:
         self.settled = 0
         self._state = state
-        self._table: dict[type, list[Timer[Any]]] = {}
-        for timer in table:
-            self._table.setdefault(timer.subject, []).append(timer)
+        self._table = {kind: [timer for timer in table if timer.subject is kind] for kind in _ORDER}
+        self._places = {timer: place for place, timer in enumerate(table)}
         self._heap: list[_Entry] = []
         self._heap_max = _SWEEP_SLACK
         self._ready: list[tuple[tuple[Any, ...], _Entry]] = []  # A heap of those that are due, in the order of firing.
@@ -75,15 +76,17 @@ class Timers:
 
     def review(self, subject: Subject) -> None:
         """Must follow any change that may have started one of the subject's timers, or brought it forward."""
-        for place, timer in enumerate(self._table.get(type(subject), ())):
-            time = timer.due(subject)
-            if time is None or ((entry := self._entries.get((timer, subject))) and entry.time <= time):
-                continue
-            self._serial += 1
-            self._entries[timer, subject] = entry = _Entry(
-                time, (*_order(subject), place, self._serial), timer, subject
-            )
-            heappush(self._heap, entry)
+        for timer in self._table[type(subject)]:
+            if (time := timer.due(subject)) is not None:
+                entry = self._entries.get((timer, subject))
+                if entry is None or time < entry[0]:
+                    self._enter(time, timer, subject)
+
+    def _enter(self, time: int, timer: Timer[Any], subject: Subject) -> None:
+        self._serial += 1
+        order = _ORDER[timer.subject](subject), self._places[timer], self._serial
+        self._entries[timer, subject] = entry = time, order, timer, subject
+        heappush(self._heap, entry)
         if len(self._heap) > self._heap_max:
             self._sweep()
 
@@ -92,136 +95,134 @@ class Timers:
 
         It replaces an earlier request for the same callback and subject, which a `time` of None just cancels.
         """
-        self._wake_ups.set(time, callback, subject)
+        self._wake_ups.set(time, (callback, subject))
 
     def cancel_wake_ups(self) -> None:
         """They end with the index that asked for them."""
         self._wake_ups = _WakeUps()
 
     def advance(self, time: int) -> None:
-        """Moves the barrier, at the start of a batch. `due` and `wake_up` must follow before anything is decided."""
-        self.settled = max(self.settled, time)
+        """Moves the barrier, at the start of a batch. `fire_next` and `wake_up` must follow before any decision."""
+        if time > self.settled:
+            self.settled = time
 
-    def due(self) -> Iterator[tuple[Timer[Any], Subject]]:
-        """Each timer to fire. The caller fires it before drawing the next, and may so start or stop others.
+    def fire_next(self, transitions: object) -> bool:
+        """Fires the first timer that is due, which may start or stop others. False means that there is none.
 
-        It may stop drawing at any point, but must then go on in its next batch.
+        The caller may stop at any point, but must then go on in its next batch.
         """
-        ready = self._ready
+        heap, ready = self._heap, self._ready
         while True:
-            while self._heap and self._heap[0].time <= self.settled:
-                entry = heappop(self._heap)
-                heappush(ready, (entry.order, entry))
+            while heap and heap[0][0] <= self.settled:
+                entry = heappop(heap)
+                heappush(ready, (entry[1], entry))
             if not ready:
-                return
-            _, entry = ready[0]
-            if self._is_right(entry):
-                yield entry.timer, entry.subject  # That stops it or moves it on, so it is not right a second time.
-            else:
-                self._replace(heappop(ready)[1])
+                return False
+            time, _, timer, subject = entry = heappop(ready)[1]
+            if is_due := self._true_time(entry) == time:
+                timer.fire(transitions, subject)
+            self._replace(entry)
+            if is_due:
+                return True
 
     def wake_up(self) -> None:
         self._wake_ups.fire(self.settled)
 
-    def any_due(self) -> bool:
-        return bool(self._ready or (self._heap and self._heap[0].time <= self.settled))
-
-    def next_time(self) -> int | None:
-        while self._heap and not self._is_right(self._heap[0]):
-            self._replace(heappop(self._heap))
-        wake_up = self._wake_ups.next_time()
-        if self._heap and (wake_up is None or self._heap[0].time < wake_up):
-            return self._heap[0].time
-        return wake_up
+    def next_time(self, latest: int | None = None) -> int | None:
+        """When a timer or wake-up is next due, or `latest` if that is earlier."""
+        heap, time = self._heap, self._wake_ups.next_time()
+        if time is None or (latest is not None and latest < time):
+            time = latest
+        while heap and (time is None or heap[0][0] < time):
+            if self._true_time(heap[0]) == heap[0][0]:
+                return heap[0][0]
+            self._replace(heappop(heap))
+        return time
 
     def wake_time(self, callback: Callable[[H], None], subject: H) -> int | None:
         """When a wake-up is set for, so that an index can check its own."""
-        return self._wake_ups.times.get(callback, {}).get(subject)
+        return self._wake_ups.times.get((callback, subject))
 
     def check(self) -> None:
         """No timer in the state may be missed, or fire late."""
-        in_heap = {entry.order for entry in self._heap} | {order for order, _ in self._ready}
+        in_heap = {order for _, order, _, _ in self._heap} | {order for order, _ in self._ready}
         for subject in self._subjects():
-            for timer in self._table.get(type(subject), ()):
+            for timer in self._table[type(subject)]:
                 time, entry = timer.due(subject), self._entries.get((timer, subject))
-                if time is not None and (entry is None or entry.time > time or entry.order not in in_heap):
+                if time is not None and (entry is None or entry[0] > time or entry[1] not in in_heap):
                     raise BrokenInvariant(f"{timer.fire.__name__} of {subject} is due at {time}, and would be missed")
 
     def _subjects(self) -> list[Subject]:
         state = self._state
         return [*state.nodes.values(), *state.asks.values(), *state.apps.values(), state, *state.queues.values()]
 
-    def _exists(self, subject: Subject) -> bool:
-        """Its name may since have gone to another."""
-        state = self._state
-        if isinstance(subject, Ask):
-            return state.is_live(subject)
-        if isinstance(subject, App):
-            return state.apps.get(subject.id) is subject
-        if isinstance(subject, Node):
-            return state.nodes.get(subject.id) is subject
-        return isinstance(subject, State) or state.queues.get(subject.path) is subject
-
-    def _is_right(self, entry: _Entry) -> bool:
-        timer, subject = entry.timer, entry.subject
-        return (
-            self._entries.get((timer, subject)) is entry and self._exists(subject) and timer.due(subject) == entry.time
-        )
+    def _true_time(self, entry: _Entry) -> int | None:
+        """It is None if the entry is outdated, or its timer has stopped."""
+        _, _, timer, subject = entry
+        if self._entries.get((timer, subject)) is entry and _EXISTS[timer.subject](self._state, subject):
+            return timer.due(subject)
+        return None
 
     def _replace(self, entry: _Entry) -> None:
         """The entry has left the heap. If its timer still runs, it gets a new one."""
-        if self._entries.get((entry.timer, entry.subject)) is entry:
-            del self._entries[entry.timer, entry.subject]
-            if self._exists(entry.subject):
-                self.review(entry.subject)
+        _, _, timer, subject = entry
+        if (time := self._true_time(entry)) is not None:
+            self._enter(time, timer, subject)
+        elif self._entries.get((timer, subject)) is entry:
+            del self._entries[timer, subject]
 
     def _sweep(self) -> None:
         """Drops outdated entries, which would keep ended asks and applications in memory until their time."""
         kept = []
         for entry in self._heap:
-            key = entry.timer, entry.subject
-            if self._entries.get(key) is entry:
-                if self._exists(entry.subject) and entry.timer.due(entry.subject) is not None:
-                    kept.append(entry)
-                else:
-                    del self._entries[key]
+            if self._true_time(entry) is None:
+                self._replace(entry)
+            else:
+                kept.append(entry)
         heapify(kept)
-        self._heap, self._heap_max = kept, 2 * len(kept) + _SWEEP_SLACK
+        self._heap[:], self._heap_max = kept, 2 * len(kept) + _SWEEP_SLACK
 
 
 class _WakeUps:
     """Thousands of asks reach one age at the same instant, so the heap holds only the distinct times."""
 
     def __init__(self) -> None:
-        self.times: dict[Callable[[Any], None], dict[Any, int]] = {}  # By callback, then by subject.
-        self._by_time: dict[int, dict[tuple[Callable[[Any], None], Any], None]] = {}
+        self.times: dict[_WakeUp, int] = {}
+        self._by_time: dict[int, dict[_WakeUp, None]] = {}
         self._heap: list[int] = []  # It may hold times at which nothing is left.
 
-    def set(self, time: int | None, callback: Callable[[Any], None], subject: Any) -> None:
-        times = self.times.setdefault(callback, {})
-        earlier = times.pop(subject, None)
-        if earlier is not None:
-            del self._by_time[earlier][callback, subject]
-            if not self._by_time[earlier]:
-                del self._by_time[earlier]
+    def set(self, time: int | None, wake_up: _WakeUp) -> None:
+        by_time = self._by_time
+        if (earlier := self.times.pop(wake_up, None)) is not None:
+            del by_time[earlier][wake_up]
+            if not by_time[earlier]:
+                del by_time[earlier]
         if time is None:
             return
-        times[subject] = time
-        if time not in self._by_time:
-            if len(self._heap) > 2 * len(self._by_time) + _SWEEP_SLACK:
-                self._heap = sorted(self._by_time)
-            self._by_time[time] = {}
-            heappush(self._heap, time)
-        self._by_time[time][callback, subject] = None
+        self.times[wake_up] = time
+        if time in by_time:
+            by_time[time][wake_up] = None
+            return
+        if len(self._heap) > 2 * len(by_time) + _SWEEP_SLACK:
+            self._heap[:] = sorted(by_time)
+        by_time[time] = {wake_up: None}
+        heappush(self._heap, time)
 
     def next_time(self) -> int | None:
-        while self._heap and self._heap[0] not in self._by_time:
-            heappop(self._heap)
-        return self._heap[0] if self._heap else None
+        heap = self._heap
+        while heap:
+            if heap[0] in self._by_time:
+                return heap[0]
+            heappop(heap)
+        return None
 
     def fire(self, until: int) -> None:
-        while self._heap and self._heap[0] <= until and (time := self.next_time()) is not None and time <= until:
-            for callback, subject in list(self._by_time[time]):
-                if self.times[callback].get(subject) == time:  # An earlier callback may have moved it.
-                    self.set(None, callback, subject)
-                    callback(subject)
+        heap = self._heap
+        while heap and (time := heap[0]) <= until:
+            if time not in self._by_time:
+                heappop(heap)
+                continue
+            for wake_up in list(self._by_time[time]):
+                if self.times.get(wake_up) == time:  # An earlier callback may have moved it.
+                    self.set(None, wake_up)
+                    wake_up[0](wake_up[1])

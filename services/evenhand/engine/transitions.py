@@ -131,11 +131,11 @@ class Transitions:
         if state is None:
             return
         self.record(facts.AppStateChanged(app.id, state))
-        if lifecycle.has_ended(state):
+        if state == "COMPLETING":
+            self.timers.review(app)
+        elif state in lifecycle.ENDED:
             self.timers.review(app.queue)
             self.timers.review(self.state)
-        else:
-            self.timers.review(app)
 
     def reject_app(self, fact: facts.AppRejected) -> None:
         self.record(fact)

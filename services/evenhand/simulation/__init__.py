@@ -47,11 +47,15 @@ class Simulation:
     def __iter__(self) -> Iterator[Outcome]:
         self._next_line = next(self._lines, None)
         now: int | None = 0
+        own_time, decisions = now, 0
         while now is not None and (self._until is None or now <= self._until):
-            outcome = self.engine.step(now, self._batch(now))
-            self._plan_releases(outcome)
+            outcome = self.engine.step(now, self._batch(now) if own_time is not None and own_time <= now else ())
+            if outcome.sequences.decisions != decisions:
+                decisions = outcome.sequences.decisions
+                self._plan_releases(outcome)
             yield outcome
-            now = self._next_time()
+            own_time = self._next_command_time()
+            now = self.engine.next_due(own_time)
 
     def _batch(self, now: int) -> Iterator[Delivery]:
         state, releases = self.engine.state, self._releases
@@ -100,15 +104,14 @@ class Simulation:
             self._planned += 1
             heappush(self._releases, (now + after, self._planned, ask))
 
-    def _next_time(self) -> int | None:
+    def _next_command_time(self) -> int | None:
         state, releases = self.engine.state, self._releases
         while releases and not state.is_live(releases[0][2]):
             heappop(releases)
         line = self._next_line
-        time = self.engine.next_due()
-        if line and (time is None or line.at < time):
-            time = line.at
-        return releases[0][0] if releases and (time is None or releases[0][0] < time) else time
+        if releases and (line is None or releases[0][0] < line.at):
+            return releases[0][0]
+        return line.at if line else None
 
 
 def simulate(

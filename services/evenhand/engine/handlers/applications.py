@@ -26,7 +26,8 @@ def submit(transitions: Transitions, command: commands.SubmitApplication, actor:
         groups = sender.groups  # By leaving a group out, a producer would escape its limit.
     groups = groups or (user,)
     gang_size = command.placeholder_ask.positive() if command.placeholder_ask else NOTHING
-    placement = Placement(state, command.queue, user, groups, {tag.lower(): v for tag, v in command.tags.items()})
+    tags = command.tags and {tag.lower(): value for tag, value in command.tags.items()}
+    placement = Placement(state, command.queue, user, groups, tags)
     try:
         if not USER_NAME.fullmatch(user):
             raise Refused(f"{user!r} is not a valid user name: start with a letter or _, and use no blanks")

@@ -1,5 +1,6 @@
 """Commands about asks and allocations."""
 
+from operator import attrgetter
 from typing import Final
 
 from msgspec.structs import replace
@@ -18,11 +19,12 @@ from evenhand.model.record import wire_name
 
 CREATION_TAG: Final = "creationTime"
 _CREATION_SECONDS_MAX: Final = 2**33  # in 2242; with any delay added, it is still within 64 bits of nanoseconds
+_own_fields: Final = attrgetter(*commands.AskSpec.__match_args__)  # All but those of `JobSpec`, in order.
 
 
 def ask(transitions: Transitions, command: commands.Ask, actor: str | None) -> int:
     state = transitions.state
-    app = known_app(state, command.application_id)
+    app = state.apps.get(command.application_id) or known_app(state, command.application_id)
     node = None if command.node_id is None else known(state.nodes, command.node_id, "node")
     size, live = sized(transitions, command.resource), state.asks.get(command.allocation_key)
     if not size.types:
@@ -93,22 +95,31 @@ def _add(transitions: Transitions, command: commands.Ask, app: App, size: Size, 
     if state.gangs:
         check_key_is_free(state, command.allocation_key)
     created = creation_time(command.tags, state.now) if command.tags else state.now
-    spec, failed = commands.spec_of(command), None
-    spec["resource"], spec["task_group"] = size.resource, command.task_group or None
+    if command.resource is not size.resource or command.task_group == "":
+        command = replace(command, resource=size.resource, task_group=command.task_group or None)
     if not command.placeholder:
         if command.time_limit is not None or app.queue.policy.default_limit or app.queue.policy.max_limit:
-            spec["time_limit"] = terms.checked_limit(command.time_limit, app.queue)
+            command = replace(command, time_limit=terms.checked_limit(command.time_limit, app.queue))
     elif command.time_limit is not None or command.requeue:
         transitions.warn("timeLimit and requeue are ignored on a placeholder; give them to the ask that replaces it")
-        spec["time_limit"], spec["requeue"] = None, 0
-    if command.after:
-        spec["waits_for"], failed = terms.dependencies(state, app, command.after)
+        command = replace(command, time_limit=None, requeue=0)
+    waits_for, failed = terms.dependencies(state, app, command.after) if command.after else ((), None)
     if app.state == "NEW":
         charge_to_group(transitions, app)
-    group_id = transitions.group_id(app, size, command)
-    added = transitions.add_ask(
-        facts.AskAdded(**spec, allocation_id=state.last_number + 1, group_id=group_id, created=created, actor=actor)
+    fact = facts.AskAdded(  # Keywords from a dictionary would cost four times as much.
+        *_own_fields(command),
+        time_limit=command.time_limit,
+        requeue=command.requeue,
+        held=command.held,
+        after=command.after,
+        tolerations=command.tolerations,
+        group_id=transitions.group_id(app, size, command),
+        allocation_id=state.last_number + 1,
+        created=created,
+        actor=actor,
+        waits_for=waits_for,
     )
+    added = transitions.add_ask(fact)
     if failed is not None:
         endings.end(transitions, [added], endings.failed_dependency(failed))
     return added

@@ -92,7 +92,7 @@ def _expire_oldest(transitions: Transitions, state: State) -> None:
 
 
 def _quarantine_due(state: State) -> int | None:
-    return min(state.maintenance.quarantined.values(), default=None)
+    return min(state.maintenance.quarantined.values()) if state.maintenance.quarantined else None
 
 
 def _enforce_quota(transitions: Transitions, queue: Queue) -> None:

@@ -48,14 +48,14 @@ class Placement:
     def _follow(self, steps: Sequence[RuleStep]) -> tuple[str, str]:
         """The path that a rule yields, or else why it fails."""
         step = steps[0]
-        name = {"provided": self._requested, "user": self._user, "tag": self._tags.get(step.value, "")}.get(
-            step.name, step.value
-        )
+        name = self._name(step)
         if not name:
             return "", f"the tag {step.value} is not set" if step.name == "tag" else "no queue was named"
         if not passes(step.filter, self._user, self._groups):
             return "", f"its filter leaves out user {self._user}"
         full = (step.name != "user" and name.startswith("root.")) or (step.name == "fixed" and name == "root")
+        if full and name in self._queues:
+            return name, ""
         parts = name.split(".") if full or step.name == "fixed" else [name.replace(".", "_dot_")]
         if not all(map(QUEUE_NAME.fullmatch, parts)):
             raise Refused(f"{name[:200]!r} is not a valid queue name: {QUEUE_NAME_ADVICE}", "placement")
@@ -71,6 +71,13 @@ class Placement:
             raise Refused(f"the queue would lie deeper than {limits.QUEUE_DEPTH_MAX} levels, the limit", "limit")
         return path, "" if path in self._queues or step.create else f"queue {path} does not exist"
 
+    def _name(self, step: RuleStep) -> str:
+        if step.name == "provided":
+            return self._requested
+        if step.name == "tag":
+            return self._tags.get(step.value, "")
+        return self._user if step.name == "user" else step.value
+
     def deepest(self, path: str) -> Queue:
         """The queue itself, or its deepest ancestor that exists."""
         while path not in self._queues:
@@ -81,8 +88,10 @@ class Placement:
         if (path + ".").startswith(RECOVERY + "."):
             return f"{RECOVERY} is reserved"
         queue = self.deepest(path)
-        acls = (acl for above in queue.lineage for acl in (above.settings.submit_acl, above.settings.admin_acl))
-        if not any(admits(acl, self._user, self._groups) for acl in acls):
+        for acl in queue.acls:
+            if admits(acl, self._user, self._groups):
+                break
+        else:
             return f"user {self._user} may not submit to {path}"
         problem = "draining" if queue.draining else ""
         if queue.path == path:

@@ -78,7 +78,7 @@ class AppCounts:
 
     def __init__(self, state: State) -> None:
         self.gates: dict[App, AdmissionGate] = {}  # Of the applications that a count may hold.
-        self.unsettled = False
+        self.unsettled = self.unjudged = False
         self._state = state
         self._counts: dict[_CountKey, _Count] = {}
         self._counts_of: dict[App, tuple[_Count, ...]] = {}
@@ -129,13 +129,12 @@ class AppCounts:
         self._unjudged_gates.update(self._changed_gates)
         self._touched.clear()
         self._changed_gates.clear()
-        self.unsettled = False
+        self.unsettled, self.unjudged = False, True
         return changes
 
     def judge(self) -> Iterator[facts.AppHeld]:
         """Says which applications have come to be held or let go, when a batch's decisions are done."""
-        if not (self._unjudged_gates or self._unjudged_apps):
-            return
+        self.unjudged = False
         for gate in self._unjudged_gates:
             if (held := gate.held()) != gate.told:
                 gate.told = held
@@ -209,7 +208,7 @@ def _counted(app: App) -> _Counted:
 def _count_keys(app: App) -> list[_CountKey]:
     """The counts of its limits and then those of its queues, each from the leaf up."""
     keys = []
-    for queue, limit in app.limits():
+    for queue, limit in app.limits() if app.queue.limited else ():
         if limit.max_applications:
             by, name = (_BY_USER, app.spec.user) if limit.subject == "user" else (_BY_GROUP, app.group)
             keys.append(_CountKey(queue, by, name, limit.max_applications))

@@ -31,11 +31,7 @@ NEXT_STATE: Final[dict[AppState, dict[AppEvent, AppState]]] = {
     "COMPLETED": {},
     "FAILED": {},
 }
-
-
-def has_ended(state: AppState) -> bool:
-    """An application that has ended leaves its queue."""
-    return not NEXT_STATE[state]
+ENDED: Final = frozenset(state for state, events in NEXT_STATE.items() if not events)  # It has left its queue.
 
 
 def starts_application(allocation: Ask) -> bool:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from fractions import Fraction
 from math import lcm
-from typing import Final, NamedTuple, TypeAlias
+from typing import Final, TypeAlias
+
+import msgspec
 
 from evenhand.engine.state.entities import App, Queue
 from evenhand.engine.state.fold import State
-from evenhand.engine.state.packing import LANE, Size
+from evenhand.engine.state.packing import LANE, LANE_BITS, Size
 
 Bases: TypeAlias = list[tuple[int, int | None]]  # For each lane, in the order of the types' names, its base.
 
@@ -35,13 +37,28 @@ def queue_share(used: int, bases: Bases) -> float:
     return share
 
 
+def share_and_want(queue: Queue, bases: Bases) -> tuple[float, int]:
+    """Its `queue_share`, and a number that is the lower the more it has pending, type by type.
+
+    Every decision asks this of each queue on a path, so one loop does both.
+    """
+    used, pending, share, want = queue.used, queue.pending, 0.0, 0
+    for shift, base in bases:
+        want = (want << LANE_BITS) - (pending >> shift & LANE)
+        if not base:
+            share = queue_share(used, bases)
+        elif (part := (used >> shift & LANE) / base) > share:
+            share = part
+    return share, want
+
+
 def application_share(state: State, app: App) -> list[float]:
     """For each type that it holds, the amount over its leaf's guarantee, or the bare amount. The largest is first."""
     guaranteed, used = app.queue.settings.guaranteed.stored, state.lanes.resource(app.real_used)
     return sorted([amount / (guaranteed.get(name) or 1) for name, amount in used.items_stored], reverse=True)
 
 
-class LoadScale(NamedTuple):
+class LoadScale(msgspec.Struct, frozen=True):
     """Gives the load of nodes of one capacity by one division of integers, so that equal loads are equal floats."""
 
     factors: list[tuple[int, int]]

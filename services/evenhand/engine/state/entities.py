@@ -15,7 +15,7 @@ from evenhand.engine.state.packing import Lanes, Size
 from evenhand.model.facts import AppState, AppSubmitted, AskAdded, GangAdded, ReleaseRequested
 from evenhand.model.messages import GangPlace
 from evenhand.model.quantities import SECOND
-from evenhand.model.settings import FIXED_TAG, Limit, Properties, QueueSettings
+from evenhand.model.settings import FIXED_TAG, Acl, Limit, Properties, QueueSettings
 
 DEFAULT_DELAY: Final = 30 * SECOND
 DEFAULT_GRACE: Final = 300 * SECOND
@@ -66,13 +66,15 @@ class Policy(msgspec.Struct, frozen=True):
 
 def fixed_tags(own: Properties, above: Policy) -> FixedTags:
     """With an empty value, a queue leaves free a tag that it would inherit."""
+    if not own.extra:
+        return above.fixed_tags
     named = {name.removeprefix(FIXED_TAG): str(text) for name, text in own.extra.items() if name.startswith(FIXED_TAG)}
     return tuple(tag for tag in (dict(above.fixed_tags) | named).items() if tag[1]) if named else above.fixed_tags
 
 
 class Queue:
     __slots__ = (
-        "apps", "children", "dynamic", "guaranteed", "idle_since", "leaving", "left_out", "limited", "limits",
+        "acls", "apps", "children", "dynamic", "guaranteed", "idle_since", "leaving", "left_out", "limited", "limits",
         "lineage", "max", "overdue", "parent", "path", "pending", "policy", "quota_due", "settings",
         "used",
     )  # fmt: skip
@@ -101,6 +103,8 @@ class Queue:
         own, above = self.settings.properties, self.parent.policy if self.parent else Policy()
         configured = Policy() if self.dynamic else above
         self.limited: bool = bool(self.limits) or bool(self.parent and self.parent.limited)
+        acls = [acl for acl in (self.settings.submit_acl, self.settings.admin_acl) if acl != Acl()]
+        self.acls: tuple[Acl, ...] = (*acls, *(self.parent.acls if self.parent else ()))  # Any of them lets one submit.
         self.policy: Policy = Policy(
             fair=_either(own.sort_fair, configured.fair),
             by_priority=_either(own.sort_by_priority, configured.by_priority),
@@ -130,7 +134,7 @@ class Queue:
 
     @property
     def draining(self) -> bool:
-        return any(queue.left_out for queue in self.lineage)
+        return self.left_out or (self.parent is not None and self.parent.draining)
 
     def subtree(self) -> list[Queue]:
         """Itself and all beneath it, parents first."""

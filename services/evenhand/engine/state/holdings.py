@@ -27,7 +27,9 @@ class Holdings:
 
     def add_app(self, app: App) -> None:
         user = app.spec.user
-        self.by_user.setdefault(user, Holding()).apps += 1
+        if user not in self.by_user:
+            self.by_user[user] = Holding()
+        self.by_user[user].apps += 1
         for queue in app.queue.lineage:
             if queue.dynamic and queue.path not in self.queue_makers:
                 self.queue_makers[queue.path] = user

@@ -1,6 +1,6 @@
 """Decides by YuniKorn's rules: one ask on one node at a time, always for the first in service order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, Final
 
 from evenhand.engine.decide.yunikorn.placement import Placing
@@ -48,7 +48,7 @@ class YuniKornDecider:
             return True
         return self._server.serve()
 
-    def judge(self, most: int | None) -> Iterator[facts.Fact]:
+    def judge(self, most: int | None) -> Iterable[facts.Fact]:
         return self.index.judge(most)
 
     def check(self) -> None:
@@ -65,11 +65,12 @@ class YuniKornDecider:
         if index.guarantees_changed:
             index.guarantees_changed = False
             self._preemption.start_afresh()
-        if self._preemption.search and (index.changed_nodes or index.changed_leaves):
-            self._preemption.search.settle()
-        index.changed_nodes.clear()
-        index.changed_work.clear()
-        index.changed_leaves.clear()
+        if index.changed_nodes or index.changed_leaves:
+            if self._preemption.search:
+                self._preemption.search.settle()
+            index.changed_nodes.clear()
+            index.changed_work.clear()
+            index.changed_leaves.clear()
         return True
 
     def _end_a_reservation(self) -> bool:

@@ -214,7 +214,7 @@ class Index:
         self._redefined = True
 
     def _before_app_state_changed(self, fact: facts.AppStateChanged) -> None:
-        if lifecycle.has_ended(fact.state):
+        if fact.state in lifecycle.ENDED:
             self._before_app_removed(fact)
         else:
             self.counts.touch(self.state.apps[fact.application_id])

@@ -76,16 +76,14 @@ class AskClass:
         self.may_preempt = self.required is None and bar is None  # For its guarantee.
 
 
-class Waiter:
+class Waiter(msgspec.Struct, eq=False):
     """What the index keeps of one waiting ask."""
 
-    __slots__ = ("app", "ask_class", "due", "parts", "reserved")
-
-    def __init__(self, ask_class: AskClass, app: AppPosition) -> None:
-        self.ask_class, self.app = ask_class, app
-        self.parts: tuple[AppAsks, ...] = ()  # One for each candidate of its class that stands for it.
-        self.reserved: tuple[ReservedCandidate, ...] = ()
-        self.due: int | None = None  # When it next reaches an age that a rule names.
+    ask_class: AskClass
+    app: AppPosition
+    parts: tuple[AppAsks, ...] = ()  # One for each candidate of its class that stands for it.
+    reserved: tuple[ReservedCandidate, ...] = ()
+    due: int | None = None  # When it next reaches an age that a rule names.
 
 
 class ReservedCandidate(Candidate):
@@ -94,7 +92,7 @@ class ReservedCandidate(Candidate):
     __slots__ = ("app", "ask", "ask_class")
 
     def __init__(self, ask: Ask, waiter: Waiter, stage: int, serial: int) -> None:
-        super().__init__(waiter.app.own or waiter.app.leaf, stage, serial)
+        Candidate.__init__(self, waiter.app.own or waiter.app.leaf, stage, serial)
         self.ask, self.ask_class, self.app = ask, waiter.ask_class, waiter.app
 
     def head(self) -> tuple[AppKey, Ask]:
@@ -128,7 +126,7 @@ class ClassCandidate(Candidate):
     __slots__ = ("_heap", "_pushed", "ask_class", "gate", "key", "parts")
 
     def __init__(self, ask_class: AskClass, key: CandidateKey, position: Position, serial: int) -> None:
-        super().__init__(position, key[0], serial)
+        Candidate.__init__(self, position, key[0], serial)
         self.ask_class, self.key, self.gate = ask_class, key, key[1]
         self.parts: dict[AppPosition, AppAsks] = {}
         self._heap: list[tuple[AppKey, int, AppAsks]] = []
@@ -146,7 +144,8 @@ class ClassCandidate(Candidate):
             self.wake()
         return part
 
-    def remove(self, part: AppAsks, ask: Ask) -> None:
+    def remove(self, part: AppAsks, ask: Ask) -> bool:
+        """Says whether that was the last ask."""
         asks, ages = part.asks, part.ages
         del asks[ask.age]
         if not asks:
@@ -154,10 +153,12 @@ class ClassCandidate(Candidate):
             part.entry = None
             if not self.parts:
                 self._heap.clear()  # That breaks a cycle, so its memory is used again at once.
+                return True
         elif ages[0] == ask.age:
             heappop(ages)
         elif len(ages) > 2 * len(asks) + 16:
             part.ages = sorted(asks)
+        return False
 
     def rank(self, part: AppAsks) -> None:
         """Needed when the part is new or its application has moved forward."""

@@ -4,8 +4,8 @@ It hears of each fact here. Cheap totals are updated at once; the rest is noted,
 notes before the next decision. So the work is in proportion to what changed, not to what waits.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable
+from itertools import chain, islice
 from typing import Final
 
 from msgspec.structs import replace
@@ -65,6 +65,7 @@ class YuniKornIndex:
         self._rebounded: dict[Queue, None] = {}
         self._gate_sources: dict[AdmissionGate, Source] = {}
         self._passed_over = Labels(state)
+        self._labelled: AskClass | None = None  # That of the last `group_id`, which precedes each single `AskAdded`.
         self.before, self.after = self._before_table(), self._after_table()
         self._build()
 
@@ -134,7 +135,8 @@ class YuniKornIndex:
 
     def group_id(self, app: App, size: Size, spec: AskSpec) -> int:
         key = class_key(app, size, spec)
-        if ask_class := self.waiting.classes.get(key):
+        self._labelled = ask_class = self.waiting.classes.get(key)
+        if ask_class:
             return next(iter(ask_class.labels))
         if spec.allocation_key in self.state.asks:
             self.waiting.join_all()  # A new label for a live ask uses up a number, which would show in later IDs.
@@ -144,12 +146,12 @@ class YuniKornIndex:
             return self._passed_over.label(key, spec.allocation_key)
         return self.state.last_number + 1
 
-    def judge(self, most: int | None) -> Iterator[facts.Fact]:
+    def judge(self, most: int | None) -> Iterable[facts.Fact]:
         self.waiting.follow_up_newcomers()
-        yield from self.counts.judge()
         reasons = self.reasons
-        if reasons.unjudged or reasons.changed_caps or reasons.changed_nodes:
-            yield from islice(reasons.judge(), most)
+        if self.counts.unjudged or reasons.unjudged or reasons.changed_caps or reasons.changed_nodes:
+            return chain(self.counts.judge(), islice(reasons.judge(), most))
+        return ()
 
     def class_of(self, ask: Ask) -> AskClass:
         return self.waiting.waiters[ask].ask_class
@@ -225,7 +227,7 @@ class YuniKornIndex:
     # Applications
 
     def _before_app_state_changed(self, fact: facts.AppStateChanged) -> None:
-        if lifecycle.has_ended(fact.state):
+        if fact.state in lifecycle.ENDED:
             self._before_app_removed(fact)
         else:
             self.counts.touch(self.state.apps[fact.application_id])
@@ -259,7 +261,7 @@ class YuniKornIndex:
         if fact.held or fact.waits_for:
             self.order.moved_leaves[app.queue] = None
         else:
-            self.waiting.welcome(ask)
+            self.waiting.welcome(ask, None if ask.gang else self._labelled)
 
     def _before_ask_changed(self, fact: _AskFact | facts.AskEnded) -> None:
         """Takes the ask out of all that is kept, and `_ask_changed` puts it in again."""
@@ -398,20 +400,21 @@ class YuniKornIndex:
             self.swaps.settle()
         if (self.waiting.unarranged or self.order.moved_apps) and not self._arrange_some():
             return False
-        cluster, nodes = self.caps.cluster, self.nodes
-        room = self.state.capacity - self.root.used
-        if room != cluster.room:
-            cluster.room = room
-            if cluster.source.obstacles or cluster in self.holds.stale_under:
-                self.caps.changed[cluster] = None
+        if self.changed_nodes:
+            cluster, nodes = self.caps.cluster, self.nodes
+            before, cluster.room = cluster.room, self.state.capacity - self.root.used
+            if cluster.source.obstacles:
+                cluster.relieve()
+            if cluster in self.holds.stale_under and self.state.lanes.negative_types(cluster.room - before):
+                self.holds.review(cluster)
+            for node in self.changed_nodes:
+                nodes.relist(node)
+                if node.holders or self.waiting.by_required_node:
+                    self._wake_for(node)
+            if nodes.reservable.obstacles:
+                nodes.reservable.relieve(cluster.room)
         if self.caps.changed:
             self._settle_caps()
-        for node in self.changed_nodes:
-            nodes.relist(node)
-            if node.holders or self.waiting.by_required_node:
-                self._wake_for(node)
-        if nodes.reservable.obstacles:
-            nodes.reservable.relieve(room)
         if self.order.moved_leaves or self.changed_nodes:
             self.order.refresh_queues()
         return True

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from evenhand.engine.index.yunikorn.parking import AppKey, Position
-from evenhand.engine.rules.order import Bases, application_share, queue_share, share_bases
+from evenhand.engine.rules.order import Bases, application_share, share_and_want, share_bases
 from evenhand.engine.state.entities import App, Queue
 from evenhand.engine.state.errors import check_same
 from evenhand.engine.state.fold import State
-from evenhand.engine.state.packing import LANE, LANE_BITS
 
 _PRIORITY_MAX: Final = 2**31 - 1
 
@@ -19,21 +18,24 @@ _PRIORITY_MAX: Final = 2**31 - 1
 class Tally:
     """A multiset of priorities that knows its highest."""
 
-    __slots__ = ("counts", "distinct")
+    __slots__ = ("changed", "counts", "distinct")
 
     def __init__(self) -> None:
         self.counts: dict[int, int] = {}
         self.distinct: list[int] = []  # From the lowest.
+        self.changed = False  # In `distinct`, since its owner last cleared this.
 
     def add(self, priority: int) -> None:
         self.counts[priority] = count = self.counts.get(priority, 0) + 1
         if count == 1:
             insort(self.distinct, priority)
+            self.changed = True
 
     def remove(self, priority: int) -> None:
         self.counts[priority] -= 1
         if not self.counts[priority]:
             del self.counts[priority], self.distinct[bisect_left(self.distinct, priority)]
+            self.changed = True
 
 
 class QueuePosition(Position):
@@ -48,6 +50,17 @@ class QueuePosition(Position):
         self.priorities = Tally()  # Of its applications or children that have waiting asks.
         self.priority: int | None = None  # Its own, while asks wait beneath it.
         self.bases: Bases | None = None  # Of its share.
+
+    def take_priority(self, parent: QueuePosition) -> None:
+        """Follows a change of the priorities beneath it."""
+        distinct, self.priorities.changed = self.priorities.distinct, False
+        priority = _priority(self.queue, distinct[-1]) if distinct else None
+        if priority != self.priority:
+            if self.priority is not None:
+                parent.priorities.remove(self.priority)
+            if priority is not None:
+                parent.priorities.add(priority)
+            self.priority = priority
 
 
 class AppPosition:
@@ -173,25 +186,15 @@ class Order:
     def _refresh_queue(self, position: QueuePosition) -> None:
         queue, parent = position.queue, position.parent
         assert parent
-        priority = position.priorities.distinct[-1] if position.priorities.distinct else None
-        if priority is not None and (queue.policy.priority_fence or queue.policy.priority_offset):
-            priority = _priority(queue, priority)
-        if priority != position.priority:
-            if position.priority is not None:
-                parent.priorities.remove(position.priority)
-            if priority is not None:
-                parent.priorities.add(priority)
-            position.priority = priority
-        if priority is None:
+        if position.priorities.changed:
+            position.take_priority(parent)
+        if (priority := position.priority) is None:
             position.bases = None
             _place(position, parent, None)
             return
         if position.bases is None:
             position.bases = share_bases(self._state, queue)
-        share, pending = queue_share(queue.used, position.bases), queue.pending
-        wanted = 0  # The more that is wanted, type by type, the lower this is.
-        for shift, _ in position.bases:
-            wanted = (wanted << LANE_BITS) - (pending >> shift & LANE)
+        share, wanted = share_and_want(queue, position.bases)
         siblings, old = parent.children, position.entry  # This is `_place`, which each decision would call twice.
         if old:
             del siblings[0 if siblings[0] is old else bisect_left(siblings, old)]
@@ -231,6 +234,8 @@ def _priority(queue: Queue, highest: int) -> int:
     policy = queue.policy
     if policy.priority_fence:
         return policy.priority_offset
+    if not policy.priority_offset:
+        return highest
     return max(-_PRIORITY_MAX - 1, min(_PRIORITY_MAX, highest + policy.priority_offset))
 
 

@@ -36,11 +36,11 @@ class Server:
     def serve(self) -> bool:
         """Lets the first candidate that can decide something do so. False means that there is none."""
         for queue in self._root.ready:
-            sources: tuple[Source, ...] = ()
-            for source in self._open if queue.parked else ():
-                if queue.parked.get(source, 0) & source.open:
-                    sources += (source,)
-            if (sources or queue.awake) and self._serve(queue, sources):
+            if self._open and queue.parked:
+                sources = [source for source in self._open if queue.parked.get(source, 0) & source.open]
+                if (sources or queue.awake) and self._serve(queue, sources):
+                    return True
+            elif queue.awake and self._serve(queue, ()):
                 return True
         return False
 

@@ -94,9 +94,11 @@ class Waiting:
         self._unjoined = True
         self._serial = 0
 
-    def join(self, ask: Ask) -> Waiter:
-        key = class_key(ask.app, ask.size, ask.spec)
-        ask_class = self.classes.get(key) or self._found(key, ask)
+    def join(self, ask: Ask, ask_class: AskClass | None = None) -> Waiter:
+        """The caller may know its class already."""
+        if ask_class is None:
+            key = class_key(ask.app, ask.size, ask.spec)
+            ask_class = self.classes.get(key) or self._found(key, ask)
         if ask.group_id in ask_class.labels:
             ask_class.labels[ask.group_id] += 1
         else:
@@ -113,9 +115,9 @@ class Waiting:
                     self.join(ask)
             self._unjoined = False
 
-    def welcome(self, ask: Ask) -> None:
+    def welcome(self, ask: Ask, ask_class: AskClass | None) -> None:
         """Takes in a new ask. Most are allocated at once, so all but their first candidate waits for later."""
-        waiter = self.join(ask)
+        waiter = self.join(ask, ask_class)
         if waiter.ask_class.task_group or ask.spec.created != self._state.now:
             self.unarranged[ask] = None
             return
@@ -145,7 +147,8 @@ class Waiting:
             return
         ask_class = waiter.ask_class
         for part in waiter.parts:
-            self._step_out(ask, part)
+            if part.candidate.remove(part, ask):
+                self._retire(part.candidate)
         if waiter.reserved:
             self._set_reserved(ask, waiter, ())
         if waiter.due is not None:
@@ -168,17 +171,16 @@ class Waiting:
         waiter = self.waiters.get(ask) or self.join(ask)
         stages = stages_of(ask, waiter.ask_class, self._timers.settled)
         gate, own = self._gates.get(ask.app), waiter.app.own
-        parts = []
+        parts, missing = [], list(stages.with_class)
         for part in waiter.parts:
             stage, its_gate, its_own = part.candidate.key
-            if stage in stages.with_class and its_gate is gate and its_own is own:
+            if stage in missing and its_gate is gate and its_own is own:
+                missing.remove(stage)
                 parts.append(part)
-            else:
-                self._step_out(ask, part)
-        if len(parts) < len(stages.with_class):
-            missing = {*stages.with_class}.difference([part.candidate.stage for part in parts])
-            for stage in missing:
-                parts.append(self._stand(ask, waiter, (stage, gate, own)))
+            elif part.candidate.remove(part, ask):
+                self._retire(part.candidate)
+        for stage in missing:
+            parts.append(self._stand(ask, waiter, (stage, gate, own)))
         waiter.parts = tuple(parts)
         if stages.alone or waiter.reserved:
             self._set_reserved(ask, waiter, stages.alone)
@@ -227,15 +229,12 @@ class Waiting:
             candidate.wake()
         return candidate.add(ask, app)
 
-    def _step_out(self, ask: Ask, part: AppAsks) -> None:
-        candidate = part.candidate
-        candidate.remove(part, ask)
-        if not candidate.parts:
-            candidate.withdraw()
-            others = candidate.ask_class.candidates
-            del others[candidate.key]
-            if candidate.stage == PREEMPT and not any(other.stage == PREEMPT for other in others.values()):
-                self.on_preemptor_gone(candidate.ask_class)
+    def _retire(self, candidate: ClassCandidate) -> None:
+        candidate.withdraw()
+        others = candidate.ask_class.candidates
+        del others[candidate.key]
+        if candidate.stage == PREEMPT and not any(other.stage == PREEMPT for other in others.values()):
+            self.on_preemptor_gone(candidate.ask_class)
 
     def _set_reserved(self, ask: Ask, waiter: Waiter, stages: tuple[int, ...]) -> None:
         """One that found no node with room stays parked, since no change to its ask could alter that."""

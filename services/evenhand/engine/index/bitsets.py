@@ -91,6 +91,8 @@ class AmountIndex:
     def set(self, slot: int, amount: int) -> None:
         if slot not in self.amounts:
             self.present |= 1 << slot
+        elif self.amounts[slot] == amount:
+            return
         self.amounts[slot] = amount
         self._used_bits |= amount
         self._changed.add(slot)
@@ -98,9 +100,10 @@ class AmountIndex:
         self._covering.clear()
 
     def discard(self, slot: int) -> None:
+        """The planes keep the slot's last amount, since its next one is often the same."""
         if self.amounts.pop(slot, None) is not None:
             self.present ^= 1 << slot
-            self._changed.add(slot)
+            self._changed.discard(slot)
             self._answers.clear()
             self._covering.clear()
 
@@ -121,7 +124,8 @@ class AmountIndex:
                     found ^= 1 << slot
             return found
         for shift in range(0, self._used_bits.bit_length(), LANE_BITS):
-            found &= ~self.above(shift, room >> shift & LANE)
+            if not (found := found & ~self.above(shift, room >> shift & LANE)):
+                break
         return found
 
     def covering(self, size: Size) -> int:
@@ -130,14 +134,14 @@ class AmountIndex:
         if found is None:
             found = self.present
             for shift, amount in size.parts:
-                found &= self.above(shift, amount - 1)
+                found = found and found & self.above(shift, amount - 1)
             if len(self._covering) > _ANSWERS_MAX:
                 self._covering.clear()
             self._covering[size] = found
         return found
 
     def above(self, shift: int, amount: int) -> int:
-        """The slots that have more than `amount` in one lane."""
+        """The slots that have more than `amount` in one lane, and perhaps some that are not `present`."""
         used = self._used_bits >> shift & LANE
         if amount >= used:
             return 0
@@ -155,7 +159,7 @@ class AmountIndex:
         planes, amounts, in_planes = self._planes, self.amounts, self._in_planes
         planes += [0] * (self._used_bits.bit_length() - len(planes))
         for slot in self._changed:
-            amount, bit = amounts.get(slot, 0), 1 << slot
+            amount, bit = amounts[slot], 1 << slot
             differing = amount ^ in_planes.get(slot, 0)
             in_planes[slot] = amount
             while differing:
@@ -176,17 +180,19 @@ class _Block(Generic[T]):
 class MaskedList(Generic[T]):
     """A sorted list of distinct items that each have a slot, which several may share."""
 
-    __slots__ = ("_starts", "blocks")
+    __slots__ = ("_asked", "_found", "_starts", "blocks")
 
     def __init__(self) -> None:
         self.blocks: list[_Block[T]] = [_Block([], [], 0)]  # Only a sole block may be empty.
         self._starts: list[T] = []  # Where each block but the first begins.
+        self._asked = 0  # The mask for which `first` has found `_found`, if nothing has changed since.
+        self._found: T | None = None
 
     def __iter__(self) -> Iterator[T]:
         return chain.from_iterable([block.items for block in self.blocks])
 
     def add(self, item: T, slot: int) -> None:
-        at = bisect_right(self._starts, item)
+        at, self._asked = bisect_right(self._starts, item), 0
         block = self.blocks[at]
         place = bisect_right(block.items, item)
         block.items.insert(place, item)
@@ -199,7 +205,7 @@ class MaskedList(Generic[T]):
             del block.items[half:], block.slots[half:]
 
     def remove(self, item: T) -> None:
-        at = place = 0
+        at = place = self._asked = 0
         block = self.blocks[0]
         if block.items[0] is not item:
             at = bisect_right(self._starts, item)
@@ -211,11 +217,15 @@ class MaskedList(Generic[T]):
 
     def first(self, mask: int) -> T | None:
         """The first item whose slot is in the mask."""
+        if mask and mask == self._asked:
+            return self._found
+        self._asked, self._found = mask, None
         for block in self.blocks:
             if wanted := block.mask & mask:
-                for place, slot in enumerate(block.slots):
+                for slot in block.slots:
                     if wanted >> slot & 1:
-                        return block.items[place]
+                        self._found = found = block.items[block.slots.index(slot)]
+                        return found
                 block.mask ^= wanted
         return None
 

@@ -46,20 +46,22 @@ class Watches(Generic[T]):
     """Watchers of conditions, by queue and gauge, so that a gauge is read once for all conditions on it."""
 
     def __init__(self) -> None:
-        self.queues: dict[Queue, dict[Gauge, dict[Condition, dict[T, None]]]] = {}
+        self.queues: dict[Queue, dict[Gauge, dict[Condition, None]]] = {}
+        self._watchers: dict[Condition, dict[T, None]] = {}
         self._readings: dict[tuple[Queue, Gauge], int] = {}  # At which all of the gauge's conditions held.
 
     def add(self, condition: Condition, watcher: T) -> None:
         """The condition holds now."""
-        by_gauge = self.queues.setdefault(condition.queue, {})
-        by_gauge.setdefault(condition.gauge, {}).setdefault(condition, {})[watcher] = None
+        if (watchers := self._watchers.get(condition)) is None:
+            watchers = self._watchers[condition] = {}
+            self.queues.setdefault(condition.queue, {}).setdefault(condition.gauge, {})[condition] = None
+        watchers[watcher] = None
 
     def watchers(self, condition: Condition) -> dict[T, None]:
-        return self.queues.get(condition.queue, {}).get(condition.gauge, {}).get(condition, {})
+        return self._watchers.get(condition, {})
 
     def discard(self, condition: Condition, watcher: T) -> None:
-        watchers = self.watchers(condition)
-        if watcher in watchers:
+        if (watchers := self._watchers.get(condition)) and watcher in watchers:
             del watchers[watcher]
             if not watchers:
                 self._drop(condition)
@@ -67,7 +69,7 @@ class Watches(Generic[T]):
     def _drop(self, condition: Condition) -> None:
         gauge, queue = condition.gauge, condition.queue
         by_gauge = self.queues[queue]
-        del by_gauge[gauge][condition]
+        del by_gauge[gauge][condition], self._watchers[condition]
         if not by_gauge[gauge]:
             del by_gauge[gauge]
             self._readings.pop((queue, gauge), None)
@@ -81,5 +83,5 @@ class Watches(Generic[T]):
             if gauge is _any_change or reading != self._readings.get((queue, gauge)):
                 self._readings[queue, gauge] = reading
                 for condition in [each for each in conditions if (reading + each.offset) & each.types != each.answer]:
-                    yield condition, conditions[condition]
+                    yield condition, self._watchers[condition]
                     self._drop(condition)

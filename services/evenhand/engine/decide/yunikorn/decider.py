@@ -7,6 +7,7 @@ from evenhand.engine.decide.yunikorn.placement import Placing
 from evenhand.engine.decide.yunikorn.preemption import Preemption
 from evenhand.engine.index.yunikorn.checks import check_index
 from evenhand.engine.index.yunikorn.index import YuniKornIndex
+from evenhand.engine.index.yunikorn.parking import PREEMPT, TIER_OF
 from evenhand.engine.index.yunikorn.serving import Server
 from evenhand.engine.state.entities import Ask
 from evenhand.engine.transitions import Transitions
@@ -46,6 +47,10 @@ class YuniKornDecider:
             return True
         if (self.index.holds.suspects or self._useless) and self._end_a_reservation():
             return True
+        if (search := self._preemption.search) and search.is_behind:
+            if self._server.serve(TIER_OF[PREEMPT]):  # Freed room mostly goes to a reservation, unseen by the search.
+                return True
+            search.settle()
         return self._server.serve()
 
     def judge(self, most: int | None) -> Iterable[facts.Fact]:
@@ -54,9 +59,10 @@ class YuniKornDecider:
     def check(self) -> None:
         while not self._settle():
             pass
-        check_index(self.index)
         if self._preemption.search:
+            self._preemption.search.settle()
             self._preemption.search.check()
+        check_index(self.index)
 
     def _settle(self) -> bool:
         index = self.index
@@ -67,7 +73,7 @@ class YuniKornDecider:
             self._preemption.start_afresh()
         if index.changed_nodes or index.changed_leaves:
             if self._preemption.search:
-                self._preemption.search.settle()
+                self._preemption.search.note_changes()
             index.changed_nodes.clear()
             index.changed_work.clear()
             index.changed_leaves.clear()

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Final, NamedTuple
+from typing import Final
+
+import msgspec
 
 from evenhand.engine.decide.yunikorn.attempt import cost
 from evenhand.engine.decide.yunikorn.victims import VictimCache, ladder
@@ -19,7 +21,7 @@ from evenhand.engine.state.packing import Size
 _STEPS: Final = 8  # Nodes that need more victims than this are not told apart.
 
 
-class Standing(NamedTuple):
+class Standing(msgspec.Struct, frozen=True):
     """All that decides which of two asks outranks the other."""
 
     leaf: Queue
@@ -29,33 +31,38 @@ class Standing(NamedTuple):
 class PreemptionSource(NodeSource):
     """Its obstacles are those of classes. A node with a stale shield opens only those that outrank its holder."""
 
-    __slots__ = ("_by_standing", "_cache", "stale_shields")
+    __slots__ = ("_by_standing", "_cache", "_outranking", "stale_shields")
 
     def __init__(self, cache: VictimCache) -> None:
         super().__init__(cache.index.state.lanes, cache.index.widely_open)
         self.stale_shields: dict[Node, Standing] = {}
         self._cache = cache
         self._by_standing: dict[Standing, int] = {}  # The obstacles.
+        self._outranking: dict[Standing, int] = {}  # By the standing of a holder.
 
     def no_node(self, ask_class: AskClass) -> Obstacle:
         standing = Standing(ask_class.leaf, ask_class.sample.spec.priority)
         obstacle = self.obstacle((standing, ask_class), ask_class.size.packed, ask_class.sample.spec)
         if not obstacle.candidates:
             toggle(self._by_standing, [standing], obstacle.slot)
+            self._outranking.clear()
         return obstacle
 
     def forget(self, obstacle: Obstacle) -> None:
         toggle(self._by_standing, [obstacle.key[0]], obstacle.slot)
+        self._outranking.clear()
         super().forget(obstacle)
 
     def outranking(self, node: Node) -> int:
         """The obstacles that no stale shield keeps off the node."""
-        holder, found = self.stale_shields.get(node), 0
-        if holder is None:
+        if (holder := self.stale_shields.get(node)) is None:
             return -1
-        for (leaf, priority), obstacles in self._by_standing.items():
-            if self._cache.pair(leaf, holder.leaf).outranks(priority, holder.priority):
-                found |= obstacles
+        if (found := self._outranking.get(holder)) is None:
+            found = 0
+            for asking, obstacles in self._by_standing.items():
+                if self._cache.pair(asking.leaf, holder.leaf).outranks(asking.priority, holder.priority):
+                    found |= obstacles
+            self._outranking[holder] = found
         return found
 
     def _fitting(self, node: Node, room: int) -> int:
@@ -76,7 +83,8 @@ class Offers:
         self.unseen = dict.fromkeys(cache.index.state.nodes.values())
         self.searches = 0
         self.changes = 0  # How many times a node has changed.
-        self.reach = AmountIndex(lanes)  # With all victims gone.
+        self._reach = AmountIndex(lanes)  # With all victims gone.
+        self._unmeasured = 0  # The nodes that are left out of that, while nobody who waits may preempt there.
         self._by_count = [AmountIndex(lanes) for _ in range(_STEPS + 1)]  # With none gone, with one, and so on.
         self._willing = AmountIndex(lanes)  # With all gone that have not opted out.
         self._followers = AmountIndex(lanes)  # With all gone that are no originators.
@@ -86,13 +94,21 @@ class Offers:
         self._slots: dict[Node, int] = {}
         self._log: list[int] = []  # The slots of the latest changes.
 
+    @property
+    def present(self) -> int:
+        """The nodes that make an offer."""
+        return self._reach.present | self._unmeasured
+
+    def covering(self, size: Size) -> int:
+        return self._reach.covering(size) | self._unmeasured
+
     def catch_up(self) -> None:
         for node in self.unseen:
             if (slot := self.update(node)) is not None:
                 self._log.append(slot)
                 self.changes += 1
-                if self.source.obstacles:
-                    self.source.offer(node, self.reach.amounts[slot])
+                if self.source.obstacles and slot in self._reach.amounts:
+                    self.source.offer(node, self._reach.amounts[slot])
         self.unseen.clear()
         if len(self._log) > 4 * len(self._slots) + 64:
             del self._log[: len(self._log) // 2]
@@ -108,35 +124,47 @@ class Offers:
 
     def update(self, node: Node) -> int | None:
         """Works out the node's reach, and returns its slot if it makes an offer."""
-        old = self._slots.get(node)
-        if standing := self.source.stale_shields.pop(node, None):
-            toggle(self._stale_shields, [standing], self._slots[node])
-        is_closed = not node.open or node.closes_at is not None or claims.firmly_shielded(node)
+        is_closed = not node.open or node.closes_at is not None or (node.holders and claims.firmly_shielded(node))
         holder = None if is_closed else self._cache.shield(node)
         if is_closed or (holder and self._index.timers.settled < stale_at(holder)):
-            if old is not None:
-                del self._slots[node]
-                self.reach.discard(old)
-                self._unranked &= ~(1 << old)
-                self.source.reduce(node, None)
+            if node in self._slots:
+                self._withdraw(node)
             return None
         self._slots[node] = slot = self._index.nodes.sets.slots.of[node]
-        if holder:
-            self.source.stale_shields[node] = standing = Standing(holder.app.queue, holder.spec.priority)
-            toggle(self._stale_shields, [standing], slot)
-        reach = node.capacity.packed  # That bound will do while nobody who waits may preempt there.
-        if self.source.outranking(node):
-            freed = sum([victim.size.packed for victim in self._cache.on(node)])
-            reach = self._lanes.positive(claims.total_room(self._lanes, node, soon=True) + freed)
-        self.reach.set(slot, reach)
         self._unranked |= 1 << slot
+        if holder or node in self.source.stale_shields:
+            self._set_shield(node, slot, Standing(holder.app.queue, holder.spec.priority) if holder else None)
+        if holder and not self.source.outranking(node):
+            self._unmeasured |= 1 << slot
+            self._reach.discard(slot)
+            self.source.reduce(node, None)
+            return slot
+        reach = claims.total_room(self._lanes, node, soon=True)
+        for victim in self._cache.on(node):
+            reach += victim.size.packed
+        self._unmeasured &= ~(1 << slot)
+        self._reach.set(slot, self._lanes.positive(reach))
         return slot
+
+    def _withdraw(self, node: Node) -> None:
+        slot = self._slots.pop(node)
+        self._set_shield(node, slot, None)
+        self._reach.discard(slot)
+        self._unranked &= ~(1 << slot)
+        self._unmeasured &= ~(1 << slot)
+        self.source.reduce(node, None)
+
+    def _set_shield(self, node: Node, slot: int, standing: Standing | None) -> None:
+        if (before := self.source.stale_shields.pop(node, None)) != standing:
+            toggle(self._stale_shields, filter(None, (before, standing)), slot)
+        if standing:
+            self.source.stale_shields[node] = standing
 
     def shielded_from(self, ask: Ask) -> int:
         """The nodes that have a stale shield whose holder the ask does not outrank."""
         found = 0
-        for (leaf, priority), nodes in self._stale_shields.items():
-            if not self._cache.pair(ask.app.queue, leaf).outranks(ask.spec.priority, priority):
+        for holder, nodes in self._stale_shields.items():
+            if not self._cache.pair(ask.app.queue, holder.leaf).outranks(ask.spec.priority, holder.priority):
                 found |= nodes
         return found
 
@@ -178,7 +206,7 @@ class Offers:
         for node, slot in fresh._slots.items():
             fresh._rank(node)
             ranking = () if self._unranked >> slot & 1 else zip(self._ranking, fresh._ranking, strict=True)
-            reach = () if node in fresh.source.stale_shields else [(self.reach, fresh.reach)]
+            reach = () if node in fresh.source.stale_shields else [(self._reach, fresh._reach)]
             for kept, counted in () if node in self.unseen else (*reach, *ranking):
                 if slot not in kept.amounts or self._lanes.negative_types(kept.amounts[slot] - counted.amounts[slot]):
                     raise BrokenInvariant(f"{node} offers a preemptor more than is recorded")

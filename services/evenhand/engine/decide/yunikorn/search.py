@@ -59,11 +59,14 @@ class _Search:
 
 
 class NodeSearch:
-    """Its owner calls `settle` after each settling of the index."""
+    """Its owner calls `note_changes` after each settling of the index, and `settle` before any try to preempt."""
 
     def __init__(self, index: YuniKornIndex) -> None:
         self.cache = VictimCache(index)
         self.examined = 0  # How many nodes have been, as a measure of work.
+        self.is_behind = False
+        self._changed_nodes: dict[Node, None] = {}
+        self._changed_leaves: dict[Queue, None] = {}
         self._index, self._slots = index, index.nodes.sets.slots
         self._offers: dict[int, Offers] = {}  # By the types that the asks use.
         self._searches: dict[Preemptor, _Search] = {}
@@ -77,10 +80,10 @@ class NodeSearch:
         """The best option for an ask without a claim, given the one on the node that it has reserved."""
         search, offers = self._search(attempt.ask_class), self._offers_for(attempt.ask_class)
         if search.examined:
-            search.examined &= offers.reach.present & ~offers.changed_since(search.seen)
+            search.examined &= offers.present & ~offers.changed_since(search.seen)
         search.seen = offers.changes
         best, size = _better(search.best(), own), attempt.ask.size
-        nodes = offers.reach.covering(size) & ~search.examined
+        nodes = offers.covering(size) & ~search.examined
         nodes = nodes and nodes & self._index.nodes.sets.suiting(attempt.ask) & ~offers.shielded_from(attempt.ask)
         for least, left in offers.by_least_cost(size, nodes) if nodes else ():
             while left and (first := self._by_id.first(left)):
@@ -167,17 +170,21 @@ class NodeSearch:
             if not offers.searches and len(self._offers) > _IDLE_OFFERS_KEPT:
                 self._offers = {types: kept for types, kept in self._offers.items() if kept is not offers}
 
-    def settle(self) -> None:
-        index, nodes = self._index, self._index.changed_nodes
-        queues = {queue: None for leaf in index.changed_leaves for queue in leaf.lineage}
-        if nodes:
-            queues[index.root] = None
-        for queue in queues:
-            self._settle_queue(queue)
-        if not nodes:
-            return
+    def note_changes(self) -> None:
+        index, self.is_behind = self._index, True
+        self._changed_nodes.update(index.changed_nodes)
+        self._changed_leaves.update(index.changed_leaves)
         for node in index.changed_work:
-            self.cache.forget(node)
+            self.cache.forget_victims(node)
+
+    def settle(self) -> None:
+        index, nodes, self.is_behind = self._index, self._changed_nodes, False
+        if self._changed_leaves:
+            for queue in {queue: None for leaf in self._changed_leaves for queue in leaf.lineage}:
+                self._settle_queue(queue)
+            self._changed_leaves.clear()
+        elif index.root in self._watches.queues:
+            self._settle_queue(index.root)
         for node in nodes:
             if (node in self._slots.of) != (node in self._in_by_id):
                 self._relist(node)
@@ -186,6 +193,7 @@ class NodeSearch:
             if offers.source.obstacles or len(offers.unseen) > 2 * len(index.state.nodes):
                 self.examined += len(offers.unseen)
                 offers.catch_up()
+        nodes.clear()
 
     def _settle_queue(self, queue: Queue) -> None:
         index = self._index
@@ -197,10 +205,10 @@ class NodeSearch:
                     search.upset[condition] = None
                     search.wake()
         if queue in self.cache.watches.queues:
-            for _, nodes in self.cache.watches.upset(queue):
-                index.changed_nodes.update(nodes)
-                index.changed_work.update(nodes)
-                for holder in [holder for node in nodes for holder in node.holders]:
+            for node in {node: None for _, nodes in self.cache.watches.upset(queue) for node in nodes}:
+                self._changed_nodes[node] = None
+                self.cache.forget(node)
+                for holder in node.holders:
                     for candidate in index.waiting.reserved_candidates(holder):
                         if candidate.stage == PREEMPT_RESERVED:
                             candidate.wake()
@@ -209,6 +217,7 @@ class NodeSearch:
         """The node has come or gone."""
         if node in self._in_by_id:
             self._by_id.remove(self._in_by_id.pop(node))
+            self.cache.forget(node)
         else:
             self._in_by_id[node] = item = node.id, self._slots.of[node]
             self._by_id.add(item, item[1])
@@ -227,7 +236,7 @@ class NodeSearch:
 
     def _check_results(self, search: _Search, offers: Offers, ask_class: AskClass) -> None:
         attempt = PreemptionAttempt(VictimCache(self._index), ask_class.sample, ask_class)
-        standing = search.examined & ~offers.changed_since(search.seen) & offers.reach.present
+        standing = search.examined & ~offers.changed_since(search.seen) & offers.present
         for slot in slots_in(standing):
             node = self._slots.members.get(slot)
             if node and node not in offers.unseen and not any(holder in ask_class.asks for holder in node.holders):

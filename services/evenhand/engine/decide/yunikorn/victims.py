@@ -11,6 +11,7 @@ from evenhand.engine.rules.ages import of_age_at
 from evenhand.engine.rules.victims import immunity, surplus, victim_order
 from evenhand.engine.state.entities import Ask, Node, Queue
 from evenhand.engine.state.errors import BrokenInvariant, check_same
+from evenhand.engine.state.packing import Size
 
 _PAIRS_MAX: Final = 100_000
 
@@ -27,13 +28,14 @@ def ladder(room: int, victims: list[Ask], types: int, steps: int) -> list[int]:
 
 
 class VictimCache:
-    """Its owner calls `forget` for a node whose work has changed, and for one whose condition in `watches` is upset."""
+    """Its owner calls `forget_victims` when a node's work changes, and `forget` when its condition is upset."""
 
     def __init__(self, index: YuniKornIndex) -> None:
         self.index = index
         self.watches = Watches[Node]()
         self._on_node: dict[Node, list[Ask]] = {}
-        self._conditions: dict[Node, dict[Condition, None]] = {}
+        self._conditions: dict[Node, list[Condition]] = {}  # Those that `_on_node` rests on.
+        self._shields: dict[Node, tuple[Ask, Size, Trace]] = {}
         self._beneath: dict[Queue, list[Ask]] = {}
         self._beneath_at = 0  # The index's turnover.
         self._pairs: dict[tuple[Queue, Queue], laws.QueuePair] = {}
@@ -66,23 +68,30 @@ class VictimCache:
             by_leaf: dict[Queue, list[Ask]] = {}
             for allocation in node.allocations.values():
                 by_leaf.setdefault(allocation.app.queue, []).append(allocation)
+            conditions = self._conditions[node] = []
             for leaf, allocations in by_leaf.items():
-                if leaf.policy.preemption != "disabled":
-                    victims += filter(self.takeable, self._dispensable(node, leaf, allocations))
+                if leaf.policy.preemption != "disabled" and (spare := self._dispensable(leaf, allocations, conditions)):
+                    victims += filter(self.takeable, spare)
+            for condition in conditions:
+                self.watches.add(condition, node)
             victims.sort(key=victim_order)
         return victims
 
-    def _dispensable(self, node: Node, leaf: Queue, allocations: list[Ask]) -> list[Ask]:
-        """Leaves out those that the leaf cannot spare for any ask, and watches for that to change."""
+    def _dispensable(self, leaf: Queue, allocations: list[Ask], conditions: list[Condition]) -> list[Ask]:
+        """Leaves out those that the leaf cannot spare for any ask, and adds the conditions for that."""
         if not (types := leaf.guaranteed.types):
             return allocations
         guards = self.index.state.lanes.guards
         if laws.read(laws.deficit, leaf, guards, types) == types:  # One condition then speaks for them all.
-            self._watch(node, [Condition(laws.deficit, leaf, guards, types, types)])
+            conditions.append(Condition(laws.deficit, leaf, guards, types, types))
             return [allocation for allocation in allocations if not allocation.size.types & types]
-        conditions = {allocation: self._indispensable(allocation) for allocation in allocations}
-        self._watch(node, filter(None, conditions.values()))
-        return [allocation for allocation, condition in conditions.items() if condition is None]
+        spare = []
+        for allocation in allocations:
+            if condition := self._indispensable(allocation):
+                conditions.append(condition)
+            else:
+                spare.append(allocation)
+        return spare
 
     def _indispensable(self, allocation: Ask) -> Condition | None:
         """Why no ask can take it: its leaf would be below its guarantee in every guaranteed type that it holds."""
@@ -105,22 +114,31 @@ class VictimCache:
 
     def shield(self, node: Node) -> Ask | None:
         """The ask whose ordinary reservation keeps preemptors off the node. It does so until `forget`."""
-        trace = Trace()
-        if not node.holders or not self.is_entitled(node.holders[0], trace):
+        holder = node.holders[0] if node.holders else None
+        if known := self._shields.get(node):
+            if known[0] is holder and known[1] is holder.size:
+                return holder
+            self._forget_shield(node)
+        if holder is None or not self.is_entitled(holder, trace := Trace()):
             return None
-        self._watch(node, trace)
-        return node.holders[0]
-
-    def _watch(self, node: Node, conditions: Iterable[Condition]) -> None:
-        kept = self._conditions.setdefault(node, {})
-        for condition in conditions:
-            if condition not in kept:
-                kept[condition] = None
-                self.watches.add(condition, node)
+        self._shields[node] = holder, holder.size, trace
+        for condition in trace:
+            self.watches.add(condition, node)
+        return holder
 
     def forget(self, node: Node) -> None:
-        self._on_node.pop(node, None)
-        for condition in self._conditions.pop(node, ()):
+        self.forget_victims(node)
+        if node in self._shields:
+            self._forget_shield(node)
+
+    def forget_victims(self, node: Node) -> None:
+        if self._on_node.pop(node, None) is not None:
+            for condition in self._conditions.pop(node):
+                self.watches.discard(condition, node)
+
+    def _forget_shield(self, node: Node) -> None:
+        """A shield's conditions are on a gauge of their own, so none of them is also a victim's."""
+        for condition in self._shields.pop(node)[2]:
             self.watches.discard(condition, node)
 
     def beneath(self, queue: Queue) -> list[Ask]:
@@ -135,7 +153,7 @@ class VictimCache:
         fresh = VictimCache(self.index)
         for node, victims in self._on_node.items():
             check_same(node, "victims", [each for each in victims if not self._indispensable(each)], fresh.on(node))
-        for node, conditions in self._conditions.items():
+        for node, conditions in [*self._conditions.items(), *((node, own[2]) for node, own in self._shields.items())]:
             if not all(each.holds() and node in self.watches.watchers(each) for each in conditions):
                 raise BrokenInvariant(f"what is kept of {node} rests on a condition that is upset or not watched")
         if self._beneath_at == self.index.turnover:

@@ -10,6 +10,7 @@ and the source shuts again once the room is used. So a release costs the same wh
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any, Final, TypeAlias
 
@@ -104,7 +105,7 @@ class ReadyQueue:
                 del queue.parked_beneath[source]
 
 
-class Candidate:
+class Candidate(ABC):
     """It is woken, in the heap of its ready queue, parked, or asleep until it is woken by name."""
 
     __slots__ = ("entry", "obstacle", "ready", "stage", "tie")
@@ -116,9 +117,9 @@ class Candidate:
         self.entry: Entry | None = None  # Any other entry of it in a heap is outdated.
         self.obstacle: Obstacle | None = None
 
+    @abstractmethod
     def head(self) -> tuple[AppKey, Ask]:
         """The ask to try for, with the key that its application has in the ready queue."""
-        raise NotImplementedError
 
     def wake(self) -> None:
         if self.entry:
@@ -218,7 +219,8 @@ class NodeSource(Source):
         return self.sizes.fitting(node, room)
 
     def offer(self, node: Node, room: int) -> None:
-        self.reduce(node, None)
+        if node in self.fresh:
+            self.reduce(node, None)
         if found := self._fitting(node, room):
             self.fresh[node] = room
             self.open_only(self.open | found)

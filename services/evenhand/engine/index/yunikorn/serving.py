@@ -7,7 +7,7 @@ from enum import Enum
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import Any, Final, TypeAlias
 
-from evenhand.engine.index.yunikorn.parking import AppKey, Candidate, Entry, Obstacle, Position, ReadyQueue, Source
+from evenhand.engine.index.yunikorn.parking import TIERS, AppKey, Candidate, Entry, Obstacle, Position, ReadyQueue, Source
 from evenhand.engine.state.entities import Ask
 
 
@@ -33,14 +33,15 @@ class Server:
         self.failures = 0
         self._root, self._open, self._attempts = root, widely_open, attempts
 
-    def serve(self) -> bool:
-        """Lets the first candidate that can decide something do so. False means that there is none."""
-        for queue in self._root.ready:
+    def serve(self, tiers: int = TIERS) -> bool:
+        """Lets the first candidate of so many tiers that can decide something do so. False means that none can."""
+        for queue in self._root.ready[:tiers]:
+            sources: tuple[Source, ...] = ()
             if self._open and queue.parked:
-                sources = [source for source in self._open if queue.parked.get(source, 0) & source.open]
-                if (sources or queue.awake) and self._serve(queue, sources):
-                    return True
-            elif queue.awake and self._serve(queue, ()):
+                for source in self._open:
+                    if queue.parked.get(source, 0) & source.open:
+                        sources += (source,)
+            if (queue.awake or sources) and self._serve(queue, sources):
                 return True
         return False
 

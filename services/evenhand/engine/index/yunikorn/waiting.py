@@ -41,34 +41,32 @@ H = TypeVar("H", bound=Hashable)
 class Stages(msgspec.Struct, frozen=True, gc=False):
     """What is to be tried for an ask."""
 
-    with_class: tuple[int, ...]
+    with_class: list[int]
     alone: tuple[int, ...]  # These need its reservation.
     until: int | None  # When its age changes that.
 
 
 def stages_of(ask: Ask, ask_class: AskClass, now: int) -> Stages:
-    created, reserved = ask.spec.created, ask.reserved is not None
-    times = [stale_at(ask)] if reserved else []
-    with_class: tuple[int, ...] = ()
+    with_class: list[int] = []
     alone: tuple[int, ...] = ()
+    until = due if ask.reserved and now < (due := stale_at(ask)) else None
     if ask_class.kept:
-        with_class = () if ask.partner else (SWAP,)
-    elif reserved:
+        return Stages([] if ask.partner else [SWAP], alone, until)
+    if ask.reserved:
         alone = (PLACE_RESERVED,) if ask_class.required is None else (PLACE_RESERVED, PREEMPT_RESERVED)
     elif ask_class.required is not None:
-        with_class = (PLACE,)
+        with_class = [PLACE]
+    elif now < (due := ask.spec.created + RESERVE_AFTER):
+        with_class, until = [PLACE], due
     else:
-        with_class = (PLACE, RESERVE) if now >= created + RESERVE_AFTER else (PLACE,)
-        times.append(created + RESERVE_AFTER)
-    if ask_class.may_preempt and not ask_class.kept and ask.rounds < ROUNDS:
-        times.append(created + ask_class.leaf.policy.delay)
-        if now >= times[-1]:
-            with_class += () if has_claim(ask) else (PREEMPT,)
-            alone += (PREEMPT_RESERVED,) if reserved else ()
-    until = None
-    for time in times:
-        if now < time and (until is None or time < until):
-            until = time
+        with_class = [PLACE, RESERVE]
+    if ask_class.may_preempt and ask.rounds < ROUNDS:
+        if now < (due := ask.spec.created + ask_class.leaf.policy.delay):
+            return Stages(with_class, alone, due if until is None or due < until else until)
+        if not has_claim(ask):
+            with_class.append(PREEMPT)
+        if ask.reserved:
+            alone += (PREEMPT_RESERVED,)
     return Stages(with_class, alone, until)
 
 
@@ -171,7 +169,7 @@ class Waiting:
         waiter = self.waiters.get(ask) or self.join(ask)
         stages = stages_of(ask, waiter.ask_class, self._timers.settled)
         gate, own = self._gates.get(ask.app), waiter.app.own
-        parts, missing = [], list(stages.with_class)
+        parts, missing = [], stages.with_class
         for part in waiter.parts:
             stage, its_gate, its_own = part.candidate.key
             if stage in missing and its_gate is gate and its_own is own:
@@ -238,24 +236,24 @@ class Waiting:
 
     def _set_reserved(self, ask: Ask, waiter: Waiter, stages: tuple[int, ...]) -> None:
         """One that found no node with room stays parked, since no change to its ask could alter that."""
-        app, candidates = waiter.app, {}
+        app, candidates, missing = waiter.app, [], list(stages)
         for candidate in waiter.reserved:
-            if candidate.stage in stages and candidate.ready.position is (app.own or app.leaf):
-                candidates[candidate.stage] = candidate
+            if candidate.stage in missing and candidate.ready.position is (app.own or app.leaf):
+                candidates.append(candidate)
+                missing.remove(candidate.stage)
+                if not (candidate.obstacle and isinstance(candidate.obstacle.source, NodeSource)):
+                    candidate.wake()
                 continue
             candidate.withdraw()
             del app.parts[candidate]
             if candidate.stage == PREEMPT_RESERVED:
                 self.on_preemptor_gone(candidate)
-        for stage in stages:
-            if stage not in candidates:
-                self._serial += 1
-                candidates[stage] = ReservedCandidate(ask, waiter, stage, self._serial)
-                app.parts[candidates[stage]] = None
-            obstacle = candidates[stage].obstacle
-            if not (obstacle and isinstance(obstacle.source, NodeSource)):
-                candidates[stage].wake()
-        waiter.reserved = tuple(candidates.values())
+        for stage in missing:
+            self._serial += 1
+            candidates.append(candidate := ReservedCandidate(ask, waiter, stage, self._serial))
+            app.parts[candidate] = None
+            candidate.wake()
+        waiter.reserved = tuple(candidates)
 
     # Classes
 

@@ -81,7 +81,7 @@ DAMAGES = {
     "a timer": lambda engine: engine.transitions.timers._heap.clear(),
     "a wake-up": lambda engine: engine.transitions.timers.cancel_wake_ups(),
     "the victims on a node": lambda engine: _search(engine).cache.on(engine.state.nodes["n1"]).pop(),
-    "an offer": lambda engine: next(iter(_search(engine)._offers.values())).reach.set(0, 0),
+    "an offer": lambda engine: next(iter(_search(engine)._offers.values()))._reach.set(0, 0),
     "the result of a search": lambda engine: next(iter(_search(engine)._searches.values())).options.update({0: "n1"}),
 }
 

@@ -82,6 +82,8 @@ def simulate(
                 lines = (f"{message.timestamp_nano / SECOND:>10.3f}  {story(message)}" for message in messages)
                 sys.stdout.writelines(f"{output.harmless(line)}\n" for line in lines)
     finally:
+        gc.freeze()  # With the next line, this ages all that was made. Otherwise a collection would walk it now.
+        gc.unfreeze()
         gc.set_threshold(*thresholds)
 
 

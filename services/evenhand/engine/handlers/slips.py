@@ -14,8 +14,8 @@ _about_size: Final = lru_cache(maxsize=256)(advice.about_size)  # Those who make
 
 def warn_of_ask(transitions: Transitions, size: Size) -> None:
     """Every ask comes here, so the usual one is let through without unpacking the cluster's capacity."""
-    state, guards = transitions.state, transitions.state.lanes.guards
-    lacking = size.types & ~(state.capacity + guards - (guards >> LANE_BITS - 1))  # Less than 1 of each.
+    state, types = transitions.state, size.types
+    lacking = (state.capacity + types - (types >> LANE_BITS - 1)) & types != types  # Less than 1 of some type.
     if lacking or 0 < size.resource.stored.get("memory", 0) < advice.BYTES_LEAST:
         for warning in _about_size(size.resource, state.lanes.resource(state.capacity)):
             transitions.warn(warning)

@@ -229,6 +229,17 @@ class MaskedList(Generic[T]):
                 block.mask ^= wanted
         return None
 
+    def among(self, mask: int) -> Iterator[T]:
+        """The items whose slots are in the mask, in order."""
+        for block in self.blocks:
+            if wanted := block.mask & mask:
+                unseen = wanted
+                for item, slot in zip(block.items, block.slots, strict=True):
+                    if wanted >> slot & 1:
+                        yield item
+                        unseen &= ~(1 << slot)
+                block.mask ^= unseen
+
     def check(self, owner: object) -> None:
         check_same(owner, "the order", list(self), sorted(self))
         missed = [slot for block in self.blocks for slot in block.slots if not block.mask >> slot & 1]

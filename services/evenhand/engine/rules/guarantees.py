@@ -8,7 +8,7 @@ from evenhand.engine.rules import order
 from evenhand.engine.rules.jobs import has_requeue_left, whole_job
 from evenhand.engine.state.entities import Ask, Queue
 from evenhand.engine.state.fold import State
-from evenhand.engine.state.packing import GUARD, LANE, Lanes, Size
+from evenhand.engine.state.packing import GUARD, LANE, LANE_BITS, Lanes, Size
 from evenhand.model.commands import AskSpec
 from evenhand.model.facts import NoPreemptionCode, PreemptionRule
 from evenhand.model.quantities import SECOND
@@ -203,6 +203,11 @@ class Asking:
         other._sides[leaf] = Sides(types, (leaf,) if types else (), types, leaf.policy.preemption == "fence", False)
         return other
 
+    @property
+    def own_leaf(self) -> Queue | None:
+        """That from which no guarantee lets it take. A further sibling has none."""
+        return None if self._leaf in self._sides else self._leaf
+
     def safe_until(self, victim: RunningJob) -> int:
         """A required node passes over `preemption.minruntime`."""
         return victim.started + SETTLING if self._first.spec.required_node else victim.safe_until
@@ -212,7 +217,9 @@ class Asking:
         if not victim.types & short:
             return "NOTHING_NEEDED"
         verdict = self._whatever_its_age(victim, short, taken)
-        return "TOO_YOUNG" if isinstance(verdict, Ground) and self._now < self.safe_until(victim) else verdict
+        if self._now < victim.safe_until and isinstance(verdict, Ground) and self._now < self.safe_until(victim):
+            return "TOO_YOUNG"
+        return verdict
 
     def _whatever_its_age(self, victim: RunningJob, short: int, taken: Collection[RunningJob]) -> Ground | Protection:
         first, leaf = self._first, victim.leaf
@@ -229,10 +236,12 @@ class Asking:
             return "FENCED"
         verdict: Ground | Protection = "NOT_ENTITLED" if between else "OWN_QUEUE"
         if between and self.entitled:
-            key = leaf, victim.total, short
-            if taken or key not in self._verdicts:
+            if taken:
                 verdict = self._borrowed(victim, between, short, taken)
-            verdict = verdict if taken else self._verdicts.setdefault(key, verdict)
+            elif (known := self._verdicts.get(key := (leaf, victim.total, short))) is None:
+                verdict = self._verdicts[key] = self._borrowed(victim, between, short, taken)
+            else:
+                verdict = known
         if isinstance(verdict, Ground) or not self.optional:
             return verdict
         if between and self.policy.fair_share and self._shared_out(victim, between, taken):
@@ -265,9 +274,13 @@ class Asking:
         self, victim: RunningJob, between: Sides, types: int, taken: Collection[RunningJob]
     ) -> Ground | None:
         """The best ground in any of the types. It is None if the victim's side is over its guarantee in none."""
-        shifts = [shift for _, shift in self._state.lanes.by_name if types >> shift & GUARD]
-        grounds = (_left_over(victim, between.giving, shift, taken) for shift in shifts)
-        return min([ground for ground in grounds if ground is not None], default=None)
+        best = None
+        while types and best is not Ground.BORROWED:
+            shift = types.bit_length() - LANE_BITS
+            types ^= GUARD << shift
+            if (ground := _left_over(victim, between.giving, shift, taken)) is not None:
+                best = ground
+        return best
 
     def _share(self, leaf: Queue, change: int) -> float:
         share = self._shares.get((leaf, change))
@@ -322,10 +335,14 @@ def _left_over(victim: RunningJob, queues: Sequence[Queue], shift: int, taken: C
     ground = Ground.BORROWED
     for queue in queues:
         if queue.guaranteed.types >> shift & GUARD:
-            amounts = [other.total >> shift & LANE for other in (victim, *taken) if queue in other.leaf.lineage]
+            total = largest = victim.total >> shift & LANE
+            for other in taken:
+                if queue in other.leaf.lineage:
+                    total += (amount := other.total >> shift & LANE)
+                    largest = amount if amount > largest else largest
             surplus = (queue.used - queue.leaving >> shift & LANE) - (queue.guaranteed.packed >> shift & LANE)
-            if surplus - sum(amounts) + max(amounts) <= 0:
+            if surplus - total + largest <= 0:
                 return None
-            if surplus < sum(amounts):
+            if surplus < total:
                 ground = Ground.PARTLY_BORROWED
     return ground

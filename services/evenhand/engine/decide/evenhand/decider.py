@@ -68,6 +68,11 @@ class EvenhandDecider:
         if intake.claims_due or intake.broken_claims or intake.swaps_due:
             self._follow_up()
             return True
+        aside = waiting.gated or waiting.blocked or waiting.deferred or waiting.hopeless
+        if waiting.all and not (aside or plans.by_ask) and waiting.may_fit == waiting.all:  # All are at the front.
+            if not self._start_at_a_glance(job_class := waiting.order.first(waiting.all)):
+                self._serve(job_class, waiting.all)
+            return True
         if plans.holders & waiting.gated:
             plans.remove(next(plans.of(waiting.gated)))
             return True
@@ -159,9 +164,7 @@ class EvenhandDecider:
         index, waiting, plans, job = self.index, self._waiting, self._plans, job_class.head
         if job_class.quotas and (waiting.is_blocked(job_class) or self._plan_for_quota(job_class)):
             return
-        demand = job_class.single
-        if demand and not (plans.by_ask or index.hosts.closing) and (host := index.node_order.at_a_glance(demand)):
-            self._transitions.allocate(job.first, host.node, devices=index.node_order.devices(demand, host, host.room))
+        if not plans.by_ask and self._start_at_a_glance(job_class):
             return
         with_room = hosts_with_room(index, job)
         if all(with_room):
@@ -178,6 +181,19 @@ class EvenhandDecider:
                 self._start(job, spots)
                 return
         index.openings.failed(job_class.bit)
+
+    def _start_at_a_glance(self, job_class: JobClass) -> bool:
+        """While no plan binds anybody, a single ask that has its quota mostly finds room on one of the first hosts."""
+        demand, node_order = job_class.single, self.index.node_order
+        if demand is None or self.index.hosts.closing:
+            return False
+        for quota in job_class.quotas:
+            if quota.short(demand.size, quota.room):
+                return False
+        if host := node_order.at_a_glance(demand):
+            devices = node_order.devices(demand, host, host.room) if host.layout.banks else None
+            self._transitions.allocate(job_class.head.first, host.node, False, devices)
+        return host is not None
 
     def _as_planned(self, job: Job, allowance: Allowance) -> list[Spot] | None:
         """Unlike members may fit in the way that their plan found, and in no way that the node order finds."""

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from heapq import heappop, heappush
 from typing import Final, NamedTuple, TypeAlias
 
 from evenhand.engine.index.evenhand.hosts import Demand, Host
@@ -44,7 +43,7 @@ class Appraiser:
         self.scope: Queue | None = None  # Victims come only from beneath this.
         self.immovable: set[RunningJob] = set()
         self.scant = False  # A victim was spared, or made dearer, only because its queue has so little to give.
-        self._index, self._job, self._spread = index, job, spread
+        self._index, self._job, self.spread = index, job, spread
         self._shares: dict[int, float] = {}
         self._exposed: dict[tuple[Queue, int, int], bool] = {}
 
@@ -82,10 +81,9 @@ class Appraiser:
         return self._shares[packed]
 
     def price(self, victim: RunningJob, ground: Ground) -> Cost:
-        rank = bisect_left(self._index.running.priorities(victim.leaf), victim.first.spec.priority)
-        share = self._share(victim.total)
-        if ground is Ground.REQUIRED_NODE:
-            rank = victim.first.spec.priority
+        rank, share = victim.first.spec.priority, self._shares.get(victim.total) or self._share(victim.total)
+        if ground is not Ground.REQUIRED_NODE:
+            rank = bisect_left(self._index.running.priorities(victim.leaf), rank)
         return (ground, *victim.reluctance, rank), share * (self._index.state.now - victim.started), share
 
     def total(self, victims: Victims) -> Cost:
@@ -111,8 +109,8 @@ class Appraiser:
                 and (ground := self.ground(victim, short, taken)) is not None
             ):
                 cost = self.price(victim, ground)
-                if self._spread > 1 and len(victim.asks) > 1:
-                    part = min(max(1 / self._spread, self._share(size.packed) / (cost[2] or 1)), 1)
+                if self.spread > 1 and len(victim.asks) > 1:
+                    part = min(max(1 / self.spread, self._share(size.packed) / (cost[2] or 1)), 1)
                     cost = cost[0], cost[1] * part, cost[2] * part
                 candidates.append(_Candidate(cost, -victim.first.spec.allocation_id, victim, footprint))
                 reach += footprint
@@ -149,11 +147,13 @@ class Appraiser:
         size, layout = demand.size, host.layout
         short = lacking = size.short_in(layout.usable(room))
         chosen: list[_Candidate] = []
+        victims: Victims = {}
         for candidate in candidates:
             if candidate.victim.types & lacking:
-                ground = self.ground(candidate.victim, short, [*taken, *(own.victim for own in chosen)])
+                ground = self.ground(candidate.victim, short, [*taken, *victims])
                 if ground is not None and ground <= highest:
                     chosen.append(candidate)
+                    victims[candidate.victim] = ground
                     room += candidate.footprint
                     if not (lacking := size.short_in(layout.usable(room))):
                         break
@@ -163,66 +163,17 @@ class Appraiser:
             if layout.fits(size, room - candidate.footprint):
                 chosen.remove(candidate)
                 room -= candidate.footprint
-        victims: Victims = {}
-        costs = []
-        for (reluctance, lost, share), _, victim, _ in chosen:
-            ground = self.ground(victim, short, [*taken, *victims])
-            victims[victim] = Ground(reluctance[0]) if ground is None else ground
-            costs.append(((victims[victim], *reluctance[1:]), lost, share))
+        if len(chosen) < len(victims):  # With fewer taken, a ground may be better.
+            victims = {}
+            for own in chosen:
+                ground = self.ground(own.victim, short, [*taken, *victims])
+                victims[own.victim] = Ground(own.cost[0][0]) if ground is None else ground
+        costs = [((victims[victim], *cost[0][1:]), cost[1], cost[2]) for cost, _, victim, _ in chosen]
         return Offer(_sum(costs), victims)
 
 
 def _sum(costs: Sequence[Cost]) -> Cost:
     if not costs:
         return FREE
-    return max([cost[0] for cost in costs]), sum([cost[1] for cost in costs]), sum([cost[2] for cost in costs])
-
-
-class Market:
-    """The hosts by the least that room for one demand could cost there. It serves search after search.
-
-    Work only grows dearer as it runs, so an old price is still a lower bound. A host is priced again when it has
-    changed or has been drawn, and all are when `Running.bargains` says that some may have become cheaper.
-    """
-
-    def __init__(self, index: Index, demand: Demand) -> None:
-        self._index, self._demand = index, demand
-        self._heap: list[tuple[Cost, int, int | None, Host]] = []
-        self._unpriced: dict[Host, None] = {}
-        self._scant: dict[Host, None] = {}  # Their prices may fall when a queue has more to give.
-        self._seen = self._surpluses = 0
-        self._bargains = -1
-
-    @property
-    def scant(self) -> bool:
-        return bool(self._scant)
-
-    def open(self, appraiser: Appraiser) -> None:
-        index, hosts, pool = self._index, self._index.hosts, self._index.reach.hosts_for(self._demand)
-        if self._bargains != index.running.bargains or len(self._heap) > 2 * len(hosts.of):
-            self._heap, self._scant = [], {}
-            self._unpriced = dict.fromkeys(hosts.slots.of(pool))
-        else:
-            self._unpriced.update(dict.fromkeys(hosts.changed_since(self._seen)))
-        if self._surpluses != index.running.surpluses:
-            self._unpriced.update(self._scant)
-        self._seen, self._surpluses, self._bargains = hosts.changes, index.running.surpluses, index.running.bargains
-        for host in self._unpriced:
-            self._scant.pop(host, None)
-            if host.bit & pool and (change := hosts.last_change(host)) is not None:
-                appraiser.scant = False
-                if offer := appraiser.offer(self._demand, host, host.soon, ()):
-                    heappush(self._heap, (offer.cost, host.node.number, change, host))
-                if appraiser.scant:
-                    self._scant[host] = None
-        self._unpriced.clear()
-
-    def draw(self, below: tuple[Cost, int] | None) -> Host | None:
-        """The next host that could be cheaper than that, if there is one."""
-        heap, hosts = self._heap, self._index.hosts
-        while heap and (below is None or heap[0][:2] < below):
-            _, _, change, host = heappop(heap)
-            if hosts.last_change(host) == change and host not in self._unpriced:
-                self._unpriced[host] = None
-                return host
-        return None
+    reluctances, lost, parts = zip(*costs, strict=True)
+    return max(reluctances), sum(lost), sum(parts)

@@ -8,17 +8,20 @@ from typing import Final
 from evenhand.engine.decide import decision
 from evenhand.engine.decide.evenhand.arranging import RoomOf, arrange, domains
 from evenhand.engine.decide.evenhand.backfill import Allowance, hosts_with_room
-from evenhand.engine.decide.evenhand.offers import Appraiser, Market
+from evenhand.engine.decide.evenhand.floors import Floors
+from evenhand.engine.decide.evenhand.market import Market
+from evenhand.engine.decide.evenhand.offers import Appraiser
 from evenhand.engine.decide.evenhand.victims import Proposal, Search
 from evenhand.engine.index.evenhand.hosts import Demand, Host
 from evenhand.engine.index.evenhand.index import Index
 from evenhand.engine.index.evenhand.jobs import Job, shape_of
-from evenhand.engine.rules import guarantees
+from evenhand.engine.rules import guarantees, shares
 from evenhand.engine.rules.guarantees import Asking, Ground, RunningJob
 from evenhand.engine.state.entities import Ask, Node
 
 _SIFTING: Final = 50  # The work of ruling out the classes of a leaf in bulk.
 _MARKETS_KEPT: Final = 256
+_MUCH: Final = 1 / 16  # Of all that is used.
 _MOVE_TRIES: Final = 8  # So often a search is repeated without a victim that turned out to have nowhere to go.
 
 
@@ -26,6 +29,7 @@ class Preemption:
     def __init__(self, index: Index) -> None:
         self._scant = False  # The last search might have gone otherwise if a queue had more to give.
         self._index = index
+        self._floors = Floors(index)
         self._markets: OrderedDict[Hashable, Market] = OrderedDict()
 
     def for_guarantee(self, job: Job) -> decision.Decision | None:
@@ -149,15 +153,18 @@ class Preemption:
                     self._scant |= appraiser.scant
 
     def _market(self, job: Job, asking: Asking, spread: int, demand: Demand) -> Market:
-        """Sibling leaves that are set up alike share one, priced as if for a further sibling."""
-        spread = 1 << (spread - 1).bit_length()
-        key = demand, spread, asking.kind()
-        market = self._markets[key] = self._markets.get(key) or Market(self._index, demand)
+        """Sibling leaves that are set up alike share one, priced as if for a further sibling.
+
+        A leaf that holds much has its own, since its work would fill a shared one with prices that it cannot have.
+        """
+        state, leaf, spread = self._index.state, job.job_class.leaf, 1 << (spread - 1).bit_length()
+        holds_much = shares.of_cluster(state, leaf.used) > _MUCH * shares.of_cluster(state, leaf.lineage[-1].used)
+        key = demand, spread, asking.kind(), leaf if holds_much else None
+        market = self._markets[key] = self._markets.get(key) or Market(self._index, self._floors, demand)
         self._markets.move_to_end(key)
         if len(self._markets) > _MARKETS_KEPT:
             self._markets.popitem(last=False)
-        market.open(Appraiser(self._index, job, asking.as_sibling(), spread))
-        self._scant |= market.scant
+        market.open(Appraiser(self._index, job, asking if holds_much else asking.as_sibling(), spread))
         return market
 
     def _moves(self, proposal: Proposal, allowance: Allowance) -> tuple[RunningJob | None, dict[Ask, Node]]:

@@ -5,7 +5,8 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from evenhand.engine.decide.evenhand.arranging import AnyHosts, RoomOf, Tally, arrange, hardest_first
-from evenhand.engine.decide.evenhand.offers import Appraiser, Cost, Market, Offer, Victims
+from evenhand.engine.decide.evenhand.market import Market
+from evenhand.engine.decide.evenhand.offers import Appraiser, Cost, Offer, Victims
 from evenhand.engine.index.evenhand.hosts import Demand, Host
 from evenhand.engine.index.evenhand.index import Index
 from evenhand.engine.index.evenhand.jobs import Job
@@ -81,6 +82,7 @@ class Search:
             found.append(host)
             for other in (host, *changed) if len(found) < count else ():
                 consider(other)
+        self._appraiser.scant |= bool(market and market.scant)
         return found
 
     def _take(self, victim: RunningJob, ground: Ground) -> list[Host]:

@@ -1,8 +1,9 @@
 """The room on each node, and the pool of nodes that suit each kind of ask."""
 
-from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Final, NamedTuple, TypeAlias, TypeVar
+from typing import Final, TypeAlias, TypeVar
+
+import msgspec
 
 from evenhand.engine.index.evenhand.bitsets import SizeIndex, Slots
 from evenhand.engine.rules.fit import why_unsuited_for
@@ -50,15 +51,16 @@ class Host:
 
     def settle(self) -> None:
         node, layout = self.node, self.layout
-        free = node.free
-        for ask in node.incoming:
-            if ask.partner and ask.partner.node is not node:
-                free = layout.after(ask.size, free)
-        self.free = self.soon = room = free
-        if node.leaving or node.holders or self.arriving or self.claims:
+        self.free = self.soon = room = node.free
+        if node.leaving or node.holders or node.incoming or self.arriving or self.claims:
+            for ask in node.incoming:
+                if ask.partner and ask.partner.node is not node:
+                    self.free = layout.after(ask.size, self.free)
             self._count_claims()
-            room = layout.least(free, self.soon)
-        self.room = self.usable = self.amounts = room = layout.positive(room)
+            room = layout.least(self.free, self.soon)
+        if room & layout.guards:  # A lane below zero has borrowed from its guard.
+            room = layout.positive(room)
+        self.room = self.usable = self.amounts = room
         if layout.banks:
             self.usable, self.amounts = layout.usable(room), room & layout.amounts
 
@@ -125,7 +127,8 @@ class Hosts:
         self._models: dict[_Model, int] = {}
         self._makes: dict[Hashable, int] = {}
         self._empty_rooms = SizeIndex()
-        self._recent: OrderedDict[Host, int] = OrderedDict()  # With the number of its last change, the newest last.
+        self._unmeasured: dict[int, int] = {}  # By empty room, the hosts that have yet to enter that.
+        self._recent: dict[Host, int] = {}  # With the number of its last change, the newest last.
         self._all = 0
         self._by_id: dict[str, int] = {}
         self._having: dict[str, dict[str, int]] = {}  # By attribute, then by value.
@@ -167,7 +170,7 @@ class Hosts:
         model = _model(host)
         self._models[model] = self._models.get(model, 0) | bit
         self._makes[model.make] = self._makes.get(model.make, 0) | bit
-        self._empty_rooms.change(bit, model.empty_room)
+        self._unmeasured[model.empty_room] = self._unmeasured.get(model.empty_room, 0) | bit
         if node.closes_at is not None:
             self.closing |= bit
         self._redefined |= bit
@@ -180,9 +183,15 @@ class Hosts:
         model = _model(host)
         _discard(self._models, model, host.bit)
         _discard(self._makes, model.make, host.bit)
+        self._measure()
         self._empty_rooms.change(host.bit, model.empty_room)
         self.closing &= ~host.bit
         self._redefined |= host.bit
+
+    def _measure(self) -> None:
+        for room, hosts in self._unmeasured.items():
+            self._empty_rooms.change(hosts, room)
+        self._unmeasured.clear()
 
     def settle(self, host: Host) -> None:
         amounts, was_freeing = host.amounts, host.soon != host.free
@@ -192,8 +201,8 @@ class Hosts:
             self.freeing |= host.bit
         elif was_freeing:
             self.freeing &= ~host.bit
+        self._recent.pop(host, None)
         self._recent[host] = self.changes = self.changes + 1
-        self._recent.move_to_end(host)
         self._unindexed[host] = self.unranked[host] = None
 
     def changed_since(self, changes: int) -> Iterator[Host]:
@@ -241,6 +250,7 @@ class Hosts:
         groups: Iterable[int]
         among, pool = self.present(self.matching(spec.node_selector, among)), 0
         if len(self._models) > _FEW and among.bit_count() > _FEW:
+            self._measure()
             among, groups = self._empty_rooms.at_least(size.parts, among), self._makes.values()
         elif among.bit_count() < len(self._models):
             groups = [host.bit for host in self.slots.of(among)]
@@ -293,7 +303,7 @@ class Hosts:
         return self._rooms
 
 
-class _Model(NamedTuple):
+class _Model(msgspec.Struct, frozen=True):
     empty_room: int  # The largest ask that fits the empty node.
     make: Hashable  # All else that decides whether it suits an ask, but for its attributes.
 

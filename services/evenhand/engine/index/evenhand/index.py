@@ -102,7 +102,7 @@ class Index:
             **dict.fromkeys(of_ask, self._before_ask_changed),
             **dict.fromkeys(of_node, self._before_node_changed),
             facts.QueueChanged: self._before_queue_changed,
-            facts.Allocated: self._before_ask_changed,
+            facts.Allocated: self._before_allocated,
             facts.SwapBegun: self._before_swap_begun,
             facts.SwapEnded: self._before_swap_ended,
         }
@@ -144,9 +144,11 @@ class Index:
         return self._labels.label(kind, spec.allocation_key)
 
     def judge(self, most: int | None) -> Iterator[facts.Fact]:
-        yield from self.counts.judge()
+        if self.counts.unjudged:
+            yield from self.counts.judge()
         yield from islice(self.reasons.judge(), most)
-        yield from self.plans.judge()
+        if self.plans.unjournalled:
+            yield from self.plans.judge()
         yield from self.accounts.judge()
 
     # Queues, nodes and applications
@@ -231,12 +233,14 @@ class Index:
 
     def _ask_added(self, fact: facts.AskAdded) -> None:
         ask = self.state.asks[fact.allocation_key]
-        if ask.app.state == "NEW":
+        if ask.app.state != "RUNNING":  # A running application is counted already.
             self.counts.attach(ask.app)
+            self.counts.touch(ask.app)
         self.node_order.note(ask)
         if fact.placeholder:
             self.intake.placeholders.add(ask)
-        self._enter(ask)
+            self.intake.placeholder_changed(ask)
+        self.intake.submit(ask)
 
     def _before_ask_changed(self, fact: _OfAsk) -> None:
         self._leave(self.state.asks[fact.allocation_key])
@@ -247,9 +251,24 @@ class Index:
             self.intake.placeholders.add(ask)
         self._enter(ask)
 
+    def _before_allocated(self, fact: facts.Allocated) -> None:
+        ask = self.state.asks[fact.allocation_key]
+        if ask.spec.task_group is None and not ask.gang and (job := self.waiting.job_of.get(ask)):  # That is most.
+            if self.plans.by_ask:
+                self.plans.park(job)
+            self.waiting.remove(job)
+        else:
+            self._leave(ask)
+
     def _allocated(self, fact: facts.Allocated) -> None:
+        ask = self.state.asks[fact.allocation_key]
         self.starts += 1
-        self._ask_changed(fact)
+        if ask.spec.placeholder:
+            self.intake.placeholders.add(ask)
+            self.intake.placeholder_changed(ask)
+        self._count(ask, 1)
+        if ask.app.state != "RUNNING" or ask.app.allocated == 1:  # Otherwise it is counted already.
+            self.counts.touch(ask.app)
 
     def _before_ask_ended(self, fact: facts.AskEnded) -> None:
         ask = self.state.asks[fact.allocation_key]
@@ -301,11 +320,14 @@ class Index:
 
     def _count(self, allocation: Ask, sign: int) -> None:
         assert allocation.node is not None
-        app, host, change = allocation.app, self.hosts.of[allocation.node], sign * allocation.size.packed
-        ending = allocation.ending
-        self.quotas.count(app, change, change if ending and is_leaving(allocation) else 0)
-        self._changed_hosts[host] = self._changed_leaves[app.queue] = None
-        self.waiting.order.usage_changed(app)
+        app, host, ending = allocation.app, self.hosts.of[allocation.node], allocation.ending
+        leaf, order, change = app.queue, self.waiting.order, sign * allocation.size.packed
+        self.quotas.use(app, change)
+        if ending and is_leaving(allocation):
+            self.quotas.count(app, leaving=change)
+        self._changed_hosts[host] = self._changed_leaves[leaf] = order.moved[leaf] = None
+        if leaf.policy.fair:
+            order.usage_changed(app)
         if self.accounts.wanted:
             self.accounts.count(app, change)
         if sign > 0:
@@ -313,7 +335,7 @@ class Index:
         else:
             self.running.remove(allocation)
             self._freed |= host.bit
-            self._eased_leaves[app.queue] = None
+            self._eased_leaves[leaf] = None
         if ending and ending.moves_to is not None:
             self._count_move(allocation, ending.moves_to, sign)
 
@@ -360,12 +382,14 @@ class Index:
         if self.intake.unfiled or self.intake.touched_groups:
             self.work += _FILING * self.intake.settle(most)
             if not self.intake.unfiled:
-                plans.forget_parked()
+                plans.parked.clear()
         if self.quotas.eased:
             self._settle_quotas()
         grown = self._settle_hosts() | redefined if self._changed_hosts else 0
-        if self._eased_leaves or (self._changed_leaves and waiting.seeks_victims):
-            self._settle_leaves()
+        if self._changed_leaves and (waiting.preempting or waiting.no_victims or waiting.revived):
+            self.note_surpluses()
+        if self._eased_leaves:
+            self._ease_guarantees()
         if waiting.order.moved or self._redefined or waiting.by_usage:
             self._redefined = False
             waiting.order.settle()
@@ -431,8 +455,8 @@ class Index:
         for host in self._changed_hosts:
             room = host.room
             self.hosts.settle(host)
-            self.running.forget_host(host)
-            self.reach.stale |= host.bit
+            if self.running.on_host:
+                self.running.forget_host(host)
             if freed and host.room != room and host.layout.positive(host.room - room):
                 grown |= host.bit
             if host in plans.on_host:
@@ -441,7 +465,8 @@ class Index:
                 self._claims_may_be_ready(host.node.holders)
         self._changed_hosts.clear()
         self._freed = 0
-        self._note_change()
+        if waiting.near_miss or waiting.no_options:
+            self._note_change()
         if freed and plans.by_ask:
             timed, now = self.running.ends or self.hosts.freeing, self.state.now
             for plan in plans.of(waiting.catalogue.suited_by(freed)):
@@ -465,10 +490,8 @@ class Index:
             waiting.no_victims &= ~waiting.scant
             waiting.scant = 0
 
-    def _settle_leaves(self) -> None:
+    def _ease_guarantees(self) -> None:
         waiting = self.waiting
-        if waiting.seeks_victims:
-            self.note_surpluses()
         for leaf in self._eased_leaves if waiting.unentitled else ():
             if waiting.ease_guarantees(leaf) and self.plans.by_ask:
                 self.plans.opened |= self.plans.kept

@@ -91,10 +91,26 @@ class Intake:
         """Files about so many asks, and returns their number."""
         if self.touched_groups:
             self._settle_task_groups()
-        count = 0
-        while self.unfiled and count < most:
-            count += self._file_subject(self.unfiled.popitem(last=False)[0])
+        count, unfiled, last = 0, self.unfiled, None
+        while unfiled and count < most:
+            subject = unfiled.popitem(False)[0]
+            if not (isinstance(subject, Ask) and self._is_plain(subject)):
+                count += self._file_subject(subject)
+                continue
+            count += 1
+            if last and _is_alike(subject, last.first):  # Asks come in runs, and this spares the search for the class.
+                last = self._waiting.add_to(last.job_class, (subject,))
+            else:
+                last = self._waiting.add([subject], self._counts.gates.get(subject.app))
+            if self._plans.parked:
+                self._plans.resume(last)
         return count
+
+    def _is_plain(self, ask: Ask) -> bool:
+        """Whether it is live, has yet to join a class, and needs nothing else."""
+        if ask.node or ask.reserved or ask.waits_for or ask.spec.held or ask.spec.task_group is not None:
+            return False
+        return self._state.asks.get(ask.key) is ask and ask not in self._waiting.job_of
 
     def file_now(self, ask: Ask) -> None:
         """Files its job ahead of the others."""
@@ -107,11 +123,7 @@ class Intake:
     def _file_subject(self, subject: Ask | Gang | App) -> int:
         if isinstance(subject, Ask):
             if subject.node is None and self._state.is_live(subject) and subject not in self._waiting.job_of:
-                spec = subject.spec
-                if spec.task_group is None and not (spec.held or subject.waits_for or subject.reserved):
-                    self._join([subject])
-                else:
-                    self._file([subject], subject.partner is None and not self.is_kept(subject))
+                self._file([subject], subject.partner is None and not self.is_kept(subject))
             return 1
         if isinstance(subject, App):
             self._file_placeholders(subject)
@@ -147,10 +159,7 @@ class Intake:
         elif claiming:
             self.broken_claims.update(dict.fromkeys(claiming))
         elif ready:
-            self._join(asks)
-
-    def _join(self, asks: list[Ask]) -> None:
-        self._plans.resume(self._waiting.add(asks, self._counts.gates.get(asks[0].app)))
+            self._plans.resume(self._waiting.add(asks, self._counts.gates.get(asks[0].app)))
 
     def _settle_task_groups(self) -> None:
         touched, self.touched_groups = self.touched_groups, {}
@@ -177,3 +186,8 @@ class Intake:
                 if not self.task_groups[app]:
                     del self.task_groups[app]
                     self._complete.discard(app)
+
+
+def _is_alike(ask: Ask, other: Ask) -> bool:
+    """Whether two single asks are sure to be of one class. A label stands for all that they need."""
+    return ask.group_id == other.group_id and ask.app is other.app and ask.spec.attempt == other.spec.attempt

@@ -1,13 +1,16 @@
 """Waiting jobs, and the classes of jobs that can or cannot start together."""
 
 from collections.abc import Iterator, Sequence
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
+from itertools import chain
 from typing import Any, Final, NamedTuple, TypeAlias
+
+import msgspec
 
 from evenhand.engine.index.admission import AdmissionGate
 from evenhand.engine.index.evenhand.hosts import Demand, Hosts, demand_key
 from evenhand.engine.index.evenhand.quotas import Quota
-from evenhand.engine.rules.plans import Place, place
+from evenhand.engine.rules.plans import Place
 from evenhand.engine.state.entities import Ask
 from evenhand.engine.state.packing import Size
 from evenhand.model.facts import NoPreemptionCode
@@ -50,50 +53,58 @@ def shape_of(hosts: Hosts, asks: Sequence[Ask]) -> tuple[Shape, tuple[Ask, ...]]
     return shape, tuple([ask for alike in members.values() for ask in alike])
 
 
-class Job:
+class Job(msgspec.Struct, eq=False):
     """A single ask, a gang, or the waiting placeholders of one application.
 
     `asks` are in the order of the shape's parts, and `first` is the one by which facts name the job.
     """
 
-    __slots__ = ("asks", "first", "job_class", "place", "ripening", "waiting")
-
-    def __init__(self, asks: tuple[Ask, ...], job_class: "JobClass") -> None:
-        self.asks, self.first, self.job_class = asks, asks[0], job_class
-        self.place = place(self.first)
-        self.waiting = True
-        self.ripening = False  # It has a wake-up for the end of its `preemption.delay`.
+    asks: tuple[Ask, ...]
+    first: Ask
+    job_class: "JobClass"
+    place: Place
+    waiting: bool = True
+    ripening: bool = False  # It has a wake-up for the end of its `preemption.delay`.
 
     def __repr__(self) -> str:
         return f"Job({self.first.key!r})"
 
 
-class JobHeap:
-    """Jobs by their places. One that no longer waits is dropped when it comes to the top, or when there are many."""
+class JobQueue:
+    """Jobs by their places. One that no longer waits is dropped when it comes to the front, or when there are many."""
 
-    __slots__ = ("_entries", "_pushed")
+    __slots__ = ("_in_order", "_others", "_start")
 
     def __init__(self) -> None:
-        self._entries: list[tuple[Place, int, Job]] = []
-        self._pushed = 0  # It parts a job from its own earlier self, which may have had the same place.
+        self._in_order: list[Job] = []  # Most jobs come in order, and need no comparing.
+        self._start = 0  # Those before this have left. A deque would double the memory of a class.
+        self._others: list[tuple[Place, int, Job]] = []  # A heap.
 
     def push(self, job: Job, waiting: int) -> None:
-        if len(self._entries) > 2 * waiting + _SLACK:
-            self._entries = [entry for entry in self._entries if entry[2].waiting]
-            heapify(self._entries)
-        self._pushed += 1
-        heappush(self._entries, (job.place, self._pushed, job))
+        if len(self._in_order) + len(self._others) > 2 * waiting + _SLACK:
+            self._in_order, self._start = [own for own in self._in_order if own.waiting], 0
+            self._others = sorted([entry for entry in self._others if entry[2].waiting])
+        if not self._in_order or self._in_order[-1].place < job.place:
+            self._in_order.append(job)
+        else:
+            heappush(self._others, (job.place, id(job), job))  # Only a job's earlier self can have the same place.
 
     def first(self) -> Job | None:
-        entries = self._entries
-        while entries:
-            if (job := entries[0][2]).waiting:
-                return job
-            heappop(entries)
-        return None
+        in_order, others, start = self._in_order, self._others, self._start
+        while start < len(in_order) and not in_order[start].waiting:
+            start += 1
+        if 2 * start >= len(in_order):
+            del in_order[:start]
+            start = 0
+        self._start = start
+        while others and not others[0][2].waiting:
+            heappop(others)
+        if others and (not in_order or others[0][0] < in_order[start].place):
+            return others[0][2]
+        return in_order[start] if in_order else None
 
     def __iter__(self) -> Iterator[Job]:
-        return (entry[2] for entry in self._entries if entry[2].waiting)
+        return (job for job in chain(self._in_order, (entry[2] for entry in self._others)) if job.waiting)
 
 
 class JobClass:
@@ -117,8 +128,8 @@ class JobClass:
         alone = len(shape.parts) == 1 and shape.parts[0][1] == 1 and shape.same_attribute is None
         self.single = shape.parts[0][0] if alone else None
         self.count = 0
-        self.jobs = JobHeap()
-        self.preemptors = JobHeap()  # The jobs that have waited for `preemption.delay`.
+        self.jobs = JobQueue()
+        self.preemptors = JobQueue()  # The jobs that have waited for `preemption.delay`.
         self.order_key: Key = ()
         self.backfill_key: Key = ()
         self.labels: dict[int, int] = {}  # How many of its asks carry each journalled `group_id`.

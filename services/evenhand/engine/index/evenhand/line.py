@@ -15,7 +15,6 @@ from evenhand.engine.index.evenhand.jobs import Job, JobClass, Key
 from evenhand.engine.rules import guarantees, order, shares
 from evenhand.engine.state.entities import App, Queue
 from evenhand.engine.state.fold import State
-from evenhand.engine.state.packing import LANE, LANE_BITS
 from evenhand.model.quantities import SECOND
 
 _Entry: TypeAlias = tuple[Any, ...]  # A sort key whose last item is the thing that it sorts.
@@ -98,10 +97,14 @@ class ServiceOrder:
         """Files the class by its new head."""
         leaf = self.lines[job_class.leaf]
         owner = leaf.owners[job_class.owner]
-        if job_class.order_key:
-            _remove(owner.classes, job_class.order_key)
-        job_class.order_key = (job_class.head.place, job_class.slot, job_class)
-        insort(owner.classes, job_class.order_key)
+        classes, old = owner.classes, job_class.order_key
+        job_class.order_key = new = job_class.head.place, job_class.slot, job_class
+        if old and classes[0] is old and (len(classes) == 1 or new < classes[1]):  # The first mostly stays first.
+            classes[0] = new
+        else:
+            if old:
+                _remove(classes, old)
+            insort(classes, new)
         leaf.unsorted[job_class] = self.moved[leaf.queue] = None
         if owner.subject is not None:
             self._moved_owners[owner] = leaf
@@ -127,8 +130,8 @@ class ServiceOrder:
             line.bases, self.moved[leaf] = None, None
 
     def usage_changed(self, app: App) -> None:
-        self.moved[app.queue] = None
-        if app.queue.policy.fair and (leaf := self.lines.get(app.queue)) and (owner := leaf.owners.get(app)):
+        """In a `fair` leaf."""
+        if (leaf := self.lines.get(app.queue)) and (owner := leaf.owners.get(app)):
             self._moved_owners[owner] = leaf
 
     def settle(self) -> None:
@@ -146,10 +149,8 @@ class ServiceOrder:
                 self._rank_owner(owner, leaf)
             self._moved_owners.clear()
         for queue in self.moved:
-            moved = self.lines.get(queue)
-            while moved and moved.parent:
-                self._rank_queue(moved, moved.parent)
-                moved = moved.parent
+            if queue in self.lines:
+                self._rank_path(self.lines[queue])
         self.moved.clear()
 
     def _reweigh(self) -> None:
@@ -180,34 +181,43 @@ class ServiceOrder:
             owner.entry = (_weighted(leaf, owner, owner.classes[0][-1]), owner)
             insort(leaf.ranked, owner.entry)
 
-    def _rank_queue(self, line: Line, parent: Line) -> None:
-        if line.entry:
-            _remove(parent.children, line.entry)
-            line.entry = None
-        if not line.classes:
-            return
-        queue, children = line.queue, line.children
-        line.offset = queue.policy.priority_offset
-        if children and not queue.policy.priority_fence:
-            line.offset += children[0][-1].offset if queue.policy.by_priority else max(_offsets(children))
-        if line.bases is None:
-            line.bases = order.share_bases(self._state, queue)
-        share, pending, wanted = order.queue_share(queue.used, line.bases), queue.pending, 0
-        for shift, _ in line.bases:
-            wanted = (wanted << LANE_BITS) - (pending >> shift & LANE)
-        policy = parent.queue.policy
-        past = line.past = self._past_usage(line, None) if policy.half_life else 0.0
-        if policy.by_priority:
-            line.entry = (-line.offset, past, share, wanted, queue.path, line)
-        else:
-            line.entry = (past, share, -line.offset, wanted, queue.path, line)
-        insort(parent.children, line.entry)
+    def _rank_path(self, line: Line) -> None:
+        """Puts the queue, and each above it, in its place among its siblings."""
+        while parent := line.parent:
+            siblings, queue = parent.children, line.queue
+            if entry := line.entry:
+                del siblings[0 if siblings[0] is entry else bisect_left(siblings, entry)]
+                line.entry = None
+            if line.classes:
+                offset, children, policy = queue.policy.priority_offset, line.children, parent.queue.policy
+                if children and not queue.policy.priority_fence:
+                    offset += children[0][-1].offset if queue.policy.by_priority else max(_offsets(children))
+                if line.bases is None:
+                    line.bases = order.share_bases(self._state, queue)
+                share, wanted = order.share_and_want(queue, line.bases)
+                if policy.half_life:
+                    line.past = self._past_usage(line, None)
+                if policy.by_priority:
+                    entry = -offset, line.past, share, wanted, queue.path, line
+                else:
+                    entry = line.past, share, -offset, wanted, queue.path, line
+                line.offset, line.entry = offset, entry
+                insort(siblings, entry)
+            line = parent
 
     # Questions
 
     def first(self, among: int, backfill: bool = False) -> JobClass:
         """The first of some classes. `backfill` orders those of a leaf by priority, then by how small and short."""
-        line, several = self.root, among.bit_count() > 1
+        line = self.root
+        if among == line.classes:
+            while line.children:
+                line = line.children[0][-1]
+            if not (backfill or line.ranked):
+                head: JobClass = line.owners[None].classes[0][-1]
+                return head
+            among = line.classes
+        several = among.bit_count() > 1
         while several and line.children:
             child = line.children[0][-1]
             line = child if child.classes & among else self._first_child(line, among)
@@ -222,10 +232,7 @@ class ServiceOrder:
             return _first_of(line.backfill, among)
         if not line.ranked:
             classes = line.owners[None].classes
-            if among == line.classes:
-                first: JobClass = classes[0][-1]
-                return first
-            if count * count < len(classes):
+            if not classes[0][-1].bit & among and count * count < len(classes):
                 return min(self._classes.of(among), key=lambda job_class: job_class.order_key)
             return _first_of(classes, among)
         if count < 8:

@@ -77,7 +77,7 @@ class Packing(NodeOrder):
         found = self.best(demand, among, 1)
         if len(found) == 1:
             return found[0]
-        entries = self._sorted.entries
+        entries = self._entries
         return min(found, key=lambda host: (self._cost(demand.size, host, host.room), entries[host]))
 
     def best(self, demand: Demand, among: int, count: int) -> list[Host]:
@@ -130,7 +130,7 @@ class Packing(NodeOrder):
 
         def order(group: int) -> Any:
             host = self._hosts.slots.members[group.bit_length() - 1]
-            return self._cost(demand.size, host, host.room), self._sorted.entries[host]
+            return self._cost(demand.size, host, host.room), self._entries[host]
 
         for group in chain(sorted(islice(groups, _EMPTY_GROUPS), key=order), groups) if among else ():
             found += super().best(demand, group, count - len(found))

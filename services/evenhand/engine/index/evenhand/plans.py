@@ -65,7 +65,7 @@ class Plans:
         self.improvable: dict[Plan, None] = {}  # These hold, but might keep less of what is free.
         self.unjournalled: dict[Ask, None] = {}
         self._state, self._hosts, self._waiting = state, hosts, waiting
-        self._parked: dict[Ask, Plan] = {}  # Their jobs have changed, and may be filed again.
+        self.parked: dict[Ask, Plan] = {}  # Their jobs have changed, and may be filed again.
         self._version = 0
         self._coverage: tuple[object, int] = None, 0
         self._offsets = any(queue.policy.priority_offset for queue in state.queues.values())
@@ -108,17 +108,14 @@ class Plans:
             spots = plan.spots
             self.remove(plan)
             plan.spots = spots
-            self._parked[job.first] = plan
+            self.parked[job.first] = plan
 
     def resume(self, job: Job) -> None:
         """The job has joined a class."""
-        if plan := self._parked.pop(job.first, None):
+        if plan := self.parked.pop(job.first, None):
             plan.job, plan.candidates = job, 0
             self.add(plan)
             self._waiting.retry(job.job_class.bit)
-
-    def forget_parked(self) -> None:
-        self._parked.clear()
 
     def load(self, job: Job, fact: facts.Planned) -> None:
         plan = Plan(job, fact.seniority, fact.since)

@@ -76,16 +76,23 @@ class Quotas:
             quota.bound, self.eased[quota] = queue.max, None
         return quota
 
-    def count(self, app: App, used: int = 0, leaving: int = 0, claimed: int = 0) -> None:
-        """Adds to the totals of each quota that binds the application."""
-        for quota in self._of.get(app) or self.of(app):
-            quota.used += used
+    def use(self, app: App, change: int) -> None:
+        """Adds to the usage of each quota that binds the application."""
+        for quota in self._of[app] if app in self._of else self.of(app):
+            quota.used += change
+            quota.room -= change
+            if change < 0:
+                self.eased[quota] = None
+
+    def count(self, app: App, leaving: int = 0, claimed: int = 0) -> None:
+        """Adds to their other totals."""
+        for quota in self.of(app):
             quota.leaving += leaving
             quota.claimed += claimed
             quota.room = quota.bound.packed - quota.used
             if quota.claimed:  # Under a limit a claim counts in full, since its victims are other people's.
                 quota.room -= self._lanes.positive(quota.claimed - quota.leaving * (quota.code == "QUEUE_MAX"))
-            if used < 0 or claimed < 0 or leaving:
+            if claimed < 0 or leaving:
                 self.eased[quota] = None
         if claimed:
             for queue in app.queue.lineage:

@@ -18,7 +18,8 @@ class Reach:
 
     def __init__(self, state: State, hosts: Hosts, running: Running, waiting: Waiting) -> None:
         self.guaranteed_types = guarantees.guaranteed_types(state.queues.values())
-        self.stale = 0  # The hosts that must be measured again.
+        self._stale = 0  # The hosts that must be measured again, beside those that have changed since `_seen`.
+        self._seen = 0
         self._lanes, self._hosts, self._running, self._waiting = state.lanes, hosts, running, waiting
         self._freed = 0  # The hosts that may help the classes of `Waiting.revived`.
         self._failures = 0
@@ -29,7 +30,7 @@ class Reach:
     def queue_added(self, queue: Queue) -> None:
         if queue.guaranteed.types & ~self.guaranteed_types:
             self.guaranteed_types |= queue.guaranteed.types
-            self.stale = self._hosts.present(-1)
+            self._stale = self._hosts.present(-1)
 
     def crossed(self, leaf: Queue) -> None:
         """The leaf has gone over its guarantee, or come back within it."""
@@ -38,7 +39,7 @@ class Reach:
 
     def forget(self, host: Host) -> None:
         self._by_amounts.change(host.bit, self._amounts.pop(host, 0))
-        self.stale &= ~host.bit
+        self._stale &= ~host.bit
         self._freed &= ~host.bit
 
     def widen(self, freed: int) -> None:
@@ -81,11 +82,14 @@ class Reach:
         hosts, pool = self._hosts, demand.pool & ~self._hosts.closing
         for leaf in self._crossed:
             for node in {ask.node for ask in leaf.allocations() if ask.node}:
-                self.stale |= hosts.of[node].bit
+                self._stale |= hosts.of[node].bit
         self._crossed.clear()
-        for host in hosts.slots.of(self.stale & pool):
+        if self._seen != hosts.changes:
+            self._stale |= sum([host.bit for host in hosts.changed_since(self._seen)])
+            self._seen = hosts.changes
+        for host in hosts.slots.of(self._stale & pool):
             amounts = self._measure(host)
             self._by_amounts.change(host.bit, self._amounts.get(host, 0) ^ amounts)
             self._amounts[host] = amounts
-        self.stale &= ~pool
+        self._stale &= ~pool
         return self._by_amounts.at_least(demand.size.parts, pool)

@@ -35,7 +35,7 @@ class Running:
         self._priorities: dict[Queue, Counter[int]] = {}
         self._ranked: dict[Queue, list[int]] = {}
         self._jobs: dict[Ask | Gang, RunningJob] = {}
-        self._on_host: dict[Host, list[tuple[RunningJob, int]]] = {}
+        self.on_host: dict[Host, list[tuple[RunningJob, int]]] = {}
 
     def add(self, ask: Ask) -> None:
         self.count += 1
@@ -64,10 +64,10 @@ class Running:
 
     def _forget(self, ask: Ask) -> None:
         if self._jobs.pop(ask.gang or ask, None) and ask.gang:
-            self._on_host.clear()
+            self.on_host.clear()
 
     def forget_host(self, host: Host) -> None:
-        self._on_host.pop(host, None)
+        self.on_host.pop(host, None)
 
     def forget_queue(self, queue: Queue) -> None:
         self._over.pop(queue, None)
@@ -110,12 +110,12 @@ class Running:
 
     def on(self, host: Host) -> list[tuple[RunningJob, int]]:
         """The jobs on the host that could be victims, each with the room that it takes there."""
-        found = self._on_host.get(host)
+        found = self.on_host.get(host)
         if found is None:
             taken: dict[RunningJob, int] = {}
             for ask in host.node.allocations.values():
                 if not ask.ending and ask.spec.required_node is None:
                     job = self.job(ask)
                     taken[job] = taken.get(job, 0) + host.footprint(ask)
-            found = self._on_host[host] = list(taken.items())
+            found = self.on_host[host] = list(taken.items())
         return found

@@ -17,7 +17,7 @@ from evenhand.engine.index.evenhand.line import ServiceOrder
 from evenhand.engine.index.evenhand.quotas import Quota, Quotas
 from evenhand.engine.rules import guarantees, shares
 from evenhand.engine.rules.ages import ROUNDS
-from evenhand.engine.rules.plans import PLAN_AFTER
+from evenhand.engine.rules.plans import PLAN_AFTER, place
 from evenhand.engine.state.entities import App, Ask, Queue
 from evenhand.engine.state.fold import State
 from evenhand.engine.timers import Timers
@@ -80,14 +80,7 @@ class Waiting:
         self._run_times = run_times
         self._guarantees_beneath: dict[Queue, bool] = {}
         self._at_gate: dict[AdmissionGate, int] = {}
-        self._exceeding: dict[
-            Queue, int
-        ] = {}  # Each class of `unentitled`, under the queue whose guarantee it exceeds.
-
-    @property
-    def seeks_victims(self) -> bool:
-        """Whether any class may preempt, or remembers a search that a change of usage could put out of date."""
-        return bool(self.preempting or self.no_victims or self.revived)
+        self._exceeding: dict[Queue, int] = {}  # Those of `unentitled`, by the queue whose guarantee they exceed.
 
     # Jobs
 
@@ -106,20 +99,24 @@ class Waiting:
             if key in self.by_key:
                 shape.release(self._hosts)
             job_class = self.by_key.get(key) or self._create(key, ordered, shape, gate)
-        job, labels = Job(ordered, job_class), job_class.labels
-        for ask in ordered:
+        return self.add_to(job_class, ordered)
+
+    def add_to(self, job_class: JobClass, asks: tuple[Ask, ...]) -> Job:
+        first, labels = asks[0], job_class.labels
+        job = Job(asks, first, job_class, place(first))
+        for ask in asks:
             self.job_of[ask] = job
             labels[ask.group_id] = labels.get(ask.group_id, 0) + 1
         job_class.jobs.push(job, job_class.count)
         job_class.count += 1
         if job_class.count == 1 or job.place < job_class.head.place:
             self._set_head(job_class, job)
-        for untold in job_class.untold.values():
+        for untold in job_class.untold.values() if job_class.untold else ():
             untold.append(job)
         if job_class.bar is None and first.rounds < ROUNDS:
             self.newcomers.append(job)
         self.unjudged |= job_class.bit
-        self.order.moved[app.queue] = None
+        self.order.moved[job_class.leaf] = None
         return job
 
     def remove(self, job: Job) -> None:
@@ -147,11 +144,11 @@ class Waiting:
         job_class.head, bit = job, job_class.bit
         self.order.place(job_class)
         self.stirred |= bit
-        if self.lingering & bit:
+        if self.lingering and self.lingering & bit:
             self.lingering ^= bit
-        if self.challengers & bit:
+        if self.challengers and self.challengers & bit:
             self.challengers ^= bit
-        if self.young & bit:
+        if self.young and self.young & bit:
             self._timers.wake(None, self._come_of_age, job_class)
             self.young ^= bit
 

@@ -54,7 +54,7 @@ def _check_stages(index: YuniKornIndex, ask: Ask) -> None:
     waiting = index.waiting
     waiter = waiting.waiters[ask]
     stages = stages_of(ask, waiter.ask_class, index.timers.settled)
-    check_same(ask, "stages", tuple(sorted(part.candidate.stage for part in waiter.parts)), stages.with_class)
+    check_same(ask, "stages", sorted(part.candidate.stage for part in waiter.parts), stages.with_class)
     check_same(ask, "stages of its own", {candidate.stage for candidate in waiter.reserved}, set(stages.alone))
     if stages.until is None:
         return

@@ -7,7 +7,16 @@ from enum import Enum
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import Any, Final, TypeAlias
 
-from evenhand.engine.index.yunikorn.parking import TIERS, AppKey, Candidate, Entry, Obstacle, Position, ReadyQueue, Source
+from evenhand.engine.index.yunikorn.parking import (
+    TIERS,
+    AppKey,
+    Candidate,
+    Entry,
+    Obstacle,
+    Position,
+    ReadyQueue,
+    Source,
+)
 from evenhand.engine.state.entities import Ask
 
 

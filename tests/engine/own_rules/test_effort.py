@@ -34,6 +34,14 @@ def test_a_backlog_is_indexed_piece_by_piece_before_anything_starts():
     assert not started[0] and [line for lines in started for line in lines] == ["a-1199 on n1"]
 
 
+def test_each_node_of_a_large_cluster_can_go_and_come_back():
+    cluster, names = Cluster(queues_file(root=ROOT)), [f"n{n:03}" for n in range(200)]
+    cluster.given(*(node(name, 1) for name in names), app("a"), ask("a-0"), release("a-0"), ask("a-1"))
+    cluster.given(release("a-1"), *({"kind": "RemoveNode", "nodeID": name} for name in names[1::2] + names[64:65]))
+    cluster.given(*(node(name, 1) for name in names[1::2] + names[64:65]))
+    assert cluster.send(*(ask(f"a-{n}") for n in range(200))).decisions == [f"a-{n} on n{n:03}" for n in range(200)]
+
+
 def quota(name, gpus):
     return app(
         name, queue="root.team", tags={"namespace.resourcequota": json.dumps({"resources": {"gpu": {"value": gpus}}})}

@@ -84,6 +84,10 @@ class Host:
                 room, preferred = room - footprint, preferred and preferred - footprint
         return claims, room
 
+    def __lt__(self, other: "Host") -> bool:
+        """An order may hold a removed host as a boundary, beside a new one with the same ID."""
+        return self.node < other.node
+
     def __repr__(self) -> str:
         return f"Host({self.node.id!r})"
 

@@ -35,7 +35,7 @@ def parse_quantity(name: str, value: object) -> int:
     if match is None:
         cause = "is negative" if text.startswith("-") else "is not a quantity"
         raise Refused(f"{name}: {quoted} {cause}; write digits and an optional suffix, such as 2 or 4Gi")
-    amount = Fraction(match[1])
+    amount = Fraction(match[1]) if "." in match[1] else int(match[1])
     if match[2] == "m":
         if name != "vcore":
             raise Refused(f"{name}: {quoted} has the suffix m, which only vcore takes")

@@ -151,13 +151,15 @@ def over_in(queue: Queue, lanes: Lanes) -> int:
     return lanes.negative_types(queue.guaranteed.packed - queue.used + queue.leaving) & queue.guaranteed.types
 
 
-def may_be_borrowed(job: RunningJob, lanes: Lanes, guaranteed: int) -> bool:
-    """A quick test for the work that some entitled job might take. `guaranteed` has the types that any queue names."""
-    leaf = job.leaf
-    if leaf.policy.preemption == "disabled":
+def may_be_borrowed(job: RunningJob, keeper: Queue, over: int, guaranteed: int) -> bool:
+    """A quick test for the work that some entitled job might take. `guaranteed` has the types that any queue names.
+
+    `keeper` is its leaf, or a queue above that has no guarantee beneath it, and is `over` its own in these types.
+    """
+    if job.leaf.policy.preemption == "disabled":
         return False
-    covered = job.types & leaf.guaranteed.types
-    return bool(not covered or covered != job.types & guaranteed or over_in(leaf, lanes) & covered)
+    covered = job.types & keeper.guaranteed.types
+    return bool(not covered or covered != job.types & guaranteed or over & covered)
 
 
 class Asking:

@@ -83,9 +83,12 @@ class Allowance:
         """If a plan keeps quota or a place among applications that the job needs, the classes that must wait for it."""
         index, job_class = self._index, self._job.job_class
         for quota in job_class.quotas:
+            soon = quota.soon
             for plan in index.plans.on_quota.get(quota, ()):
+                if not quota.short(job_class.total, soon - plan.job.job_class.total.packed):
+                    continue
                 if self.heeds(plan) and quota.short(job_class.total, spare := self._spare(plan, quota)):
-                    bound = quota.classes & index.plans.surely_bound(plan)
+                    bound = quota.classes & index.plans.surely_bound(plan, thorough=True)
                     return job_class.bit | index.waiting.lacking(quota, spare, bound)
         last_places = (
             {count for count in job_class.gate.counts if count.value + 1 >= count.key.most} if job_class.gate else ()

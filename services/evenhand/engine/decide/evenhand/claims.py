@@ -83,13 +83,13 @@ class Shortcuts:
         """Says whether a job started."""
         index, hosts, kept = self._index, self._index.hosts, self._index.plans.kept
         idle = ~kept & ~hosts.closing
-        opened = (sum(host.bit for host in hosts.changed_since(self._seen) if host.usable) | self._kept) & idle
+        opened = (sum(host.bit for host in hosts.changes.since(self._seen) if host.usable) | self._kept) & idle
         if opened := hosts.present(opened):
             fits = cache(lambda size: hosts.with_room(size, opened))
             for ask, claim in index.intake.claim_of.items():
                 if ask is claim[0] and any(fits(member.size) for member in claim) and self._start(claim, idle):
                     return True
-        self._seen, self._kept = hosts.changes, kept
+        self._seen, self._kept = hosts.changes.count, kept
         return False
 
     def _start(self, claim: Claim, idle: int) -> bool:

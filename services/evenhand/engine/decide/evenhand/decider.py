@@ -327,7 +327,7 @@ class EvenhandDecider:
             waiting.no_options |= bit
             self.index.pacing.charge(_DECIDING + self.work - work)
         elif waiting.near_miss & bit:
-            waiting.no_victims |= bit
+            self._preemption.note_near_miss(job)
         else:
             self._preemption.note_failure(job)
 

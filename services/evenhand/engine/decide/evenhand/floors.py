@@ -7,11 +7,13 @@ from typing import Final, NamedTuple
 from evenhand.engine.decide.evenhand.offers import FREE, Appraiser, Cost, Reluctance
 from evenhand.engine.index.evenhand.hosts import Host
 from evenhand.engine.index.evenhand.index import Index
-from evenhand.engine.rules.guarantees import Ground, may_be_borrowed
+from evenhand.engine.rules.guarantees import Ground
 from evenhand.engine.state.packing import LANE, Size
 
 _ALMOST: Final = 1 - 1e-9  # Rounding must not lift a floor above a price.
 _NONE_YET: Final = (float("inf"),) * 4
+
+_KINDS_KEPT: Final = 64
 
 _MEASURING: Final = 4  # The work for each victim.
 
@@ -26,20 +28,20 @@ class _Level(NamedTuple):
 
 
 class Floor:
-    """It holds until the host changes, or `Running.bargains` does."""
+    """It holds until `Reach.changes` has the host again."""
 
     __slots__ = ("_levels", "_room", "_time", "_usable", "change")
 
     def __init__(self, index: Index, appraiser: Appraiser, host: Host) -> None:
-        layout, room, lanes = host.layout, host.soon, index.state.lanes
-        self.change, self._time = index.hosts.last_change(host), index.state.now
+        layout, room = host.layout, host.soon
+        self.change, self._time = index.reach.changes.last[host], index.state.now
         self._room, self._usable = layout.positive(room), layout.positive(layout.usable(room))
         self._levels: list[_Level] = []
         own_leaf = appraiser.asking.own_leaf
         victims = [
             (appraiser.price(victim, Ground.BORROWED), _ALMOST / appraiser.spread if victim.asks[1:] else 1, footprint)
-            for victim, footprint in index.running.on(host)
-            if victim.leaf is not own_leaf and may_be_borrowed(victim, lanes, index.reach.guaranteed_types)
+            for victim, footprint in index.reach.borrowed(host)
+            if victim.leaf is not own_leaf
         ]
         index.work += _MEASURING * (1 + len(victims))
         least: dict[int, tuple[float, ...]] = {}
@@ -74,17 +76,17 @@ class Floors:
     def __init__(self, index: Index) -> None:
         self._index = index
         self._known: dict[Hashable, dict[Host, Floor]] = {}  # By what they take from the appraiser.
-        self._basis = -1, 0
+        self._pools_version = -1
 
     def under(self, appraiser: Appraiser, size: Size, hosts: list[Host]) -> list[Cost | None]:
         """For each host, the least that room for the size could cost."""
         index = self._index
-        if self._basis != (basis := (index.running.bargains, index.reach.guaranteed_types)):
-            self._known, self._basis = {}, basis
+        if self._pools_version != index.hosts.pools_version or len(self._known) > _KINDS_KEPT:
+            self._known, self._pools_version = {}, index.hosts.pools_version
         known, costs = self._known.setdefault((appraiser.spread, appraiser.asking.own_leaf), {}), []
         for host in hosts:
             floor = known.get(host)
-            if floor is None or floor.change != index.hosts.last_change(host):
+            if floor is None or floor.change != index.reach.changes.last[host]:
                 floor = known[host] = Floor(index, appraiser, host)
             costs.append(floor.cost(size, index.state.now))
         index.work += _MEASURING * len(hosts)

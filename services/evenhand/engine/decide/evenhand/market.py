@@ -15,8 +15,8 @@ _Entry: TypeAlias = tuple[Cost, int, int, int, Host]
 class Market:
     """A host enters at its floor, and is priced only when it comes to the top.
 
-    Work only grows dearer as it runs, so an old price is a lower bound too. A host enters anew when it has changed,
-    and all do when `Running.bargains` says that some may have become cheaper.
+    Work only grows dearer as it runs, so an old price is a lower bound too. A host enters anew when it may have
+    become cheaper, as `Reach.changes` tells.
     """
 
     _appraiser: Appraiser  # That of the present search.
@@ -28,7 +28,7 @@ class Market:
         self._drawn: list[_Entry] = []
         self._scant: dict[Host, None] = {}  # Their prices may fall when a queue has more to give.
         self._serial = self._searches = self._seen = self._surpluses = 0
-        self._bargains = -1
+        self._pools_version = -1
 
     @property
     def scant(self) -> bool:
@@ -36,15 +36,15 @@ class Market:
 
     def open(self, appraiser: Appraiser) -> None:
         index, hosts, pool = self._index, self._index.hosts, self._index.reach.hosts_for(self._demand)
-        if self._bargains != index.running.bargains or len(self._heap) > 2 * len(hosts.of):
+        if self._pools_version != hosts.pools_version or len(self._heap) > 2 * len(hosts.of):
             self._heap, self._entries, self._drawn, self._scant = [], {}, [], {}
             entering = dict.fromkeys(hosts.slots.of(pool))
         else:
-            entering = dict.fromkeys(hosts.changed_since(self._seen))
+            entering = dict.fromkeys(index.reach.changes.since(self._seen))
         if self._surpluses != index.running.surpluses:
             entering.update(self._scant)
-        self._seen, self._surpluses, self._bargains = hosts.changes, index.running.surpluses, index.running.bargains
-        self._appraiser, self._searches = appraiser, self._searches + 1
+        self._seen, self._surpluses = index.reach.changes.count, index.running.surpluses
+        self._appraiser, self._searches, self._pools_version = appraiser, self._searches + 1, hosts.pools_version
         while self._drawn:
             heappush(self._heap, self._drawn.pop())
         for host in entering:

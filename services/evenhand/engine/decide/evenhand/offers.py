@@ -8,7 +8,7 @@ from evenhand.engine.index.evenhand.hosts import Demand, Host
 from evenhand.engine.index.evenhand.index import Index
 from evenhand.engine.index.evenhand.jobs import Job
 from evenhand.engine.rules import shares
-from evenhand.engine.rules.guarantees import Asking, Ground, RunningJob, may_be_borrowed
+from evenhand.engine.rules.guarantees import Asking, Ground, RunningJob
 from evenhand.engine.state.entities import Queue
 
 Reluctance: TypeAlias = tuple[int, ...]  # The ground, then as `RunningJob.reluctance`, then the rank of its priority.
@@ -63,9 +63,7 @@ class Appraiser:
         """A quick test for the work that any rule might give to the job. Most hosts have too little of it."""
         asking, key = self.asking, (victim.leaf, victim.total, victim.first.spec.priority)
         if (exposed := self._exposed.get(key)) is None:
-            borrowed = asking.entitled and may_be_borrowed(
-                victim, self._index.state.lanes, self._index.reach.guaranteed_types
-            )
+            borrowed = asking.entitled and self._index.reach.may_be_borrowed(victim)
             exposed = self._exposed[key] = borrowed or asking.may_take(victim)
         return exposed or (asking.policy.relocate and self._can_move(victim))
 

@@ -118,7 +118,7 @@ class Planner:
         elif not self._by_limits(plan, self._index.state.now):
             self._by_guess(plan)
         self._index.work += _A_MEMBER * len(plan.job.asks)
-        plan.seen = self._hosts.changes
+        plan.seen = self._hosts.changes.count
         plans.stale.pop(plan, None)
         plans.improvable.pop(plan, None)
 
@@ -153,7 +153,7 @@ class Planner:
         pool = job_class.pool & ~hosts.closing
         found = None
         if plan.candidates and plan.starts is not None:
-            among = plan.candidates | sum(host.bit for host in hosts.changed_since(plan.seen))
+            among = plan.candidates | sum(host.bit for host in hosts.changes.since(plan.seen))
             found = self._sweep(plan, among & pool, earliest)
             found = found if found and found[0] <= max(plan.starts, earliest) else None
         if found is None and (self._index.running.ends or hosts.freeing & pool or not job_class.single):
@@ -285,7 +285,7 @@ class _Guess:
         share, shift = max((amount / (sample.layout.full >> at & LANE), at) for at, amount in demand.size.parts)
         length = _SHORTLIST_SMALL if count == 1 and share <= 1 / 4 else _SHORTLIST + 4 * count
         if among.bit_count() > max(2 * length, _ALL_HOSTS):
-            recent = sum(host.bit for host in islice(hosts.changed_since(0), length))
+            recent = sum(host.bit for host in islice(hosts.changes.since(0), length))
             among &= self._kept | recent | hosts.rooms().lane(shift).largest(among, length)
         return list(hosts.slots.of(among))
 

@@ -26,6 +26,8 @@ def lacks_quota(index: YuniKornIndex, ask: Ask, ask_class: AskClass, maxima: boo
         if ~(cap.room + size.test) & size.types & cap.types and (maxima or cap.code != "QUEUE_MAX"):
             held_for_it = cap.claims[ask].now if claims.has_claim(ask) else 0
             if obstacle := cap.shortage(size, held_for_it):
+                if ask_class.indifferent:
+                    index.reasons.unjudged[ask_class] = None
                 return obstacle
     return None
 

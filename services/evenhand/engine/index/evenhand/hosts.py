@@ -1,11 +1,12 @@
 """The room on each node, and the pool of nodes that suit each kind of ask."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from typing import Final, TypeAlias, TypeVar
 
 import msgspec
 
 from evenhand.engine.index.evenhand.bitsets import SizeIndex, Slots
+from evenhand.engine.index.evenhand.changes import Changes
 from evenhand.engine.rules.fit import why_unsuited_for
 from evenhand.engine.state.entities import Ask, Node
 from evenhand.engine.state.layout import Devices
@@ -124,7 +125,7 @@ class Hosts:
         self.closing = 0  # The hosts of a drain that will evict. They take short jobs, but no plan or claim.
         self.freeing = 0  # Those that will soon have more room than now.
         self.total_room = 0
-        self.changes = 0
+        self.changes = Changes[Host]()
         self.pools_version = 0
         self.unranked: dict[Host, None] = {}  # Those that have changed since the node order last looked.
         self.demands: dict[DemandKey, Demand] = {}
@@ -132,7 +133,6 @@ class Hosts:
         self._makes: dict[Hashable, int] = {}
         self._empty_rooms = SizeIndex()
         self._unmeasured: dict[int, int] = {}  # By empty room, the hosts that have yet to enter that.
-        self._recent: dict[Host, int] = {}  # With the number of its last change, the newest last.
         self._all = 0
         self._by_id: dict[str, int] = {}
         self._having: dict[str, dict[str, int]] = {}  # By attribute, then by value.
@@ -158,7 +158,7 @@ class Hosts:
         self.freeing &= ~host.bit
         self._all ^= host.bit
         self.slots.free(host.slot)
-        self._recent.pop(host, None)
+        self.changes.forget(host)
         self._unindexed.pop(host, None)
         self.unranked.pop(host, None)
         del self._by_id[node.id]
@@ -205,20 +205,8 @@ class Hosts:
             self.freeing |= host.bit
         elif was_freeing:
             self.freeing &= ~host.bit
-        self._recent.pop(host, None)
-        self._recent[host] = self.changes = self.changes + 1
+        self.changes.note(host)
         self._unindexed[host] = self.unranked[host] = None
-
-    def changed_since(self, changes: int) -> Iterator[Host]:
-        """The newest change first."""
-        for host, change in reversed(self._recent.items()):
-            if change <= changes:
-                return
-            yield host
-
-    def last_change(self, host: Host) -> int | None:
-        """It is None for a host that has been removed."""
-        return self._recent.get(host)
 
     # Pools
 
@@ -290,8 +278,8 @@ class Hosts:
 
     def destinations(self, allocation: Ask) -> int:
         """The hosts to which it could be moved now."""
-        if self._destinations[0] != self.changes + self.pools_version:
-            self._destinations = self.changes + self.pools_version, {}
+        if self._destinations[0] != self.changes.count + self.pools_version:
+            self._destinations = self.changes.count + self.pools_version, {}
         known, size, spec = self._destinations[1], allocation.size, allocation.spec
         if (key := demand_key(size, spec)) not in known:
             roomy = self.with_room(size, self._all & ~self.closing)

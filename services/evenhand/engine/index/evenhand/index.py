@@ -158,7 +158,7 @@ class Index:
         self.plans.queue_added(queue)
         self.accounts.queue_added(queue)
         if queue.guaranteed.types:
-            self.reach.queue_added(queue)
+            self.reach.guarantee_added(queue)
             self.waiting.guarantee_added()
 
     def _before_queue_changed(self, fact: facts.QueueChanged) -> None:
@@ -175,7 +175,7 @@ class Index:
             waiting.rebound(quota)
         waiting.order.rebound(leaf)
         waiting.no_victims = waiting.revived = waiting.no_options = 0
-        self.running.bargains += 1
+        self.running.repriced[leaf] = None
         self._changed_leaves[leaf] = self._eased_leaves[leaf] = None
         self._claims_may_be_ready([ask for ask in self.intake.claim_of if ask.app.queue is leaf])
         self.intake.timers_due.update((app, None) for app in self.intake.waiting_placeholders if app.queue is leaf)
@@ -188,6 +188,7 @@ class Index:
         self.waiting.order.lines.pop(queue, None)
         self._changed_leaves.pop(queue, None)
         self.running.forget_queue(queue)
+        self.reach.forget_queue(queue)
 
     def _node_registered(self, fact: facts.NodeRegistered) -> None:
         self._changed_hosts[self.hosts.add(self.state.nodes[fact.node_id])] = None
@@ -416,7 +417,7 @@ class Index:
         """Returns the hosts that are new or redefined."""
         redefined = self.hosts.update_pools()
         self.waiting.update_pools()
-        self.running.bargains += 1
+        self.reach.reprice_all()
         self.intake.timers_due.update(dict.fromkeys(self.intake.waiting_placeholders))
         for plan in self.plans.by_ask.values():
             plan.candidates, self.plans.stale[plan] = 0, None
@@ -481,8 +482,7 @@ class Index:
         waiting, running = self.waiting, self.running
         crossings, surpluses = running.crossings, running.surpluses
         for leaf in self._changed_leaves:
-            if running.usage_changed(leaf):
-                self.reach.crossed(leaf)
+            running.usage_changed(leaf)
         self._changed_leaves.clear()
         if running.crossings != crossings:
             waiting.no_victims = waiting.revived = waiting.scant = 0
@@ -493,7 +493,7 @@ class Index:
     def _ease_guarantees(self) -> None:
         waiting = self.waiting
         for leaf in self._eased_leaves if waiting.unentitled else ():
-            if waiting.ease_guarantees(leaf) and self.plans.by_ask:
+            if (eased := waiting.ease_guarantees(leaf)) and self.plans.by_ask:
                 self.plans.opened |= self.plans.kept
-                waiting.deferred = 0
+                waiting.deferred &= ~eased
         self._eased_leaves.clear()

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections.abc import Callable
+from itertools import islice
+from operator import attrgetter
 from typing import Any, Final, TypeAlias
 
 from evenhand.engine.index.evenhand.bitsets import Slots
@@ -43,8 +45,8 @@ class Line:
     """What waits beneath one queue."""
 
     __slots__ = (
-        "backfill", "bases", "children", "classes", "depth", "entry", "offset", "owners", "parent", "past", "path",
-        "queue", "ranked", "unsorted",
+        "above", "backfill", "bases", "children", "classes", "depth", "entry", "offset", "owners", "parent", "past",
+        "path", "queue", "ranked", "unsorted",
     )  # fmt: skip
 
     def __init__(self, queue: Queue, parent: Line | None) -> None:
@@ -58,6 +60,7 @@ class Line:
         self.children: list[_Entry] = []
         self.owners: dict[object, Owner] = {}
         self.ranked: list[_Entry] = []  # The owners, each by its first class.
+        self.above: dict[int, int] = {}  # The answers of `above_priority` since a class last moved.
         self.backfill: list[_Entry] = []
         self.unsorted: dict[JobClass, None] = {}  # The classes whose place in `backfill` is out of date.
 
@@ -106,6 +109,8 @@ class ServiceOrder:
                 _remove(classes, old)
             insort(classes, new)
         leaf.unsorted[job_class] = self.moved[leaf.queue] = None
+        if leaf.above:
+            leaf.above.clear()
         if owner.subject is not None:
             self._moved_owners[owner] = leaf
 
@@ -118,6 +123,7 @@ class ServiceOrder:
         if job_class.backfill_key:
             _remove(leaf.backfill, job_class.backfill_key)
         leaf.unsorted.pop(job_class, None)
+        leaf.above.clear()
         self.moved[leaf.queue] = None
         if not owner.classes:
             del leaf.owners[owner.subject]
@@ -227,14 +233,11 @@ class ServiceOrder:
             return self._classes.members[among.bit_length() - 1]
         if backfill:
             self._sort_backfill(line)
-            if count * count < len(line.backfill):
-                return min(self._classes.of(among), key=lambda job_class: job_class.backfill_key)
-            return _first_of(line.backfill, among)
+            found = _first_of(line.backfill, among, count)
+            return found or min(self._classes.of(among), key=attrgetter("backfill_key"))
         if not line.ranked:
-            classes = line.owners[None].classes
-            if not classes[0][-1].bit & among and count * count < len(classes):
-                return min(self._classes.of(among), key=lambda job_class: job_class.order_key)
-            return _first_of(classes, among)
+            found = _first_of(line.owners[None].classes, among, count)
+            return found or min(self._classes.of(among), key=attrgetter("order_key"))
         if count < 8:
             return min(self._classes.of(among), key=self._key_in_leaf)
         return self._first_weighted(line, among)
@@ -279,21 +282,26 @@ class ServiceOrder:
         line, found = self.lines[leaf], 0
         if not leaf.policy.by_priority:
             return line.classes
+        if priority in line.above:
+            return line.above[priority]
         for owner in line.owners.values():
             higher = bisect_left(owner.classes, ((-priority,),))
             if higher == len(owner.classes) and len(line.owners) == 1:
                 return line.classes
             found |= sum([entry[-1].bit for entry in owner.classes[:higher]])
+        line.above[priority] = found
         return found
 
-    def ahead_of(self, job: Job) -> int:
-        """The classes of its leaf whose heads may precede it. If they are many, it gives all."""
+    def ahead_of(self, job: Job, thorough: bool) -> int:
+        """The classes of its leaf whose heads may precede it. If they are many, it gives all, unless `thorough`."""
         line = self.lines[job.job_class.leaf]
         if line.queue.policy.fair or line.queue.policy.half_life:
             return self.above_priority(line.queue, job.first.spec.priority)
         classes = line.owners[None].classes
         count = bisect_left(classes, (job.place,))
-        return line.classes if count > _AHEAD_MAX else sum([entry[-1].bit for entry in classes[:count]])
+        if count > _AHEAD_MAX and not thorough:
+            return line.classes
+        return sum([entry[-1].bit for entry in classes[:count]])
 
     def is_lighter(self, job: Job, other: Job) -> bool:
         """Whether the job comes before the other because its queue, or its user in their leaf, has used less."""
@@ -319,12 +327,13 @@ def _offsets(children: list[_Entry]) -> list[int]:
     return [child[-1].offset for child in children]
 
 
-def _first_of(entries: list[_Entry], among: int) -> JobClass:
-    for entry in entries:
+def _first_of(entries: list[_Entry], among: int, count: int) -> JobClass | None:
+    """It gives up once it has cost about as much as a look at each of the `count` classes would."""
+    for entry in islice(entries, 2 * count):
         job_class: JobClass = entry[-1]
         if job_class.bit & among:
             return job_class
-    raise LookupError("none of the classes waits in the leaf")
+    return None
 
 
 def _weighted(leaf: Line, owner: Owner, job_class: JobClass) -> Key:

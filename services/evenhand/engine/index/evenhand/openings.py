@@ -57,7 +57,10 @@ class Openings:
             found = among & catalogue.suited_by(members)
             if found := found and found & ~catalogue.too_large(usable):
                 for plan, spare in spared:
-                    found &= ~(plans.surely_bound(plan) & catalogue.too_large(spare))
+                    if spare != usable and (beyond := found & catalogue.too_large(spare)):
+                        found ^= beyond & plans.surely_bound(plan)
+                    if not found:
+                        break
                 fitting, useful = fitting | found, useful | (members if found else 0)
         if gangs := fitting & self._waiting.gangs:
             fitting ^= self._too_wide(gangs)

@@ -82,6 +82,7 @@ class Plans:
         self.out_of_turn |= job_class.bit if out_of_turn else 0
         aside = waiting.blocked | waiting.deferred | waiting.young | waiting.gated | waiting.hopeless
         waiting.stirred |= aside and aside & waiting.order.beneath(job_class.leaf)
+        waiting.deferred &= ~job_class.bit
         self.stale[plan] = None
         self._version += 1
 
@@ -99,7 +100,8 @@ class Plans:
             del self.by_leaf[job_class.leaf]
         self.stale.pop(plan, None)
         self.improvable.pop(plan, None)
-        self._waiting.deferred = 0
+        if job_class.gate:
+            self._waiting.deferred &= ~self._waiting.at_gates
         self._version += 1
 
     def park(self, job: Job) -> None:
@@ -151,14 +153,16 @@ class Plans:
         self.wide.pop(plan, None)
         if len(plan.members) > _WIDE:
             self.wide[plan] = None
+        if later and plan.job.job_class.gate:
+            self._waiting.deferred &= ~self._waiting.at_gates
         if plan.quotas or quotas:
             self._keep_quotas(plan, quotas, later)
         self.unjournalled[plan.job.first] = None
 
     def _keep_quotas(self, plan: Plan, quotas: tuple[Quota, ...], later: bool) -> None:
-        if later or quotas != plan.quotas:
-            self._waiting.deferred = 0
         for quota in plan.quotas:
+            if later or quota not in quotas:
+                self._waiting.deferred &= ~quota.classes
             del self.on_quota[quota][plan]
             if not self.on_quota[quota]:
                 del self.on_quota[quota]
@@ -238,13 +242,18 @@ class Plans:
             return False
         return not (starting and waiting.by_usage & job.job_class.bit and waiting.order.is_lighter(job, holder))
 
-    def surely_bound(self, plan: Plan) -> int:
-        """The classes that the plan is known to bind, and that might outlast it."""
+    def surely_bound(self, plan: Plan, thorough: bool = False) -> int:
+        """The classes that the plan is known to bind, and that might outlast it.
+
+        To be `thorough` it looks at each class ahead of the plan's job, and so also finds those that challenge others.
+        """
         waiting, leaf = self._waiting, plan.job.job_class.leaf
-        free = self.holders | waiting.challengers | waiting.stirred | waiting.by_usage | waiting.required
+        free = self.holders | waiting.by_usage | waiting.required
         free |= (waiting.promised & ~waiting.unentitled | self._with_offsets()) & ~waiting.order.beneath(leaf)
-        if self.out_of_turn & plan.job.job_class.bit:
-            free |= waiting.order.ahead_of(plan.job)
+        if not thorough:
+            free |= waiting.challengers | waiting.stirred
+        if thorough or self.out_of_turn & plan.job.job_class.bit:
+            free |= waiting.order.ahead_of(plan.job, thorough)
         return waiting.catalogue.outlasting(plan.horizon) & ~free
 
     def _with_offsets(self) -> int:

@@ -3,6 +3,7 @@
 from typing import Final
 
 from evenhand.engine.index.evenhand.bitsets import SizeIndex
+from evenhand.engine.index.evenhand.changes import Changes
 from evenhand.engine.index.evenhand.hosts import Demand, Host, Hosts
 from evenhand.engine.index.evenhand.running import Running
 from evenhand.engine.index.evenhand.waiting import Waiting
@@ -18,27 +19,42 @@ class Reach:
 
     def __init__(self, state: State, hosts: Hosts, running: Running, waiting: Waiting) -> None:
         self.guaranteed_types = guarantees.guaranteed_types(state.queues.values())
-        self._stale = 0  # The hosts that must be measured again, beside those that have changed since `_seen`.
-        self._seen = 0
-        self._lanes, self._hosts, self._running, self._waiting = state.lanes, hosts, running, waiting
+        self.changes = Changes[Host]()  # In what room there would cost, as of the last `hosts_for`.
+        self._stale = 0  # The hosts that must be measured again.
+        self._seen = 0  # Of the hosts' own changes.
+        self._keepers: dict[Queue, Queue] = {}
+        self._hosts, self._running, self._waiting = hosts, running, waiting
         self._freed = 0  # The hosts that may help the classes of `Waiting.revived`.
-        self._failures = 0
+        self._failures = self._misses = 0
         self._amounts: dict[Host, int] = {}
+        self._borrowed: dict[Host, list[tuple[guarantees.RunningJob, int]]] = {}
+        self._lending = 0  # The hosts that have such work.
         self._by_amounts = SizeIndex()
-        self._crossed: dict[Queue, None] = {}
 
-    def queue_added(self, queue: Queue) -> None:
-        if queue.guaranteed.types & ~self.guaranteed_types:
-            self.guaranteed_types |= queue.guaranteed.types
-            self._stale = self._hosts.present(-1)
+    def guarantee_added(self, queue: Queue) -> None:
+        self.guaranteed_types |= queue.guaranteed.types
+        self._keepers.clear()
+        self.reprice_all()
 
-    def crossed(self, leaf: Queue) -> None:
-        """The leaf has gone over its guarantee, or come back within it."""
-        if self._amounts:
-            self._crossed[leaf] = None
+    def reprice_all(self) -> None:
+        self._seen = 0
+
+    def forget_queue(self, queue: Queue) -> None:
+        self._keepers.pop(queue, None)
+
+    def may_be_borrowed(self, job: guarantees.RunningJob) -> bool:
+        keeper = self._keepers.get(job.leaf) or self._keepers.setdefault(job.leaf, self._keeper(job.leaf))
+        return guarantees.may_be_borrowed(job, keeper, self._running.over(keeper), self.guaranteed_types)
+
+    def _keeper(self, leaf: Queue) -> Queue:
+        nearest = next((queue for queue in leaf.lineage if queue.guaranteed.types), leaf)
+        return leaf if self._waiting.has_guarantee_beneath(nearest) else nearest
 
     def forget(self, host: Host) -> None:
         self._by_amounts.change(host.bit, self._amounts.pop(host, 0))
+        self.changes.forget(host)
+        self._borrowed.pop(host, None)
+        self._lending &= ~host.bit
         self._stale &= ~host.bit
         self._freed &= ~host.bit
 
@@ -66,30 +82,56 @@ class Reach:
         catalogue, helped, useful = self._waiting.catalogue, 0, 0
         for host in self._hosts.slots.of(hosts) if among else ():
             if suited := among & catalogue.suited_by(host.bit):
-                found = suited & (~catalogue.too_large(self._measure(host)) | self._waiting.required)
+                found = suited & (
+                    ~catalogue.too_large(_reach(host, self._find_borrowed(host))) | self._waiting.required
+                )
                 helped, useful = helped | found, useful | (host.bit if found else 0)
         return helped, useful
 
-    def _measure(self, host: Host) -> int:
-        room = host.soon
-        for job, footprint in self._running.on(host):
-            if guarantees.may_be_borrowed(job, self._lanes, self.guaranteed_types):
-                room += footprint
-        return host.layout.positive(room) & host.layout.amounts
-
     def hosts_for(self, demand: Demand) -> int:
         """Those of its pool on which victims might make room for it."""
-        hosts, pool = self._hosts, demand.pool & ~self._hosts.closing
-        for leaf in self._crossed:
-            for node in {ask.node for ask in leaf.allocations() if ask.node}:
-                self._stale |= hosts.of[node].bit
-        self._crossed.clear()
-        if self._seen != hosts.changes:
-            self._stale |= sum([host.bit for host in hosts.changed_since(self._seen)])
-            self._seen = hosts.changes
-        for host in hosts.slots.of(self._stale & pool):
-            amounts = self._measure(host)
+        pool = demand.pool & ~self._hosts.closing
+        self._measure(pool)
+        return self._by_amounts.at_least(demand.size.parts, pool)
+
+    def borrowed(self, host: Host) -> list[tuple[guarantees.RunningJob, int]]:
+        """The work that might be taken on one of `hosts_for`, as in `Running.on`."""
+        return self._borrowed[host]
+
+    def without_gain(self, among: int) -> int:
+        """Those of some classes that fit no host on which victims, or work that is leaving, would make more room."""
+        self._measure(-1)
+        hosts, self._misses = self._lending | self._hosts.freeing, self._misses + 1
+        if self._misses * _HOSTS_A_FAILURE < hosts.bit_count():
+            return 0
+        self._misses = 0
+        return among ^ self._helped(hosts, among)[0]
+
+    def _find_borrowed(self, host: Host) -> list[tuple[guarantees.RunningJob, int]]:
+        return [own for own in self._running.on(host) if self.may_be_borrowed(own[0])]
+
+    def _measure(self, among: int) -> None:
+        if self._seen != self._hosts.changes.count or self._running.repriced:
+            self._catch_up()
+        for host in self._hosts.slots.of(self._stale & among):
+            borrowed = self._borrowed[host] = self._find_borrowed(host)
+            amounts = _reach(host, borrowed)
             self._by_amounts.change(host.bit, self._amounts.get(host, 0) ^ amounts)
             self._amounts[host] = amounts
-        self._stale &= ~pool
-        return self._by_amounts.at_least(demand.size.parts, pool)
+            self._lending = self._lending | host.bit if borrowed else self._lending & ~host.bit
+        self._stale &= ~among
+
+    def _catch_up(self) -> None:
+        hosts, repriced = self._hosts, self._running.repriced
+        changed = dict.fromkeys(hosts.changes.since(self._seen))
+        for queue in repriced if self._seen else ():
+            changed.update({hosts.of[ask.node]: None for ask in queue.allocations() if ask.node})
+        self._seen = hosts.changes.count
+        repriced.clear()
+        for host in changed:
+            self.changes.note(host)
+            self._stale |= host.bit
+
+
+def _reach(host: Host, borrowed: list[tuple[guarantees.RunningJob, int]]) -> int:
+    return host.layout.positive(host.soon + sum([footprint for _, footprint in borrowed])) & host.layout.amounts

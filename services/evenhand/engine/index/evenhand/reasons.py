@@ -42,10 +42,12 @@ class Reasons:
                 yield facts.GroupWaits(label, code, "", "NONE")
         # A class that has no room on any node keeps that reason, even if a quota comes to be in its way too.
         due = waiting.unjudged | waiting.blocked & waiting.may_fit & ~self._quota_told
-        for quota in self.eased:  # It is still the reason for those from whom a plan keeps its room.
-            told = quota.told & ~waiting.deferred
-            due |= told and told ^ waiting.lacking(quota, quota.room, told)
-        self.eased = {quota: None for quota in self.eased if quota.told & waiting.deferred}
+        for quota in self.eased:
+            waiting.relieved |= quota.told and quota.told ^ waiting.lacking(quota, quota.room, quota.told)
+        self.eased.clear()
+        if waiting.relieved:  # The quota is still the reason for those from whom a plan keeps its room.
+            due |= waiting.relieved & ~waiting.deferred
+            waiting.relieved &= waiting.deferred
         unentitled = waiting.unentitled & waiting.preempting
         due |= (waiting.preempting ^ self._preempting | unentitled ^ self._unentitled) & waiting.all
         self._preempting, self._unentitled, waiting.unjudged = waiting.preempting, unentitled, due
@@ -69,7 +71,11 @@ class Reasons:
             if job_class.told.get(label) != reason:
                 job_class.told[label] = reason
                 yield facts.GroupWaits(label, *reason)
-        if not self._waiting.gated & job_class.bit and (notice := self._notice(job_class, code)):
+        waiting, notice = self._waiting, self._notice(job_class, code)
+        waiting.untold &= ~job_class.bit
+        if notice and waiting.gated & job_class.bit:
+            waiting.untold |= job_class.bit
+        elif notice:
             untold = job_class.untold.get(notice, job_class.jobs)
             job_class.untold[notice] = []
             asks = [ask for job in untold if job.waiting for ask in job.asks if not ask.told & NOTICE_BITS[notice]]

@@ -26,7 +26,7 @@ class Running:
     def __init__(self, state: State) -> None:
         self.count = 0
         self.ends: list[End] = []  # Sorted.
-        self.bargains = 0  # It grows whenever work that has not itself changed may have become cheaper to take.
+        self.repriced: dict[Queue, None] = {}  # Beneath these, work that has not itself changed may be cheaper to take.
         self.leaves: dict[Queue, None] = {}  # Those that hold anything.
         self.crossings = 0  # It grows whenever a queue goes over its guarantee.
         self.surpluses = 0  # It grows whenever one goes further over.
@@ -58,7 +58,8 @@ class Running:
                 ranked = self._ranked[ask.app.queue]
                 at = bisect_left(ranked, ask.spec.priority)
                 del priorities[ask.spec.priority], ranked[at]
-                self.bargains += at < len(ranked)
+                if at < len(ranked):
+                    self.repriced[ask.app.queue] = None
         if self._jobs:
             self._forget(ask)
 
@@ -70,13 +71,13 @@ class Running:
         self.on_host.pop(host, None)
 
     def forget_queue(self, queue: Queue) -> None:
+        self.repriced.pop(queue, None)
         self._over.pop(queue, None)
         self._priorities.pop(queue, None)
         self._ranked.pop(queue, None)
 
-    def usage_changed(self, leaf: Queue) -> bool:
-        """Counts `crossings` and `surpluses`. Says whether the leaf has crossed its guarantee, in either direction."""
-        crossed = False
+    def usage_changed(self, leaf: Queue) -> None:
+        """Counts `crossings` and `surpluses`."""
         if leaf.used:
             self.leaves[leaf] = None
         else:
@@ -87,12 +88,15 @@ class Running:
                 was_over, held = self._over.get(queue, (0, 0))
                 if over & ~was_over:
                     self.crossings += 1
-                    self.bargains += 1
                 elif over and self._state.lanes.negative_types(held - queue.used + queue.leaving) & over:
                     self.surpluses += 1
                 self._over[queue] = over, queue.used - queue.leaving
-                crossed |= queue is leaf and over != was_over
-        return crossed
+                if over != was_over:
+                    self.repriced[queue] = None
+
+    def over(self, queue: Queue) -> int:
+        """The types in which it was over its guarantee at the last `usage_changed`."""
+        return self._over[queue][0] if queue in self._over else 0
 
     def priorities(self, leaf: Queue) -> list[int]:
         """The distinct priorities of the work that stays in the leaf, the lowest first."""

@@ -44,6 +44,7 @@ class Waiting:
         self.required = 0  # It names its node.
         self.promised = 0  # A guarantee on its path names a type that it uses.
         self.borderline = 0  # Its victims may bring it within a guarantee that it shares with them.
+        self.at_gates = 0  # A count of applications may hold it.
         self.optional = 0  # It may preempt by an optional rule.
         # Whether it can start.
         self.may_fit = 0  # It has not failed to find room since room last grew.
@@ -74,6 +75,8 @@ class Waiting:
         self.job_of: dict[Ask, Job] = {}
         self.newcomers: list[Job] = []  # They have no wake-up yet for their `preemption.delay`.
         self.unjudged = 0  # Its reason for waiting may have changed.
+        self.relieved = 0  # That reason is a quota, which has room for it by now.
+        self.untold = 0  # It would have had a notice, if it had not been gated.
         self.order = ServiceOrder(state, self.slots, self._backfill_key)
         self.catalogue = Catalogue(state)
         self._state, self._timers, self._hosts, self._quotas = state, timers, hosts, quotas
@@ -223,6 +226,7 @@ class Waiting:
             quota.classes |= bit
         if gate:
             self._at_gate[gate] = self._at_gate.get(gate, 0) | bit
+            self.at_gates |= bit
             self.gated |= 0 if gate.is_open() else bit
         self.catalogue.add(job_class)
         self.order.add(job_class)
@@ -230,9 +234,9 @@ class Waiting:
 
     def _shares_a_guarantee(self, leaf: Queue, types: int) -> bool:
         above = [queue for queue in leaf.lineage[1:] if queue.guaranteed.types & types & ~leaf.guaranteed.types]
-        return any(map(self._has_guarantee_beneath, above))
+        return any(map(self.has_guarantee_beneath, above))
 
-    def _has_guarantee_beneath(self, queue: Queue) -> bool:
+    def has_guarantee_beneath(self, queue: Queue) -> bool:
         if queue not in self._guarantees_beneath:
             self._guarantees_beneath[queue] = any(own.guaranteed.types for own in queue.subtree()[1:])
         return self._guarantees_beneath[queue]
@@ -270,6 +274,7 @@ class Waiting:
         self.required &= rest
         self.promised &= rest
         self.borderline &= rest
+        self.at_gates &= rest
         self.optional &= rest
         self.may_fit &= rest
         self.no_room &= rest
@@ -292,6 +297,8 @@ class Waiting:
         self.near_miss &= rest
         self.no_options &= rest
         self.unjudged &= rest
+        self.untold &= rest
+        self.relieved &= rest
 
     def _backfill_key(self, job_class: JobClass) -> Key:
         first = job_class.head.first
@@ -313,8 +320,8 @@ class Waiting:
     def gate_changed(self, gate: AdmissionGate) -> None:
         classes = self._at_gate.get(gate, 0)
         self.gated = self.gated & ~classes if gate.is_open() else self.gated | classes
-        self.unjudged |= classes
-        self.deferred = 0
+        self.unjudged |= classes & self.untold & ~self.gated
+        self.deferred &= ~self.at_gates
 
     # Quotas
 
@@ -331,6 +338,7 @@ class Waiting:
                 found = self.lacking(quota, quota.room, quota.classes & ~self.blocked)
                 quota.blocking |= found
                 self.blocked |= found
+                self.relieved &= ~(found & quota.told)
                 self.over_limit |= 0 if quota.code == "QUEUE_MAX" else found
                 return True
         return False
@@ -339,7 +347,7 @@ class Waiting:
         """Whether it lacks a maximum beneath which no leaf takes from another. If so, others are set aside too."""
         for quota in () if self.required & job_class.bit else job_class.quotas:
             short = quota.code == "QUEUE_MAX" and quota.short(job_class.total, quota.soon)
-            if short and not self._has_guarantee_beneath(quota.queue):
+            if short and not self.has_guarantee_beneath(quota.queue):
                 found = self.lacking(quota, quota.soon, quota.classes & ~self.capped & ~self.required)
                 quota.capping |= found
                 self.capped |= found

@@ -50,8 +50,8 @@ class AskClass:
     """The waiting asks that have one `class_key`."""
 
     __slots__ = (
-        "asks", "candidates", "caps", "guarantees", "judged", "kept", "key", "labels", "leaf", "may_preempt",
-        "no_preemption", "no_swap", "required", "sample", "shape", "size", "task_group", "unnoticed",
+        "asks", "candidates", "caps", "guarantees", "indifferent", "judged", "kept", "key", "labels", "leaf",
+        "may_preempt", "no_preemption", "no_swap", "required", "sample", "shape", "size", "task_group", "unnoticed",
     )  # fmt: skip
 
     def __init__(self, state: State, key: ClassKey, first: Ask, caps: tuple[Cap, ...]) -> None:
@@ -66,6 +66,7 @@ class AskClass:
         self.kept = False  # For the placeholders of its task group.
         self.no_swap: WaitCode = "GANG_INCOMPLETE"
         self.judged = False  # Whether history has a reason for each label.
+        self.indifferent = False  # That reason is a lack of room, which a change under a cap leaves standing.
         self.unnoticed: dict[str, dict[Ask, None]] = {}  # For each notice that the class has had, who lacks it.
         self.find_guarantees(state)
 

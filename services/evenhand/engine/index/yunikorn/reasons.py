@@ -4,7 +4,7 @@ Only what may have changed is judged again, and a class is judged once for all o
 """
 
 from collections.abc import Iterator
-from typing import Literal, TypeAlias
+from typing import Final, Literal, TypeAlias
 
 from evenhand.engine.index.bitsets import slots_in
 from evenhand.engine.index.matching import NodeSets, SizeSet
@@ -19,6 +19,13 @@ from evenhand.model import facts
 Notice: TypeAlias = Literal["OVER_LIMIT", "OVER_MAXIMUM", "NO_VICTIM", "NO_MATCH"]
 Reason: TypeAlias = tuple[facts.WaitCode, str, facts.NoPreemptionCode]  # As in `GroupWaits`.
 
+_NOTICE_OF: Final[dict[facts.WaitCode, Notice]] = {
+    "USER_LIMIT": "OVER_LIMIT",
+    "GROUP_LIMIT": "OVER_LIMIT",
+    "QUEUE_MAX": "OVER_MAXIMUM",
+    "REQUIRED_NODE_FULL": "NO_VICTIM",
+}
+
 
 class _Verdicts:
     """The classes under one cap, and which of them had room when they were last judged."""
@@ -26,6 +33,7 @@ class _Verdicts:
     def __init__(self, lanes: Lanes) -> None:
         self.classes = SizeSet[AskClass](lanes)
         self.fitting = 0
+        self.indifferent = 0  # Those that lack room on the nodes, and have had the cap's notice already.
 
 
 class Reasons:
@@ -59,7 +67,8 @@ class Reasons:
             self._drop_witness(ask_class)
             for cap in ask_class.caps:
                 verdicts = self.verdicts[cap]
-                verdicts.fitting &= ~(1 << verdicts.classes.remove(ask_class))
+                rest = ~(1 << verdicts.classes.remove(ask_class))
+                verdicts.fitting, verdicts.indifferent = verdicts.fitting & rest, verdicts.indifferent & rest
                 if not verdicts.classes.slots.of:
                     del self.verdicts[cap]
 
@@ -68,7 +77,8 @@ class Reasons:
         for cap in self.changed_caps:
             if verdicts := self.verdicts.get(cap):
                 before, verdicts.fitting = verdicts.fitting, verdicts.classes.within(cap.room)
-                self.unjudged.update(dict.fromkeys(verdicts.classes.slots.among(before ^ verdicts.fitting)))
+                changed = (before ^ verdicts.fitting) & ~verdicts.indifferent
+                self.unjudged.update(dict.fromkeys(verdicts.classes.slots.among(changed)))
         self.changed_caps.clear()
         if self.changed_nodes:
             for witness in (None, *self.changed_nodes):
@@ -99,6 +109,19 @@ class Reasons:
                 if not (set_aside or ask.told & NOTICE_BITS[notice]):
                     yield facts.AskNoticed(ask.key, notice)
             unnoticed.clear()
+        if ask_class.unnoticed:
+            self._note_indifference(ask_class, code)
+
+    def _note_indifference(self, ask_class: AskClass, code: facts.WaitCode) -> None:
+        """A class without room on any node keeps that reason while a cap fills and empties, until it is tried again."""
+        ask_class.indifferent = False
+        for cap in ask_class.caps:
+            verdicts = self.verdicts[cap]
+            bit = 1 << verdicts.classes.slots.of[ask_class]
+            verdicts.indifferent &= ~bit
+            if code == "NO_ROOM" and ask_class.unnoticed.get(_NOTICE_OF[cap.code]) == {}:
+                verdicts.indifferent |= bit
+                ask_class.indifferent = True
 
     def _watch(self, ask_class: AskClass) -> None:
         """Sees to it that the class is judged again when a cap or a node changes its reason."""
@@ -142,11 +165,7 @@ class Reasons:
         return "NO_ROOM" if suited else "NO_SUITABLE_NODE", ""
 
     def _notice(self, ask_class: AskClass, code: facts.WaitCode) -> Notice | None:
-        if code in ("USER_LIMIT", "GROUP_LIMIT"):
-            return "OVER_LIMIT"
-        if code == "QUEUE_MAX":
-            return "OVER_MAXIMUM"
-        if code == "REQUIRED_NODE_FULL":
-            return "NO_VICTIM"
+        if code in _NOTICE_OF:
+            return _NOTICE_OF[code]
         spec = ask_class.sample.spec
         return "NO_MATCH" if spec.node_selector and not ask_class.kept and not self._nodes.selected(spec) else None

@@ -30,6 +30,8 @@ from evenhand.model.facts import Fact
 # What some steps cost, in the units of `Decider.work`.
 _DECIDING: Final = 40
 _ARRANGING: Final = 10  # For each member.
+_LOOKS_A_UNIT: Final = 5
+_MEASURING: Final = 50  # For each host.
 
 _SIZED_AT_ONCE: Final = 100
 _TURNOVER_MIN: Final = 16  # The fewest starts between two looks for a job that starves.
@@ -51,7 +53,7 @@ class EvenhandDecider:
 
     @property
     def work(self) -> int:
-        return self.index.work
+        return self.index.work + self._waiting.order.looks // _LOOKS_A_UNIT
 
     def judge(self, most: int | None) -> Iterable[Fact]:
         return self.index.judge(most)
@@ -307,6 +309,9 @@ class EvenhandDecider:
             self._try(job_class)
             return
         self.index.note_surpluses()
+        if not optional and (measured := self.index.reach.measure_some()):
+            self.index.work += _MEASURING * measured
+            return
         work = self.work
         decision = self._preemption.by_options(job) if optional else self._preemption.for_guarantee(job)
         if decision and not decision.victims:

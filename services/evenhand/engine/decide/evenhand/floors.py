@@ -46,8 +46,11 @@ class Floor:
         index.work += _MEASURING * (1 + len(victims))
         least: dict[int, tuple[float, ...]] = {}
         for reluctance, alike in groupby(sorted(victims), key=lambda own: own[0][0]):
+            cheapest: dict[tuple[int, float, float], float] = {}  # Of victims that are alike, the first loses least.
             for (_, lost, share), part, footprint in alike:
                 room, lost, share = room + footprint, lost * part, share * part
+                cheapest.setdefault((footprint, share, part), lost)
+            for (footprint, share, _), lost in cheapest.items():
                 for shift, _ in host.node.capacity.parts:
                     if amount := footprint >> shift & LANE:
                         own = lost, share, lost / amount * _ALMOST, share / amount * _ALMOST

@@ -32,11 +32,12 @@ def _remove(entries: list[_Entry], entry: _Entry) -> None:
 class Owner:
     """The classes of one application in a `fair` leaf, of one user under a half-life, or else of a whole leaf."""
 
-    __slots__ = ("classes", "entry", "subject", "weight")
+    __slots__ = ("classes", "entry", "members", "subject", "weight")
 
     def __init__(self, subject: object) -> None:
         self.subject = subject
         self.classes: list[_Entry] = []
+        self.members = 0  # The same as a set, if it has a subject.
         self.weight: Any = 0.0
         self.entry: _Entry | None = None
 
@@ -69,6 +70,7 @@ class ServiceOrder:
     def __init__(self, state: State, classes: Slots[JobClass], backfill_key: Callable[[JobClass], Key]) -> None:
         self.moved: dict[Queue, None] = {}  # The leaves whose usage or waiting asks have changed.
         self.lines: dict[Queue, Line] = {}
+        self.looks = 0  # How many classes have been passed over, as a measure of work.
         self.root = self.line(state.queues["root"])
         self._state, self._classes, self._backfill_key = state, classes, backfill_key
         self._moved_owners: dict[Owner, Line] = {}
@@ -95,6 +97,8 @@ class ServiceOrder:
             line.classes |= job_class.bit
         if job_class.owner not in leaf.owners:
             leaf.owners[job_class.owner] = Owner(job_class.owner)
+        if job_class.owner is not None:
+            leaf.owners[job_class.owner].members |= job_class.bit
 
     def place(self, job_class: JobClass) -> None:
         """Files the class by its new head."""
@@ -128,6 +132,7 @@ class ServiceOrder:
         if not owner.classes:
             del leaf.owners[owner.subject]
         if owner.subject is not None:
+            owner.members ^= job_class.bit
             self._moved_owners[owner] = leaf
 
     def rebound(self, leaf: Queue) -> None:
@@ -233,14 +238,25 @@ class ServiceOrder:
             return self._classes.members[among.bit_length() - 1]
         if backfill:
             self._sort_backfill(line)
-            found = _first_of(line.backfill, among, count)
-            return found or min(self._classes.of(among), key=attrgetter("backfill_key"))
+            return self._first_of(line.backfill, among, "backfill_key")
         if not line.ranked:
-            found = _first_of(line.owners[None].classes, among, count)
-            return found or min(self._classes.of(among), key=attrgetter("order_key"))
+            return self._first_of(line.owners[None].classes, among, "order_key")
         if count < 8:
             return min(self._classes.of(among), key=self._key_in_leaf)
         return self._first_weighted(line, among)
+
+    def _first_of(self, entries: list[_Entry], among: int, key: str) -> JobClass:
+        """It goes through the entries until a look at each of the classes would have cost as much."""
+        first: JobClass = entries[0][-1]
+        if first.bit & among:
+            return first
+        most = 2 * among.bit_count()
+        for looks, entry in enumerate(islice(entries, most)):
+            if (first := entry[-1]).bit & among:
+                self.looks += looks
+                return first
+        self.looks += 2 * most
+        return min(self._classes.of(among), key=attrgetter(key))
 
     def _first_child(self, line: Line, among: int) -> Line:
         if len(line.children) > 16 and among.bit_count() ** 2 < len(line.children):
@@ -257,11 +273,10 @@ class ServiceOrder:
         for least, owner in leaf.ranked:
             if best and least >= best[0]:
                 break
-            for entry in owner.classes:
-                if entry[-1].bit & among:
-                    key = _weighted(leaf, owner, entry[-1])
-                    best = min(best, (key, entry[-1])) if best else (key, entry[-1])
-                    break
+            if members := owner.members & among:
+                first = self._first_of(owner.classes, members, "order_key")
+                key = _weighted(leaf, owner, first)
+                best = min(best, (key, first)) if best else (key, first)
         found: JobClass = best[1]
         return found
 
@@ -325,15 +340,6 @@ class ServiceOrder:
 
 def _offsets(children: list[_Entry]) -> list[int]:
     return [child[-1].offset for child in children]
-
-
-def _first_of(entries: list[_Entry], among: int, count: int) -> JobClass | None:
-    """It gives up once it has cost about as much as a look at each of the `count` classes would."""
-    for entry in islice(entries, 2 * count):
-        job_class: JobClass = entry[-1]
-        if job_class.bit & among:
-            return job_class
-    return None
 
 
 def _weighted(leaf: Line, owner: Owner, job_class: JobClass) -> Key:

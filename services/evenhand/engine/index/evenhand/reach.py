@@ -1,5 +1,6 @@
 """The *reach* of a host: the most room that an entitled job could make there."""
 
+from itertools import islice
 from typing import Final
 
 from evenhand.engine.index.evenhand.bitsets import SizeIndex
@@ -11,6 +12,7 @@ from evenhand.engine.rules import guarantees
 from evenhand.engine.state.entities import Queue
 from evenhand.engine.state.fold import State
 
+_MEASURED_AT_ONCE: Final = 500
 _HOSTS_A_FAILURE: Final = 4  # Narrowing must not cost more than the searches that it saves.
 
 
@@ -109,6 +111,15 @@ class Reach:
 
     def _find_borrowed(self, host: Host) -> list[tuple[guarantees.RunningJob, int]]:
         return [own for own in self._running.on(host) if self.may_be_borrowed(own[0])]
+
+    def measure_some(self) -> int:
+        """If very many hosts are stale, it measures some and returns their number, so that a batch can end."""
+        if self._seen != self._hosts.changes.count or self._running.repriced:
+            self._catch_up()
+        if self._stale.bit_count() <= _MEASURED_AT_ONCE:
+            return 0
+        self._measure(sum([host.bit for host in islice(self._hosts.slots.of(self._stale), _MEASURED_AT_ONCE)]))
+        return _MEASURED_AT_ONCE
 
     def _measure(self, among: int) -> None:
         if self._seen != self._hosts.changes.count or self._running.repriced:

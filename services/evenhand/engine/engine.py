@@ -37,7 +37,6 @@ class _Budget:
 
     def __init__(self, recorded: list[facts.Fact], decisions_max: int | None, work_max: int | None) -> None:
         self.decisions = self.effort = 0
-        self.is_bounded = decisions_max is not None or work_max is not None
         self.facts_max = None if work_max is None else max(work_max // self.WORK_OF_A_FACT, 1)
         self._recorded, self._recorded_before = recorded, len(recorded)
         self._decisions_max, self._work_max = decisions_max, work_max
@@ -47,9 +46,6 @@ class _Budget:
             return True
         work = self.effort + self.WORK_OF_A_FACT * (len(self._recorded) - self._recorded_before)
         return self._work_max is not None and work >= self._work_max
-
-
-_UNBOUNDED: Final = _Budget([], None, None)
 
 
 class Engine:
@@ -107,7 +103,7 @@ class Engine:
         state, transitions = self.state, self.transitions
         builder, timers = transitions.builder, transitions.timers
         state.now = now = now if now > state.now else state.now
-        timers.advance(now if caught_up is None else min(now, caught_up))
+        timers.settled = now if caught_up is None else max(timers.settled, min(now, caught_up))
         if self._leases_restart:
             self._leases_restart = False
             for node in state.nodes.values():
@@ -118,12 +114,10 @@ class Engine:
         self._queries = None
         for delivery in deliveries:
             self._take(delivery)
-        is_bounded = decisions_max is not None or work_max is not None
-        budget = _Budget(transitions.facts, decisions_max, work_max) if is_bounded else _UNBOUNDED
-        timers_done = self._fire_timers(budget)
-        decider = self.decider
-        timers.wake_up()  # This comes after `decider`, since a new index may ask for some that are due.
-        self._unfinished = not (timers_done and self._decide(decider, budget) and self._judge(decider, budget))
+        if decisions_max is None and work_max is None and not state.quota_timed:
+            self._finish()
+        else:
+            self._unfinished = not self._finish_within(_Budget(transitions.facts, decisions_max, work_max))
         if builder.messages:
             state.sequences = builder.sequences()
         recorded, warnings = transitions.facts, transitions.warnings
@@ -181,7 +175,26 @@ class Engine:
         except Refused as refusal:
             reply(name, refusal.code, str(refusal)[: limits.REASON_LENGTH_MAX], None, delivery)
 
-    # Each of the next three says whether it has finished.
+    def _finish(self) -> None:
+        """`_finish_within`, with no budget and no quota timer to mind. Only a command starts such a timer."""
+        transitions = self.transitions
+        while transitions.timers.fire_next(transitions):
+            pass
+        decider = self.decider
+        transitions.timers.wake_up()
+        while decider.decide():
+            pass
+        for fact in decider.judge(None):
+            transitions.record(fact)
+        self._unfinished = False
+
+    # Each of the next four says whether it has finished.
+
+    def _finish_within(self, budget: _Budget) -> bool:
+        timers_done = self._fire_timers(budget)
+        decider = self.decider
+        self.transitions.timers.wake_up()  # This comes after `decider`, since a new index may ask for some that are due.
+        return timers_done and self._decide(decider, budget) and self._judge(decider, budget)
 
     def _fire_timers(self, budget: _Budget) -> bool:
         transitions, quotas = self.transitions, self.state.quota_timed
@@ -190,27 +203,21 @@ class Engine:
         while transitions.timers.fire_next(transitions):
             if quotas:
                 cancel_quota_timers(transitions)
-            if budget.is_bounded and budget.is_spent():
+            if budget.is_spent():
                 return False
         return True
 
     def _decide(self, decider: Decider, budget: _Budget) -> bool:
-        quotas = self.state.quota_timed
-        if not (quotas or budget.is_bounded):  # No decision starts a quota timer.
-            while decider.decide():
-                pass
-            return True
-        transitions, root = self.transitions, self.state.queues["root"]
-        work, recorded, leaving = decider.work if budget.is_bounded else 0, len(transitions.facts), root.leaving
+        transitions, quotas, root = self.transitions, self.state.quota_timed, self.state.queues["root"]
+        work, recorded, leaving = decider.work, len(transitions.facts), root.leaving
         while decider.decide():
             if quotas and root.leaving != leaving:  # A decision lessens no excess unless it asks work to end.
                 leaving = root.leaving
                 cancel_quota_timers(transitions)
-            if budget.is_bounded:
-                budget.decisions += len(transitions.facts) > recorded
-                budget.effort, recorded = decider.work - work, len(transitions.facts)
-                if budget.is_spent():
-                    return False
+            budget.decisions += len(transitions.facts) > recorded
+            budget.effort, recorded = decider.work - work, len(transitions.facts)
+            if budget.is_spent():
+                return False
         return True
 
     def _judge(self, decider: Decider, budget: _Budget) -> bool:

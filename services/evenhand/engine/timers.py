@@ -61,7 +61,7 @@ class Timers:
     """
 
     def __init__(self, state: State, table: Sequence[Timer[Any]]) -> None:
-        self.settled = 0
+        self.settled = 0  # Whoever moves it must call `fire_next` and `wake_up` before any decision.
         self._state = state
         self._table = {kind: [timer for timer in table if timer.subject is kind] for kind in _ORDER}
         self._places = {timer: place for place, timer in enumerate(table)}
@@ -101,32 +101,27 @@ class Timers:
         """They end with the index that asked for them."""
         self._wake_ups = _WakeUps()
 
-    def advance(self, time: int) -> None:
-        """Moves the barrier, at the start of a batch. `fire_next` and `wake_up` must follow before any decision."""
-        if time > self.settled:
-            self.settled = time
-
     def fire_next(self, transitions: object) -> bool:
         """Fires the first timer that is due, which may start or stop others. False means that there is none.
 
         The caller may stop at any point, but must then go on in its next batch.
         """
         heap, ready = self._heap, self._ready
-        while True:
+        while ready or (heap and heap[0][0] <= self.settled):
             while heap and heap[0][0] <= self.settled:
                 entry = heappop(heap)
                 heappush(ready, (entry[1], entry))
-            if not ready:
-                return False
             time, _, timer, subject = entry = heappop(ready)[1]
             if is_due := self._true_time(entry) == time:
                 timer.fire(transitions, subject)
             self._replace(entry)
             if is_due:
                 return True
+        return False
 
     def wake_up(self) -> None:
-        self._wake_ups.fire(self.settled)
+        if (times := self._wake_ups.heap) and times[0] <= self.settled:
+            self._wake_ups.fire(self.settled)
 
     def next_time(self, latest: int | None = None) -> int | None:
         """When a timer or wake-up is next due, or `latest` if that is earlier."""
@@ -189,7 +184,7 @@ class _WakeUps:
     def __init__(self) -> None:
         self.times: dict[_WakeUp, int] = {}
         self._by_time: dict[int, dict[_WakeUp, None]] = {}
-        self._heap: list[int] = []  # It may hold times at which nothing is left.
+        self.heap: list[int] = []  # It may hold times at which nothing is left.
 
     def set(self, time: int | None, wake_up: _WakeUp) -> None:
         by_time = self._by_time
@@ -203,13 +198,13 @@ class _WakeUps:
         if time in by_time:
             by_time[time][wake_up] = None
             return
-        if len(self._heap) > 2 * len(by_time) + _SWEEP_SLACK:
-            self._heap[:] = sorted(by_time)
+        if len(self.heap) > 2 * len(by_time) + _SWEEP_SLACK:
+            self.heap[:] = sorted(by_time)
         by_time[time] = {wake_up: None}
-        heappush(self._heap, time)
+        heappush(self.heap, time)
 
     def next_time(self) -> int | None:
-        heap = self._heap
+        heap = self.heap
         while heap:
             if heap[0] in self._by_time:
                 return heap[0]
@@ -217,7 +212,7 @@ class _WakeUps:
         return None
 
     def fire(self, until: int) -> None:
-        heap = self._heap
+        heap = self.heap
         while heap and (time := heap[0]) <= until:
             if time not in self._by_time:
                 heappop(heap)

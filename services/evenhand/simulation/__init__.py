@@ -85,19 +85,20 @@ class Simulation:
                 self._run_for[key] = run_for
 
     def _plan_releases(self, outcome: Outcome) -> None:
-        asks, gangs = self.engine.state.asks, self.engine.state.gangs
-        kinds = (Allocated, ReleaseRequested, AskEnded, GangEnded) if self._run_for else (ReleaseRequested,)
-        for fact in [fact for fact in outcome.facts if type(fact) in kinds]:
-            if type(fact) is Allocated:
-                if self._run_for and (ask := asks.get(fact.allocation_key)) and ask.node:
-                    self._plan(ask, self._run_for.get(ask.gang.key if ask.gang else ask.key), outcome.time)
-            elif type(fact) is ReleaseRequested:
+        asks, gangs, run_for = self.engine.state.asks, self.engine.state.gangs, self._run_for
+        for fact in outcome.facts:
+            if type(fact) is ReleaseRequested:
                 if (ask := asks.get(fact.allocation_key)) and ask.ending is fact:
                     self._plan(ask, self.confirmation_delay(ask.key), outcome.time)
-            elif isinstance(fact, AskEnded | GangEnded):
+            elif not run_for:
+                continue
+            elif type(fact) is Allocated:
+                if (ask := asks.get(fact.allocation_key)) and ask.node:
+                    self._plan(ask, run_for.get(ask.gang.key if ask.gang else ask.key), outcome.time)
+            elif type(fact) is AskEnded or type(fact) is GangEnded:
                 key = fact.allocation_key if isinstance(fact, AskEnded) else fact.gang_key
                 if key not in asks and key not in gangs:
-                    self._run_for.pop(key, None)
+                    run_for.pop(key, None)
 
     def _plan(self, ask: Ask, after: int | None, now: int) -> None:
         if after is not None:

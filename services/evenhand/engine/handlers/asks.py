@@ -147,12 +147,14 @@ def release(transitions: Transitions, command: commands.Release, actor: str | No
     asks = terms.job_named(transitions.state, command.application_id, command.allocation_key)
     _check_release(command, asks)
     why = endings.End("STOPPED_BY_RM", "RELEASED", command.message or "", command.exit_code, actor)
+    if len(asks) == 1 and (node := asks[0].node) and not command.graceful:
+        endings.end(transitions, asks, why)
+        if not asks[0].ending:
+            maintenance.note_exit(transitions, asks[0], node, command.exit_code)
+        return
     running = [ask for ask in asks if ask.node]
     if running and not command.graceful:
-        unasked = [ask for ask in running if not ask.ending]
         endings.end(transitions, running, why)
-        if len(asks) == 1 and unasked and (node := unasked[0].node):
-            maintenance.note_exit(transitions, unasked[0], node, command.exit_code)
         return
     for ask in running:
         if not ask.ending:

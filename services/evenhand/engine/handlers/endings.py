@@ -2,9 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from msgspec.structs import replace
+import msgspec
+from msgspec.structs import astuple, replace
 
 from evenhand.engine.rules.jobs import whole_job
 from evenhand.engine.state.entities import Ask, Gang
@@ -13,7 +13,7 @@ from evenhand.model import facts
 from evenhand.model.commands import TerminationType
 
 
-class End(NamedTuple):
+class End(msgspec.Struct, frozen=True, gc=False):
     how: TerminationType
     cause: facts.Cause
     message: str
@@ -24,7 +24,7 @@ class End(NamedTuple):
 def end(transitions: Transitions, asks: list[Ask], why: End) -> None:
     """All of the asks end before anything follows, so none of them is first asked to end for another's sake."""
     for ask in asks:
-        transitions.end(ask, *why)
+        transitions.end(ask, why.how, why.cause, why.message, why.exit_code, why.actor)
     state = transitions.state
     if state.gangs:
         broken = {ask.gang: ask for ask in reversed(asks) if ask.gang and _breaks_gang(ask, why)}
@@ -76,7 +76,7 @@ def tell_dependents(transitions: Transitions, ended: Iterable[Ask]) -> None:
             if outcome and outcome.succeeded:
                 transitions.record(facts.DependencyMet(ask.key, key))
             else:
-                transitions.end(ask, *failed_dependency(key))
+                transitions.end(ask, *astuple(failed_dependency(key)))
                 keys += _keys(ask)
 
 

@@ -47,25 +47,12 @@ class EndedJobs(OrderedDict[str, EndedJob]):
 
     def add_ask(self, ask: Ask, fact: facts.AskEnded, now: int) -> EndedJob:
         app, spec, node, ending = ask.app, ask.spec, ask.node, ask.ending
-        ended = EndedJob(
-            key=ask.key,
-            application_id=app.id,
-            user=app.spec.user,
-            queue=app.queue.path,
-            job_id=spec.job_id or spec.allocation_id,
-            gang_key=spec.gang_key,
-            attempt=spec.attempt,
-            allocation_id=spec.allocation_id,
-            node_id=node.id if node else None,
-            resource=ask.size.resource,
-            started=ask.allocated_at if node else None,
-            time=now,
-            termination_type=fact.termination_type,
-            cause=ending.cause if ending else fact.cause,
-            exit_code=fact.exit_code,
-            message=fact.message[: limits.ENDED_MESSAGE_LENGTH_MAX],
-            succeeded=fact.cause == "RELEASED" and node is not None and ending is None and not fact.exit_code,
-        )
+        node_id, started = (node.id, ask.allocated_at) if node else (None, None)
+        succeeded = fact.cause == "RELEASED" and node is not None and ending is None and not fact.exit_code
+        ended = EndedJob(ask.key, app.id, app.spec.user, app.queue.path, spec.job_id or spec.allocation_id,
+                         spec.gang_key, spec.attempt, spec.allocation_id, node_id, ask.size.resource, started, now,
+                         fact.termination_type, ending.cause if ending else fact.cause, fact.exit_code,
+                         fact.message and fact.message[: limits.ENDED_MESSAGE_LENGTH_MAX], succeeded)  # fmt: skip
         self._add(ended)
         return ended
 

@@ -43,9 +43,12 @@ class YuniKornDecider:
         return _ARRANGING * self.index.arranged + _FAILING * self._server.failures + _EXAMINING * examined
 
     def decide(self) -> bool:
-        if not self._settle():
+        index = self.index
+        if not index.settle():
             return True
-        if (self.index.holds.suspects or self._useless) and self._end_a_reservation():
+        if index.changed_nodes or index.changed_leaves or index.guarantees_changed:
+            self._tell_preemption()
+        if (index.holds.suspects or self._useless) and self._end_a_reservation():
             return True
         if (search := self._preemption.search) and search.is_behind:
             if self._server.serve(TIER_OF[PREEMPT]):  # Freed room mostly goes to a reservation, unseen by the search.
@@ -57,27 +60,24 @@ class YuniKornDecider:
         return self.index.judge(most)
 
     def check(self) -> None:
-        while not self._settle():
+        while not self.index.settle():
             pass
+        self._tell_preemption()
         if self._preemption.search:
             self._preemption.search.settle()
             self._preemption.search.check()
         check_index(self.index)
 
-    def _settle(self) -> bool:
+    def _tell_preemption(self) -> None:
         index = self.index
-        if not index.settle():
-            return False
         if index.guarantees_changed:
             index.guarantees_changed = False
             self._preemption.start_afresh()
-        if index.changed_nodes or index.changed_leaves:
-            if self._preemption.search:
-                self._preemption.search.note_changes()
-            index.changed_nodes.clear()
-            index.changed_work.clear()
-            index.changed_leaves.clear()
-        return True
+        if self._preemption.search:
+            self._preemption.search.note_changes()
+        index.changed_nodes.clear()
+        index.changed_work.clear()
+        index.changed_leaves.clear()
 
     def _end_a_reservation(self) -> bool:
         """Ends the last, in service order, of those that are of no more use."""

@@ -252,7 +252,8 @@ class ServiceOrder:
             return first
         most = 2 * among.bit_count()
         for looks, entry in enumerate(islice(entries, most)):
-            if (first := entry[-1]).bit & among:
+            first = entry[-1]
+            if first.bit & among:
                 self.looks += looks
                 return first
         self.looks += 2 * most

@@ -104,7 +104,8 @@ class Caps:
                     self._limits[queue, code, name] = self._new(queue, code, most.packed, most.types)
                 limits.append(self._limits[queue, code, name])
                 limits[-1].apps += 1
-        self.of_app[app] = (*limits, *(self.maxima[queue] for queue in app.queue.lineage if queue in self.maxima))
+        maxima = [self.maxima[queue] for queue in app.queue.lineage if queue in self.maxima] if self.maxima else []
+        self.of_app[app] = tuple(limits + maxima)
 
     def detach(self, app: App) -> None:
         for cap in self.of_app.pop(app, ()):

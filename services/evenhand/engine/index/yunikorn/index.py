@@ -147,7 +147,8 @@ class YuniKornIndex:
         return self.state.last_number + 1
 
     def judge(self, most: int | None) -> Iterable[facts.Fact]:
-        self.waiting.follow_up_newcomers()
+        if self.waiting.newcomers:
+            self.waiting.follow_up_newcomers()
         reasons = self.reasons
         if self.counts.unjudged or reasons.unjudged or reasons.changed_caps or reasons.changed_nodes:
             return chain(self.counts.judge(), islice(reasons.judge(), most))

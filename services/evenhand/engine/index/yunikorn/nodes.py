@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 from functools import lru_cache
+from itertools import repeat
+from operator import itemgetter
 from typing import Final, TypeAlias
 
 from evenhand.engine.index.bitsets import AmountIndex, MaskedList
@@ -18,6 +20,7 @@ Listing: TypeAlias = tuple[float, str, int, Node]  # The load (negated for bin p
 
 _CACHED_MAX: Final = 4096
 _FEW_NODES: Final = 24  # So many are scored one by one.
+_room_of: Final = itemgetter(2)
 
 
 class ReservationSource(Source):
@@ -167,10 +170,10 @@ class NodeOrder:
             if left == self._listed
             else map(self.listings.__getitem__, self.sets.slots.among(left))
         )
-        packed, guards = size.packed, self._lanes.guards
         if len(found) < 2:
             return found[0][3] if found else None
-        return min([(_score(each[2], packed, guards), each) for each in found])[1][3]
+        scores = map(_score, map(_room_of, found), repeat(size.packed), repeat(self._lanes.guards))
+        return min(zip(scores, found, strict=True))[1][3]
 
     def _compare(self, rooms: AmountIndex, room: int, size: Size) -> tuple[int, int]:
         """The nodes whose score is in every type at least that of `room`, and those in which it is the same."""

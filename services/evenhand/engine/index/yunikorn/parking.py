@@ -133,11 +133,13 @@ class Candidate(ABC):
         if obstacle is not self.obstacle:
             entry = self.entry
             obstacle.candidates += 1  # This comes first, so that it keeps its slot.
-            self.withdraw()
+            if self.obstacle:
+                self.withdraw()
             assert entry
             self.entry, self.obstacle = entry, obstacle
             self.ready.add_parked(entry, obstacle)
-        obstacle.source.shut(obstacle)
+        if obstacle.source.open:
+            obstacle.source.shut(obstacle)
 
     def withdraw(self) -> None:
         """Takes it out of its ready queue."""

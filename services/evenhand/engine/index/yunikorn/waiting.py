@@ -88,7 +88,7 @@ class Waiting:
         self.on_preemptor_gone: Callable[[AskClass | ReservedCandidate], None] = lambda preemptor: None
         self._state, self._timers, self._order, self._caps = state, timers, order, caps
         self._gates, self._placeholders, self._reasons = counts.gates, placeholders, reasons
-        self._newcomers: list[Ask] = []
+        self.newcomers: list[Ask] = []
         self._unjoined = True
         self._serial = 0
 
@@ -120,15 +120,13 @@ class Waiting:
             self.unarranged[ask] = None
             return
         waiter.parts = (self._stand(ask, waiter, (PLACE, self._gates.get(ask.app), waiter.app.own)),)
-        if not self._newcomers:  # In case the decisions of this batch are not finished in it.
+        if not self.newcomers:  # In case the decisions of this batch are not finished in it.
             self._timers.wake(self._state.now + 1, self.follow_up_newcomers, None)
-        self._newcomers.append(ask)
+        self.newcomers.append(ask)
 
     def follow_up_newcomers(self, _: None = None) -> None:
-        if not self._newcomers:
-            return
         self._timers.wake(None, self.follow_up_newcomers, None)
-        for ask in self._newcomers:
+        for ask in self.newcomers:
             if (waiter := self.waiters.get(ask)) is None:
                 continue
             ask_class = waiter.ask_class
@@ -136,7 +134,7 @@ class Waiting:
                 age = min(RESERVE_AFTER, ask_class.leaf.policy.delay) if ask_class.may_preempt else RESERVE_AFTER
                 self._set_due(ask, waiter, ask.spec.created + age)
             self._reasons.reconsider(ask, ask_class)
-        self._newcomers.clear()
+        self.newcomers.clear()
 
     def leave(self, ask: Ask) -> None:
         self.unarranged.pop(ask, None)

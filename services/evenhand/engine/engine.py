@@ -193,7 +193,7 @@ class Engine:
     def _finish_within(self, budget: _Budget) -> bool:
         timers_done = self._fire_timers(budget)
         decider = self.decider
-        self.transitions.timers.wake_up()  # This comes after `decider`, since a new index may ask for some that are due.
+        self.transitions.timers.wake_up()  # A new index may have asked for some that are due.
         return timers_done and self._decide(decider, budget) and self._judge(decider, budget)
 
     def _fire_timers(self, budget: _Budget) -> bool:

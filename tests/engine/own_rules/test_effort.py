@@ -8,6 +8,7 @@ import pytest
 from benchmarks import awkward
 from benchmarks.mixtures import mixture
 from benchmarks.simulating import script
+from evenhand.engine.decide.evenhand.offers import Appraiser
 from evenhand.model.messages import Allocation
 from evenhand.simulation import Simulation
 from evenhand.wire.script import read_lines
@@ -59,6 +60,18 @@ def test_a_quota_tag_changes_the_maximum_without_a_new_index():
     assert cluster.engine.decider is decider
 
 
+def test_a_search_for_victims_prices_few_of_the_nodes(monkeypatch):
+    """Each job has a size of its own, so no search can use the prices of another."""
+    cluster = Cluster(queues_file("{name: a, resources: {guaranteed: {gpu: 5000}}}, {name: b}", root=ROOT))
+    cluster.given(*(node(f"n{n}", 100 + n) for n in range(60)), app("a"), app("b"))
+    for n in reversed(range(60)):
+        cluster.given(ask(f"b-{n}", 100 + n))
+    priced, offer = [], Appraiser.offer
+    monkeypatch.setattr(Appraiser, "offer", lambda self, *rest: priced.append(self) or offer(self, *rest))
+    cluster.given(*(ask(f"a-{n}", 80 + n) for n in range(10)))
+    assert len(cluster.wait(31).victims) == 10 and len(priced) <= 40
+
+
 def with_option(lines, name, value):
     first, *rest = lines
     config = json.loads(first["config"])
@@ -70,6 +83,9 @@ WORKLOADS = {
     "services": lambda: awkward.services(1),
     "gangs": lambda: awkward.gangs(1),
     "plans on quotas": lambda: mixture(13, 0.5),
+    "quota kept from entitled jobs": lambda: mixture(38, 1),
+    "room kept from entitled jobs": lambda: mixture(29, 1.5),
+    "a quota for each of many users": lambda: mixture(30, 4),
     "within a queue": lambda: with_option(awkward.sizes(1), "preemption.withinqueue", "lowerpriority"),
     "fair share": lambda: with_option(awkward.sizes(1), "preemption.fairshare", "true"),
 }

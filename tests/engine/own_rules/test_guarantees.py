@@ -16,6 +16,16 @@ def victims_of(cluster, running, *waiting, seconds=600):
     return sorted(obey(cluster, seconds).victims)
 
 
+def test_parent_that_is_full_only_in_a_type_of_the_leafs_own_guarantee_is_no_bar(start):
+    both = {"resources": {"guaranteed": {"gpu": 4, "vcore": 2}}}
+    parent = queue("p", queue("a", guaranteed=2), queue("c", preemption_policy="disabled"), fields=both)
+    cluster, size = begin(start, parent, BORROWER, nodes=[{"gpu": 6, "vcore": 3}]), {"gpu": 2, "vcore": 1}
+    cluster.given(ask("c-1", 4), ask("c-2", resource={"vcore": 2}), ask("b-1", resource=size))
+    cluster.given(ask("a-1", resource=size))
+    assert not obey(cluster, 60).victims
+    assert cluster.wait(1, release("c-2")).victims == ["b-1"]
+
+
 def test_priority_does_not_order_queues_and_an_offset_does(start):
     cluster = begin(start, queue("a"), queue("b"), queue("c", priority_offset=1), nodes=())
     cluster.given(*asks("a-", 2, priority=100), ask("b-1"), ask("c-1", priority=-100))

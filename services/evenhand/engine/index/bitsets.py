@@ -66,6 +66,7 @@ class AmountIndex:
     """
 
     __slots__ = (
+        "_above",
         "_answers",
         "_changed",
         "_covering",
@@ -85,6 +86,7 @@ class AmountIndex:
         self._in_planes: dict[int, int] = {}
         self._answers: dict[int, int] = {}  # Those of `within` since the last change. The same rooms come up often.
         self._covering: dict[Size, int] = {}  # Those of `covering`.
+        self._above: dict[tuple[int, int], int] = {}  # Those of `above`. They hold until a plane changes.
         self._planes: list[int] = []
         self._used_bits = 0  # So no amount has ever been above this.
 
@@ -109,6 +111,9 @@ class AmountIndex:
 
     def within(self, room: int) -> int:
         """The slots whose amount fits the room. A negative lane of the room counts as zero."""
+        guards = self._lanes.guards
+        if (room + guards - self._used_bits) & guards == guards:
+            return self.present
         found = self._answers.get(room)
         if found is None:
             if len(self._answers) > _ANSWERS_MAX:
@@ -147,12 +152,16 @@ class AmountIndex:
             return 0
         if self._changed:
             self._catch_up()
-        lowest = (used & -used).bit_length() - 1
-        amount >>= lowest
-        greater = 0  # Judged by the bits so far, which a higher bit overrules.
-        for plane in self._planes[shift + lowest : shift + used.bit_length()]:
-            greater = greater & plane if amount & 1 else greater | plane
-            amount >>= 1
+        if (greater := self._above.get(key := (shift, amount))) is None:
+            lowest = (used & -used).bit_length() - 1
+            amount >>= lowest
+            greater = 0  # Judged by the bits so far, which a higher bit overrules.
+            for plane in self._planes[shift + lowest : shift + used.bit_length()]:
+                greater = greater & plane if amount & 1 else greater | plane
+                amount >>= 1
+            if len(self._above) > _ANSWERS_MAX:
+                self._above.clear()
+            self._above[key] = greater
         return greater
 
     def _catch_up(self) -> None:
@@ -162,6 +171,8 @@ class AmountIndex:
             amount, bit = amounts[slot], 1 << slot
             differing = amount ^ in_planes.get(slot, 0)
             in_planes[slot] = amount
+            if differing:
+                self._above.clear()
             while differing:
                 place = differing.bit_length() - 1
                 differing ^= 1 << place

@@ -252,10 +252,10 @@ class ServiceOrder:
             return first
         most = 2 * among.bit_count()
         for looks, entry in enumerate(islice(entries, most)):
-            first = entry[-1]
-            if first.bit & among:
+            job_class: JobClass = entry[-1]
+            if job_class.bit & among:
                 self.looks += looks
-                return first
+                return job_class
         self.looks += 2 * most
         return min(self._classes.of(among), key=attrgetter(key))
 

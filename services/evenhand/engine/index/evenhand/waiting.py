@@ -83,7 +83,8 @@ class Waiting:
         self._run_times = run_times
         self._guarantees_beneath: dict[Queue, bool] = {}
         self._at_gate: dict[AdmissionGate, int] = {}
-        self._exceeding: dict[Queue, int] = {}  # Those of `unentitled`, by the queue whose guarantee they exceed.
+        # Those of `unentitled`, by the queue whose guarantee they exceed, and then by the types in which that binds.
+        self._exceeding: dict[Queue, dict[int, int]] = {}
 
     # Jobs
 
@@ -255,8 +256,9 @@ class Waiting:
             self._timers.wake(None, self._come_of_age, job_class)
         if self.unentitled & bit:
             for queue in job_class.leaf.lineage:
-                if classes := self._exceeding.pop(queue, 0) & rest:
-                    self._exceeding[queue] = classes
+                by_types = self._exceeding.pop(queue, {})
+                if by_types := {types: own & rest for types, own in by_types.items() if own & rest}:
+                    self._exceeding[queue] = by_types
         for quota in job_class.quotas:
             quota.classes, quota.blocking, quota.told = quota.classes & rest, quota.blocking & rest, quota.told & rest
             quota.capping &= rest
@@ -380,15 +382,15 @@ class Waiting:
         queue = guarantees.exceeded(job_class.leaf, job_class.total, self._quotas.claimed)
         if queue is None:
             return True
-        # Further up, a class may be covered by its own leaf's guarantee instead.
-        alike = self.order.beneath(job_class.leaf) & ~self.unentitled if queue is job_class.leaf else job_class.bit
-        found = self._beyond_guarantee(queue, alike)
-        self._exceeding[queue] = self._exceeding.get(queue, 0) | found
+        leaf, by_types = job_class.leaf, self._exceeding.setdefault(queue, {})
+        types = queue.guaranteed.types & (-1 if queue is leaf else ~leaf.guaranteed.types)  # The leaf's own wins.
+        found = self._beyond_guarantee(queue, types, self.order.beneath(leaf) & ~self.unentitled)
+        by_types[types] = by_types.get(types, 0) | found
         self.unentitled |= found
         return False
 
-    def _beyond_guarantee(self, queue: Queue, among: int) -> int:
-        room, types = guarantees.room_in_guarantee(queue, self._quotas.claimed), queue.guaranteed.types
+    def _beyond_guarantee(self, queue: Queue, types: int, among: int) -> int:
+        room = guarantees.room_in_guarantee(queue, self._quotas.claimed)
         if among.bit_count() <= _FEW:
             return sum([own.bit for own in self.slots.of(among) if own.total.short_in(room) & types])
         return self.catalogue.beyond(room, types, among)
@@ -397,9 +399,9 @@ class Waiting:
         """The leaf holds or claims less than it did. Returns the classes that may have become entitled."""
         eased = 0
         for queue in leaf.lineage:
-            if classes := self._exceeding.pop(queue, 0):
-                if still := self._beyond_guarantee(queue, classes):
-                    self._exceeding[queue] = still
+            for types, classes in self._exceeding.pop(queue, {}).items():
+                if still := self._beyond_guarantee(queue, types, classes):
+                    self._exceeding.setdefault(queue, {})[types] = still
                 eased |= classes ^ still
         self.unentitled ^= eased
         self.no_victims &= ~(eased & self.near_miss)

@@ -22,8 +22,8 @@ def test_parent_that_is_full_only_in_a_type_of_the_leafs_own_guarantee_is_no_bar
     cluster, size = begin(start, parent, BORROWER, nodes=[{"gpu": 6, "vcore": 3}]), {"gpu": 2, "vcore": 1}
     cluster.given(ask("c-1", 4), ask("c-2", resource={"vcore": 2}), ask("b-1", resource=size))
     cluster.given(ask("a-1", resource=size))
-    assert not obey(cluster, 60).victims
-    assert cluster.wait(1, release("c-2")).victims == ["b-1"]
+    assert not cluster.wait(5, release("c-2")).victims
+    assert obey(cluster, 60).victims == ["b-1"]
 
 
 def test_priority_does_not_order_queues_and_an_offset_does(start):

@@ -72,11 +72,38 @@ def test_a_search_for_victims_prices_few_of_the_nodes(monkeypatch):
     assert len(cluster.wait(31).victims) == 10 and len(priced) <= 40
 
 
-def with_option(lines, name, value):
+def with_option(lines, name, value, requeue=0):
     first, *rest = lines
     config = json.loads(first["config"])
     config["partitions"][0]["queues"][0]["properties"] = {name: value}
+    rest = [line | {"requeue": requeue} if line["kind"] == "Ask" else line for line in rest]
     return [first | {"config": json.dumps(config)}, *rest]
+
+
+@pytest.mark.parametrize(
+    ("lines", "option", "value"),
+    [
+        (lambda: awkward.sizes(0.4), "preemption.fairshare", "true"),
+        (lambda: awkward.reclaim(0.2), "preemption.fairshare", "true"),
+        (lambda: awkward.services(0.3), "preemption.relocate", "true"),
+        (lambda: mixture(3, 0.3), "preemption.withinqueue", "lowerpriority"),
+    ],
+)
+def test_an_optional_rule_passes_over_only_nodes_that_have_no_offer(monkeypatch, lines, option, value):
+    simulation = Simulation(read_lines(script(with_option(lines(), option, value, requeue=2), own_rules=True)))
+    hosts_for, offers = Appraiser.hosts_for, Counter()
+
+    def checked(appraiser, demand):
+        among = hosts_for(appraiser, demand)
+        for host in simulation.engine.decider.index.hosts.slots.of(demand.pool) if appraiser.asking.optional else ():
+            offer = appraiser.offer(demand, host, appraiser.room_of(host), ())
+            offers["looked at" if host.bit & among else "passed over", bool(offer and offer.victims)] += 1
+        return among
+
+    monkeypatch.setattr(Appraiser, "hosts_for", checked)
+    for _ in simulation:
+        pass
+    assert offers["looked at", True] and offers["passed over", False] and not offers["passed over", True]
 
 
 WORKLOADS = {
@@ -87,6 +114,7 @@ WORKLOADS = {
     "room kept from entitled jobs": lambda: mixture(29, 1.5),
     "a quota for each of many users": lambda: mixture(30, 4),
     "within a queue": lambda: with_option(awkward.sizes(1), "preemption.withinqueue", "lowerpriority"),
+    "nothing to relocate": lambda: with_option(awkward.services(1), "preemption.relocate", "true"),
     "fair share": lambda: with_option(awkward.sizes(1), "preemption.fairshare", "true"),
 }
 

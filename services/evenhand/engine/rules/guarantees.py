@@ -284,13 +284,16 @@ class Asking:
                 best = ground
         return best
 
+    def _bases_of(self, leaf: Queue) -> order.Bases:
+        if leaf not in self._bases:
+            self._bases[leaf] = order.share_bases(self._state, leaf)
+        return self._bases[leaf]
+
     def _share(self, leaf: Queue, change: int) -> float:
         share = self._shares.get((leaf, change))
         if share is None:
-            if leaf not in self._bases:
-                self._bases[leaf] = order.share_bases(self._state, leaf)
             used = leaf.used - leaf.leaving + self._claimed.get(leaf, 0) + change
-            share = self._shares[leaf, change] = order.queue_share(used, self._bases[leaf])
+            share = self._shares[leaf, change] = order.queue_share(used, self._bases_of(leaf))
         return share
 
     def has_more(self, leaf: Queue) -> bool:
@@ -301,13 +304,22 @@ class Asking:
         """The most that the job's leaf could add while one of these `has_more`, and the types in which that holds."""
         leaf, room, types = self._leaf, 0, 0
         most = max([self._share(other, 0) for other in leaves if other is not leaf], default=0.0)
-        for shift, base in order.share_bases(self._state, leaf):
+        for shift, base in self._bases_of(leaf):
             if base:  # A little is added, so that rounding rules out no job.
                 room, types = (
                     room + (min(int(most * base * (1 + 1e-9)) + 1, LANE >> 2) << shift),
                     types | GUARD << shift,
                 )
         return room - (leaf.used - leaf.leaving + self._claimed.get(leaf, 0)), types
+
+    def slack(self, leaf: Queue) -> list[tuple[int, int]]:
+        """By lane, the most that a leaf which `has_more` could give, and still have more in that type."""
+        own, used = self._share(self._leaf, self._total.packed), leaf.used - leaf.leaving + self._claimed.get(leaf, 0)
+        return [
+            (shift, amount)
+            for shift, base in self._bases_of(leaf)
+            if (amount := (used >> shift & LANE) - int(own * (base or 0) * (1 - 1e-9))) >= 0
+        ]
 
     def may_take(self, victim: RunningJob) -> bool:
         """A quick test for the work that fair share or priority might give to the job."""

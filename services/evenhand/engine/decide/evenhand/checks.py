@@ -14,6 +14,8 @@ def check(index: Index, at_rest: bool) -> None:
         pass
     index.counts.check()
     index.intake.placeholders.check()
+    if index.exposure:
+        index.exposure.check()
     _check_hosts(index)
     _check_totals(index)
     _check_classes(index)

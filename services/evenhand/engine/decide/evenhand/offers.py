@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
+from evenhand.engine.decide.evenhand.arranging import RoomOf
 from evenhand.engine.index.evenhand.hosts import Demand, Host
 from evenhand.engine.index.evenhand.index import Index
 from evenhand.engine.index.evenhand.jobs import Job
@@ -38,8 +39,9 @@ class Appraiser:
     A gang is priced whole, unless `spread` is above 1: then its cost is spread over the members that it serves.
     """
 
-    def __init__(self, index: Index, job: Job, asking: Asking, spread: int = 1) -> None:
+    def __init__(self, index: Index, job: Job, asking: Asking, room_of: RoomOf, spread: int) -> None:
         self.asking = asking
+        self.room_of = room_of  # The room that the job may use on a host, once the leaving allocations are gone.
         self.scope: Queue | None = None  # Victims come only from beneath this.
         self.immovable: set[RunningJob] = set()
         self.scant = False  # A victim was spared, or made dearer, only because its queue has so little to give.
@@ -59,6 +61,40 @@ class Appraiser:
             self._index.touch_at(self.asking.safe_until(victim), victim.first)
         return None
 
+    def hosts_for(self, demand: Demand) -> int:
+        """Those on which it may have an offer."""
+        index, hosts, size = self._index, self._index.hosts, demand.size
+        if not self.asking.optional:
+            return -1 if self._job.first.spec.required_node is not None else index.reach.hosts_for(demand)
+        gains = self._exposed_room()
+        if self.asking.entitled:
+            return index.reach.hosts_for(demand) | sum([host.bit for host in gains])
+        enough = [host.bit for host, gain in gains.items() if host.layout.fits(size, host.soon + gain)]
+        return sum(enough) | hosts.with_room(size, demand.pool) | hosts.freeing
+
+    def _exposed_room(self) -> dict[Host, int]:
+        """By host, at least the room of the work that an optional rule might give to the job."""
+        index, asking, spec, leaf = self._index, self.asking, self._job.first.spec, self._job.job_class.leaf
+        exposure = index.exposed()
+        groups = exposure.movable() if asking.policy.relocate else 0
+        if asking.policy.fair_share:
+            richer, slack = 0, dict[int, int]()
+            for other in filter(asking.has_more, index.running.leaves):
+                richer |= exposure.beneath(other)
+                slack.update({shift: max(amount, slack.get(shift, 0)) for shift, amount in asking.slack(other)})
+            groups |= richer & exposure.within_any(slack.items())
+        exposed = list(exposure.allocations(groups))
+        if asking.policy.within_queue:
+            own = exposure.allocations(exposure.beneath(leaf) & ~groups)
+            exposed += [ask for ask in own if ask.spec.priority < spec.priority]
+        index.work += len(exposed)
+        gains: dict[Host, int] = {}
+        for ask in exposed:
+            if ask.node:
+                host = index.hosts.of[ask.node]
+                gains[host] = gains.get(host, 0) + host.footprint(ask)
+        return gains
+
     def _is_exposed(self, victim: RunningJob) -> bool:
         """A quick test for the work that any rule might give to the job. Most hosts have too little of it."""
         asking, key = self.asking, (victim.leaf, victim.total, victim.first.spec.priority)
@@ -71,7 +107,10 @@ class Appraiser:
         hosts, first = self._index.hosts, victim.first
         if victim in self.immovable or first.node is None:
             return False
-        return bool(hosts.destinations(first) & ~hosts.of[first.node].bit)
+        others = hosts.destinations(first) & ~hosts.of[first.node].bit
+        if others & ~self._index.plans.kept:
+            return True
+        return any(host.layout.fits(first.size, self.room_of(host)) for host in hosts.slots.of(others))
 
     def _share(self, packed: int) -> float:
         if packed not in self._shares:

@@ -17,7 +17,7 @@ from evenhand.engine.index.evenhand.index import Index
 from evenhand.engine.index.evenhand.jobs import Job, JobClass, shape_of
 from evenhand.engine.rules import guarantees, shares
 from evenhand.engine.rules.guarantees import Asking, Ground, RunningJob
-from evenhand.engine.state.entities import Ask, Node
+from evenhand.engine.state.entities import Ask, Node, Queue
 
 _SIFTING: Final = 50  # The work of ruling out the classes of a leaf in bulk.
 _MARKETS_KEPT: Final = 256
@@ -123,8 +123,9 @@ class Preemption:
         index, leaf = self._index, job.job_class.leaf
         if leaf.policy.within_queue and index.running.priorities(leaf)[:1] < [job.first.spec.priority] and leaf.used:
             return True
-        if leaf.policy.relocate and not job.job_class.total.short_in(
-            index.state.capacity - leaf.lineage[-1].used + leaf.lineage[-1].leaving
+        root = leaf.lineage[-1]
+        if self._may_relocate(leaf) and not job.job_class.total.short_in(
+            index.state.capacity - root.used + root.leaving
         ):
             return True
         return leaf.policy.fair_share and any(map(asking.has_more, index.running.leaves))
@@ -137,11 +138,14 @@ class Preemption:
         if leaf.policy.within_queue and leaf.used:
             lowest = index.running.priorities(leaf)[:1]
             found = waiting.order.above_priority(leaf, lowest[0]) if lowest else among
-        if leaf.policy.relocate:
+        if self._may_relocate(leaf):
             found |= among ^ waiting.catalogue.beyond(index.state.capacity - root.used + root.leaving, -1, among)
         if leaf.policy.fair_share:
             found |= among ^ waiting.catalogue.beyond(*asking.room_in_share(index.running.leaves), among)
         return found
+
+    def _may_relocate(self, leaf: Queue) -> bool:
+        return leaf.policy.relocate and bool(self._index.exposed().movable())
 
     def _no_better_off(self, job: Job) -> int:
         """The classes that must fail by the optional rules, if the job has found no victims on any host."""
@@ -169,10 +173,10 @@ class Preemption:
         for domain in domains(index.hosts, shape, [demand.pool for demand, _ in shape.parts]):
             for scope in [None, *full[:1]]:  # Beneath a maximum that is in the way, one victim may serve twice.
                 for spread in spreads:
-                    appraiser = Appraiser(index, job, asking, spread)
+                    appraiser = Appraiser(index, job, asking, room_of, spread)
                     appraiser.scope, appraiser.immovable = scope, immovable
                     market_for = partial(self._market, job, asking, spread) if shared and scope is None else None
-                    if proposal := Search(index, job, appraiser, room_of, domain).run(market_for):
+                    if proposal := Search(index, job, appraiser, domain).run(market_for):
                         yield proposal
                     self._scant |= appraiser.scant
 
@@ -188,7 +192,7 @@ class Preemption:
         self._markets.move_to_end(key)
         if len(self._markets) > _MARKETS_KEPT:
             self._markets.popitem(last=False)
-        market.open(Appraiser(self._index, job, asking if holds_much else asking.as_sibling(), spread))
+        market.open(Appraiser(self._index, job, asking if holds_much else asking.as_sibling(), _room_soon, spread))
         return market
 
     def _moves(self, proposal: Proposal, allowance: Allowance) -> tuple[RunningJob | None, dict[Ask, Node]]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from evenhand.engine.decide.evenhand.arranging import AnyHosts, RoomOf, Tally, arrange, hardest_first
+from evenhand.engine.decide.evenhand.arranging import AnyHosts, Tally, arrange, hardest_first
 from evenhand.engine.decide.evenhand.market import Market
 from evenhand.engine.decide.evenhand.offers import Appraiser, Cost, Offer, Victims
 from evenhand.engine.index.evenhand.hosts import Demand, Host
@@ -21,11 +21,11 @@ class Proposal(NamedTuple):
 
 
 class Search:
-    """It changes nothing. `room_of` gives a host's room once the leaving allocations are gone."""
+    """It changes nothing."""
 
-    def __init__(self, index: Index, job: Job, appraiser: Appraiser, room_of: RoomOf, among: int) -> None:
+    def __init__(self, index: Index, job: Job, appraiser: Appraiser, among: int) -> None:
         self._index, self._job_class, self._appraiser = index, job.job_class, appraiser
-        self._room_of, self._among = room_of, among & ~index.hosts.closing
+        self._room_of, self._among = appraiser.room_of, among & ~index.hosts.closing
         self._victims: Victims = {}
         self._freed: dict[Host, int] = {}
         self._placed: dict[Host, int] = {}
@@ -51,8 +51,8 @@ class Search:
 
     def _place(self, demand: Demand, count: int, market: Market | None) -> list[Host]:
         among, alone = demand.pool & self._among, self._job_class.shape.one_per_node
-        if not (market or self._appraiser.asking.optional or self._index.waiting.required & self._job_class.bit):
-            among &= self._index.reach.hosts_for(demand)
+        if not market:
+            among &= self._appraiser.hosts_for(demand)
         heap: list[tuple[Cost, int, int, Host, Offer]] = []
         priced: dict[Host, int] = {}
 

@@ -112,6 +112,11 @@ class SizeIndex:
             among &= self.lane(shift).above(amount - 1)
         return among
 
+    def greatest(self, among: int) -> int:
+        """The slot of a member that has the most in one lane."""
+        amounts = next(iter(self._lanes.values()), None)
+        return (amounts.largest(among, 1) if amounts else among).bit_length() - 1
+
     def too_large(self, room: int, types: int = -1) -> int:
         """Only `types` count. No lane of `room` may be negative."""
         found = 0

@@ -140,6 +140,7 @@ class Hosts:
         self._rooms = SizeIndex()
         self._unindexed: dict[Host, None] = {}
         self._destinations: tuple[int, dict[DemandKey, int]] = -1, {}  # With the changes for which they hold.
+        self._largest: tuple[int, list[int]] = -1, []
 
     # Changes
 
@@ -285,6 +286,17 @@ class Hosts:
             roomy = self.with_room(size, self._all & ~self.closing)
             known[key] = roomy and self.pool(size, spec, roomy)
         return known[key]
+
+    def largest_rooms(self) -> list[int]:
+        """A few of the usable rooms. Whatever fits any host fits one of these."""
+        if self._largest[0] != self.changes.count:
+            rooms, left, largest = self.rooms(), self._all, []
+            while left:
+                room = self.slots.members[rooms.greatest(left)].usable
+                left &= rooms.too_large(room)
+                largest.append(room)
+            self._largest = self.changes.count, largest
+        return self._largest[1]
 
     def rooms(self) -> SizeIndex:
         """The hosts by their usable room."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from evenhand.engine.index.admission import AppCounts
 from evenhand.engine.index.evenhand.accounts import Accounts
+from evenhand.engine.index.evenhand.exposure import Exposure
 from evenhand.engine.index.evenhand.guesses import RunTimes
 from evenhand.engine.index.evenhand.hosts import Host, Hosts, demand_key, is_leaving
 from evenhand.engine.index.evenhand.intake import Intake
@@ -68,6 +69,7 @@ class Index:
         self.work = 0  # See `Decider.work`.
         self.starts = 0  # The allocations so far.
         self.claims_short_of_quota: dict[Ask, None] = {}
+        self.exposure: Exposure | None = None  # The first search by an optional rule makes it.
         self._labels = Labels(state)
         self._changed_hosts: dict[Host, None] = {}
         self._freed = 0  # The hosts on which work has ended, or will end sooner than was thought.
@@ -136,6 +138,10 @@ class Index:
             self.plans.unjournalled[first] = None
             if (job := self.waiting.job_of.get(first)) and job.first is first:
                 self.plans.load(job, fact)
+
+    def exposed(self) -> Exposure:
+        self.exposure = self.exposure or Exposure(self.state, self.hosts)
+        return self.exposure
 
     def group_id(self, app: App, size: Size, spec: AskSpec) -> int:
         kind = kind_of(app, demand_key(size, spec), spec)
@@ -331,6 +337,8 @@ class Index:
             order.usage_changed(app)
         if self.accounts.wanted:
             self.accounts.count(app, change)
+        if self.exposure:
+            self.exposure.count(allocation, sign)
         if sign > 0:
             self.running.add(allocation)
         else:

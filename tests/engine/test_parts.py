@@ -13,7 +13,7 @@ from evenhand.engine.index.yunikorn.classes import DECIDING_FIELDS, OTHER_FIELDS
 from evenhand.engine.rules.lifecycle import NEXT_STATE
 from evenhand.engine.state.errors import BrokenInvariant
 from evenhand.engine.state.packing import Lanes
-from evenhand.model.commands import ASK_SPEC_FIELDS
+from evenhand.model.commands import ASK_SPEC_FIELDS, Ask, Delivery, spec_of
 from evenhand.model.facts import AppState
 from evenhand.model.quantities import Resource
 from tests.engine.cluster import Cluster, app, ask, node, queues_file
@@ -39,6 +39,15 @@ def test_a_field_parts_classes_if_and_only_if_it_decides(field):
     specs = usual, replace(usual, **{field: OTHER_VALUES[field]})
     first, second = (class_key(state.apps["a"], state.lanes.size(spec.resource), spec) for spec in specs)
     assert (first != second) == (field in DECIDING_FIELDS)
+
+
+@pytest.mark.parametrize("field", ASK_SPEC_FIELDS)
+def test_an_ask_keeps_each_field_of_its_command(field):
+    cluster = Cluster(queues_file())
+    cluster.given(app("a"), app("other", queue="root.a"), ask("a-0"))
+    command = replace(Ask("a", "a-1", Resource.of({"gpu": 1}), task_group="workers"), **{field: OTHER_VALUES[field]})
+    cluster.engine.step(cluster.engine.state.now, [Delivery(command)])
+    assert spec_of(cluster.engine.state.asks[command.allocation_key].spec) == spec_of(command)
 
 
 def test_every_state_of_an_application_can_be_reached_and_can_end():

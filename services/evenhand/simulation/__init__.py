@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
+from typing import Final
 
 from evenhand.engine import Engine, Outcome, State
 from evenhand.engine.state.entities import Ask
@@ -12,6 +13,9 @@ from evenhand.model.quantities import SECOND
 from evenhand.wire.script import ScriptLine
 
 __all__ = ["Simulation", "simulate"]
+
+_OF_REQUESTS: Final = frozenset({ReleaseRequested})
+_OF_RUNS: Final = _OF_REQUESTS | {Allocated, AskEnded, GangEnded}
 
 
 class Simulation:
@@ -86,12 +90,13 @@ class Simulation:
 
     def _plan_releases(self, outcome: Outcome) -> None:
         asks, gangs, run_for = self.engine.state.asks, self.engine.state.gangs, self._run_for
+        kinds = _OF_RUNS if run_for else _OF_REQUESTS
         for fact in outcome.facts:
+            if type(fact) not in kinds:
+                continue
             if type(fact) is ReleaseRequested:
                 if (ask := asks.get(fact.allocation_key)) and ask.ending is fact:
                     self._plan(ask, self.confirmation_delay(ask.key), outcome.time)
-            elif not run_for:
-                continue
             elif type(fact) is Allocated:
                 if (ask := asks.get(fact.allocation_key)) and ask.node:
                     self._plan(ask, run_for.get(ask.gang.key if ask.gang else ask.key), outcome.time)

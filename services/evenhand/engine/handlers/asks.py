@@ -20,6 +20,9 @@ from evenhand.model.record import wire_name
 CREATION_TAG: Final = "creationTime"
 _CREATION_SECONDS_MAX: Final = 2**33  # in 2242; with any delay added, it is still within 64 bits of nanoseconds
 _own_fields: Final = attrgetter(*commands.AskSpec.__match_args__)  # All but those of `JobSpec`, in order.
+_TERMS: Final = commands.JobSpec.__struct_fields__
+_terms_of: Final = attrgetter(*_TERMS)
+_NO_TERMS: Final = _terms_of(commands.JobSpec())
 
 
 def ask(transitions: Transitions, command: commands.Ask, actor: str | None) -> int:
@@ -106,19 +109,12 @@ def _add(transitions: Transitions, command: commands.Ask, app: App, size: Size, 
     waits_for, failed = terms.dependencies(state, app, command.after) if command.after else ((), None)
     if app.state == "NEW":
         charge_to_group(transitions, app)
-    fact = facts.AskAdded(  # Keywords from a dictionary would cost four times as much.
-        *_own_fields(command),
-        time_limit=command.time_limit,
-        requeue=command.requeue,
-        held=command.held,
-        after=command.after,
-        tolerations=command.tolerations,
-        group_id=transitions.group_id(app, size, command),
-        allocation_id=state.last_number + 1,
-        created=created,
-        actor=actor,
-        waits_for=waits_for,
+    label = transitions.group_id(app, size, command)
+    fact = facts.AskAdded(
+        *_own_fields(command), allocation_id=state.last_number + 1, group_id=label, created=created, actor=actor
     )
+    if (job_terms := _terms_of(command)) != _NO_TERMS:  # Each keyword is dear, and most asks need none of these.
+        fact = replace(fact, waits_for=waits_for, **dict(zip(_TERMS, job_terms, strict=True)))
     added = transitions.add_ask(fact)
     if failed is not None:
         endings.end(transitions, [added], endings.failed_dependency(failed))

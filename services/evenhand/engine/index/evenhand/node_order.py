@@ -71,6 +71,8 @@ class NodeOrder(ABC):
         found = among.bit_count()
         if found <= count:
             return list(self._hosts.slots.of(among))
+        if found <= _GLANCE < len(self._hosts.unranked):  # Their keys cost less than bringing the order up to date.
+            return sorted(self._hosts.slots.of(among), key=lambda host: (self.key(host, 0), host.node.id))[:count]
         self._refresh()
         if found <= _FEW:
             return sorted(self._hosts.slots.of(among), key=self._entries.__getitem__)[:count]

@@ -60,6 +60,17 @@ def test_a_quota_tag_changes_the_maximum_without_a_new_index():
     assert cluster.engine.decider is decider
 
 
+def test_jobs_with_hosts_of_their_own_share_one_plan_for_the_quota_that_they_lack():
+    cluster = Cluster(queues_file("{name: a, resources: {max: {gpu: 1}}}", root=ROOT))
+    cluster.given(*(node(f"n{n}", 1, attributes={"host": f"n{n}"}) for n in range(9)), app("a"))
+    cluster.given(ask("a-0", timeLimit=1000, nodeSelector={"host": ["n0"]}))
+    for n, priority in enumerate((3, 1, 4, 2, 7, 5, 8, 6), 1):
+        cluster.given(ask(f"a-{n}", priority=priority, nodeSelector={"host": [f"n{n}"]}))
+        cluster.wait(3)
+    assert len(cluster.engine.state.plans) == 1
+    assert cluster.send(release("a-0")).decisions[-1] == "a-7 on n7"
+
+
 def test_a_search_for_victims_prices_few_of_the_nodes(monkeypatch):
     """Each job has a size of its own, so no search can use the prices of another."""
     cluster = Cluster(queues_file("{name: a, resources: {guaranteed: {gpu: 5000}}}, {name: b}", root=ROOT))
@@ -113,6 +124,8 @@ WORKLOADS = {
     "quota kept from entitled jobs": lambda: mixture(38, 1),
     "room kept from entitled jobs": lambda: mixture(29, 1.5),
     "a quota for each of many users": lambda: mixture(30, 4),
+    "a limit kept from entitled jobs of many leaves": lambda: mixture(88, 2),
+    "a maximum, and hosts of their own": lambda: mixture(93, 2),
     "within a queue": lambda: with_option(awkward.sizes(1), "preemption.withinqueue", "lowerpriority"),
     "nothing to relocate": lambda: with_option(awkward.services(1), "preemption.relocate", "true"),
     "fair share": lambda: with_option(awkward.sizes(1), "preemption.fairshare", "true"),

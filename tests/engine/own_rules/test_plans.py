@@ -90,6 +90,17 @@ def test_plan_keeps_quota_but_no_node(start, bound):
     assert started(cluster.wait(10, ask("a-3"), ask("a-4", timeLimit=50), ask("b-1", 5))) == ["a-4", "b-1"]
 
 
+@QUOTAS
+@pytest.mark.parametrize("limit", [{"timeLimit": 100}, {}], ids=["limited", "unlimited"])
+def test_plan_for_quota_passes_to_a_job_with_a_higher_priority(start, bound, limit):
+    cluster = begin(start, queue("a", **bound), nodes=(8,))
+    cluster.given(ask("a-1", 3, **limit))
+    cluster.given(ask("a-2", 4, priority=1))
+    assert not started(cluster.wait(5, ask("a-3"), ask("a-4", 4, priority=9, timeLimit=50)))
+    assert not started(cluster.wait(5, ask("a-5", priority=5)))
+    assert list(plans(cluster)) == ["a-4"]
+
+
 def test_plan_under_one_users_limit_does_not_hold_another_user(start):
     cluster = begin(start, queue("a", **USER_LIMIT), nodes=(8,))
     cluster.given(ask("a-1", 2), ask("a-2", 4))

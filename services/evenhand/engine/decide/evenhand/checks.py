@@ -65,6 +65,9 @@ def _check_classes(index: Index) -> None:
         if not ask.spec.placeholder and (ask in waiting.job_of) == bool(aside or intake.is_kept(ask)):
             raise BrokenInvariant(f"{ask} is {'in a class' if ask in waiting.job_of else 'in no class'}, wrongly")
     check_same("classes", "all", waiting.all, sum(job_class.bit for job_class in waiting.by_key.values()))
+    for hosts in (index.plans.kept, ~index.plans.kept):
+        suited = sum(job_class.bit for job_class in waiting.by_key.values() if job_class.pool & hosts)
+        check_same("classes", "those that some hosts suit", waiting.catalogue.suited_by(hosts), suited)
     for job_class in waiting.by_key.values():
         bit, jobs = job_class.bit, list(job_class.jobs)
         check_same(job_class, "its jobs", job_class.count, len(jobs))

@@ -92,9 +92,11 @@ class EvenhandDecider:
             return True
         if waiting.newcomers:
             waiting.time_newcomers()
+        if waiting.outbid:
+            index.witnesses.review()
         preempting = live & waiting.preempting & ~waiting.hopeless & ~waiting.over_limit
         entitled = waiting.promised & ~waiting.unentitled | waiting.borderline | waiting.required
-        if due := preempting & entitled & ~waiting.no_victims & ~waiting.capped:
+        if due := preempting & entitled & ~(waiting.no_victims | waiting.capped | waiting.outbid):
             self._preempt(waiting.order.first(due), optional=False)
         elif ready:
             self._try(waiting.order.first(ready, backfill=True))
@@ -150,7 +152,7 @@ class EvenhandDecider:
         if waiting.promised & ~waiting.unentitled & bit and not waiting.is_entitled(job_class):
             return
         challenges = waiting.challengers & bit and any(
-            plans.outranks(job, plan.job) for plan in self._planner.rivals(job_class)
+            plans.outranks(job, plan.job) for plan in plans.of(waiting.catalogue.suited_by(job_class.pool))
         )
         waiting.challengers &= ~bit
         if job.first not in plans.by_ask and (challenges or waiting.blocked & bit or plans.uncovered() & bit):
@@ -231,13 +233,15 @@ class EvenhandDecider:
         """
         waiting, plans = self._waiting, self._plans
         for quota in job_class.quotas:
-            if not quota.blocking or quota in plans.on_quota:
-                continue
-            while among := quota.blocking & ~(waiting.gated | waiting.hopeless | waiting.young | plans.holders):
+            seeking = quota.blocking
+            if quota in plans.on_quota or seeking & plans.holders:
+                seeking &= waiting.challengers and waiting.challengers | plans.holders  # Its plan may yield to one.
+            while among := seeking & ~(waiting.gated | waiting.hopeless | waiting.young):
                 first = waiting.order.first(among if waiting.is_young(job_class) else among | job_class.bit)
-                if first is job_class or quota.blocking & plans.holders:
+                if first is job_class or first.head.first in plans.by_ask:
                     break
                 if not (self._planner.is_hopeless(first) or waiting.is_young(first)):
+                    waiting.challengers &= ~first.bit
                     self._give_plan(first.head)
                     return True
         return False

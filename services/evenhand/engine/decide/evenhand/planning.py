@@ -59,7 +59,7 @@ class Planner:
             self._fits_empty[shape] = bool(arrange(hosts, shape, among, _empty_room, AnyHosts(hosts)))
         return self._fits_empty[shape]
 
-    def rivals(self, job_class: JobClass) -> list[Plan]:
+    def _rivals(self, job_class: JobClass) -> list[Plan]:
         """The plans that may want the same hosts or the same quota, the most senior first."""
         plans = self._plans
         if not plans.by_ask:
@@ -72,19 +72,20 @@ class Planner:
     def give_plan(self, job: Job, out_of_turn: bool) -> Plan:
         """It ranks just after the last plan that does not give way. One of its own leaf that does is replaced."""
         job_class, plans = job.job_class, self._plans
-        rivals = self.rivals(job_class)
+        rivals = self._rivals(job_class)
         yielding = [plan for plan in rivals if plans.gives_way(plan, job)]
         seniors = [plan.seniority for plan in rivals if plan not in yielding]
         lowest = seniors[-1] if seniors else min([plan.seniority for plan in rivals], default=0.0) - 2
         above = next((plan.seniority for plan in yielding if plan.seniority > lowest), lowest + 2)
-        lacks_quota = bool(self._lacking(job_class))
+        lacking = self._lacking(job_class)
         for plan in yielding:
             other = plan.job.job_class
-            if other.leaf is job_class.leaf and not other.pool & ~job_class.pool and plan.lacks_quota == lacks_quota:
+            alike = not other.pool & ~job_class.pool and plan.lacks_quota == bool(lacking)
+            if other.leaf is job_class.leaf and (alike or any(quota in lacking for quota in self._lacking(other))):
                 plans.remove(plan)
         plan = Plan(job, (lowest + above) / 2, self._index.state.now)
         plans.add(plan, out_of_turn=out_of_turn or bool(plans.by_ask))
-        plans.set_lacks_quota(plan, lacks_quota)
+        plans.set_lacks_quota(plan, bool(lacking))
         return plan
 
     def _lacking(self, job_class: JobClass) -> list[Quota]:

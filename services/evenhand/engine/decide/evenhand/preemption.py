@@ -14,7 +14,7 @@ from evenhand.engine.decide.evenhand.offers import Appraiser
 from evenhand.engine.decide.evenhand.victims import Proposal, Search
 from evenhand.engine.index.evenhand.hosts import Demand, Host
 from evenhand.engine.index.evenhand.index import Index
-from evenhand.engine.index.evenhand.jobs import Job, JobClass, shape_of
+from evenhand.engine.index.evenhand.jobs import Job, shape_of
 from evenhand.engine.rules import guarantees, shares
 from evenhand.engine.rules.guarantees import Asking, Ground, RunningJob
 from evenhand.engine.state.entities import Ask, Node, Queue
@@ -78,21 +78,14 @@ class Preemption:
             if others and quota.code == "QUEUE_MAX":
                 others ^= waiting.lacking(quota, quota.room, others)
         failed = job_class.bit
-        if deferred := others & waiting.deferred & ~waiting.gangs:
-            failed |= deferred & self._with_room(job_class)  # They lack only quota, which no victim would change.
+        if deferred := (others | failed) & waiting.deferred & ~waiting.gangs:
+            # Beneath a parent's maximum, victims would come to help once that is full.
+            lasting = not any(own.code == "QUEUE_MAX" and own.queue is not job_class.leaf for own in job_class.quotas)
+            failed |= self._index.witnesses.find(deferred, job_class, lasting)
         if without_room := others & (waiting.deferred | ~waiting.may_fit) & ~failed:
             failed |= self._index.reach.without_gain(without_room)
         waiting.near_miss |= failed
         waiting.no_victims |= failed
-
-    def _with_room(self, job_class: JobClass) -> int:
-        """Some classes that fit a host which no plan keeps: those that fit the roomiest in the pool of this one."""
-        hosts, catalogue, found = self._index.hosts, self._index.waiting.catalogue, 0
-        idle = job_class.pool & ~(self._index.plans.kept | hosts.closing)
-        for shift, _ in job_class.total.parts:
-            for host in hosts.slots.of(hosts.rooms().lane(shift).largest(idle, 1)):
-                found |= catalogue.suited_by(host.bit) & ~catalogue.too_large(host.usable)
-        return found
 
     def by_options(self, job: Job) -> decision.Decision | None:
         """No plan yields to these, so the job may use only its victims' room, and what the plans can spare."""

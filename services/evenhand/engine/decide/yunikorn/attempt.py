@@ -64,8 +64,8 @@ class PreemptionAttempt:
     def maxima_are_hopeless(self) -> bool:
         """Whether the first maximum would lack room even if every victim that may go by itself did."""
         leaf = self.ask_class.leaf
-        if self.scope is None or self.scope is leaf:
-            return self.scope is leaf
+        if self.scope is None:
+            return False
         self.trace[unchanged(self.scope)] = None
         (room, types), need = self.maxima[0], self.need_on(None)
         apps = (app for queue in self.scope.subtree() if queue is not leaf for app in queue.apps.values())

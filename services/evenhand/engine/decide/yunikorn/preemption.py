@@ -43,9 +43,13 @@ class Preemption:
         search, ask_class = self._searching(), candidate.ask_class
         if obstacle := self._barred(ask, ask_class):
             return obstacle
+        leaf = ask_class.leaf
+        if leaf.max.types and (obstacle := self._index.caps.maximum_soon(leaf).shortage(ask.size)):
+            self._say(ask_class, "OWN_MAXIMUM")
+            return obstacle
         attempt = PreemptionAttempt(search.cache, ask, ask_class)
         if attempt.maxima_are_hopeless():
-            self._say(ask_class, "OWN_MAXIMUM" if attempt.scope is ask_class.leaf else "NO_VICTIMS")
+            self._say(ask_class, "NO_VICTIMS")
             search.sleep(ask_class, attempt.trace)
             return ASLEEP
         if option := search.best(attempt):

@@ -199,6 +199,8 @@ class NodeSearch:
         index = self._index
         if queue in index.caps.guarantees and index.caps.guarantees[queue].source.obstacles:
             index.caps.guarantee(queue).relieve()
+        if queue in index.caps.maxima_soon and index.caps.maxima_soon[queue].source.obstacles:
+            index.caps.maximum_soon(queue).relieve()
         if queue in self._watches.queues:
             for condition, searches in self._watches.upset(queue):
                 for search in searches:

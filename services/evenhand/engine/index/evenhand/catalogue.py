@@ -22,7 +22,8 @@ class Catalogue:
         self._members, self._totals, self._limits = SizeIndex(), SizeIndex(), NumberIndex()
         self._broad: dict[int, int] = {}  # By pool, the classes that have it.
         self._narrow: dict[int, int] = {}  # By the slot of a host, the classes in whose narrow pool it is.
-        self._narrow_hosts = 0
+        self._narrow_hosts = self._narrow_classes = 0
+        self._narrow_pools: dict[int, int] = {}  # By the slot of each of those classes.
 
     def add(self, job_class: JobClass) -> None:
         self._unfiled[job_class] = self._unmeasured[job_class] = None
@@ -61,6 +62,9 @@ class Catalogue:
             if classes := self._broad.pop(pool, 0) ^ bit:
                 self._broad[pool] = classes
             return
+        if pool:
+            self._narrow_classes ^= bit
+            self._narrow_pools[job_class.slot] = pool
         for slot in slots_in(pool):
             if classes := self._narrow.pop(slot, 0) ^ bit:
                 self._narrow[slot] = classes
@@ -85,9 +89,19 @@ class Catalogue:
         for pool, classes in self._broad.items():
             if pool & hosts:
                 found |= classes
-        if narrow := hosts & self._narrow_hosts:
-            for slot in slots_in(narrow):
-                found |= self._narrow[slot]
+        if not (narrow := hosts & self._narrow_hosts):
+            return found
+        if (others := self._narrow_hosts ^ narrow).bit_count() < narrow.bit_count():
+            doubtful = self._narrow_on(others)  # Only these can have a pool that is all elsewhere.
+            if doubtful.bit_count() < narrow.bit_count():
+                elsewhere = sum([1 << slot for slot in slots_in(doubtful) if not self._narrow_pools[slot] & hosts])
+                return found | self._narrow_classes ^ elsewhere
+        return found | self._narrow_on(narrow)
+
+    def _narrow_on(self, hosts: int) -> int:
+        found = 0
+        for slot in slots_in(hosts):
+            found |= self._narrow[slot]
         return found
 
     def too_large(self, usable: int) -> int:

@@ -26,6 +26,7 @@ from evenhand.engine.index.evenhand.reach import Reach
 from evenhand.engine.index.evenhand.reasons import Reasons
 from evenhand.engine.index.evenhand.running import Running
 from evenhand.engine.index.evenhand.waiting import Waiting, kind_of
+from evenhand.engine.index.evenhand.witnesses import Witnesses
 from evenhand.engine.index.labels import Labels
 from evenhand.engine.rules import lifecycle
 from evenhand.engine.rules.jobs import whole_job
@@ -65,6 +66,7 @@ class Index:
         self.accounts = Accounts(state)
         self.reasons = Reasons(self.hosts, self.waiting)
         self.reach = Reach(state, self.hosts, self.running, self.waiting)
+        self.witnesses = Witnesses(self.hosts, self.waiting, self.plans)
         self.pacing = Pacing(timers, self.waiting)
         self.work = 0  # See `Decider.work`.
         self.starts = 0  # The allocations so far.

@@ -81,7 +81,7 @@ class Plans:
         self.holders |= job_class.bit
         self.out_of_turn |= job_class.bit if out_of_turn else 0
         aside = waiting.blocked | waiting.deferred | waiting.young | waiting.gated | waiting.hopeless
-        waiting.stirred |= aside and aside & waiting.order.beneath(job_class.leaf)
+        waiting.stirred |= aside and aside & waiting.order.beneath(job_class.leaf) & ~self.holders
         waiting.deferred &= ~job_class.bit
         self.stale[plan] = None
         self._version += 1
@@ -308,12 +308,15 @@ class Plans:
         return self._waiting.promised & ~self._waiting.unentitled
 
     def uncovered_without_quota(self) -> int:
-        """The same for the classes that lack quota, and their plans."""
-        blocked = self._waiting.blocked
+        """The same for the classes that lack quota. One plan serves all that one quota blocks, whatever their pools."""
+        blocked, covered = self._waiting.blocked, self.holders
         classes = [
             own.job.job_class for own in self.by_ask.values() if own.lacks_quota or own.job.job_class.bit & blocked
         ]
-        return self._waiting.catalogue.suited_by(~_pools(classes)) & ~self.holders
+        for job_class in classes:
+            for quota in job_class.quotas:
+                covered |= quota.blocking if quota.blocking & job_class.bit else 0
+        return blocked & ~covered and self._waiting.catalogue.suited_by(~_pools(classes)) & ~covered
 
     # The journal
 

@@ -68,6 +68,7 @@ class Waiting:
         self.revived = 0  # It found none, so only hosts that have been freed since then can help it.
         self.scant = 0  # It found none, but might if a queue had more to give.
         self.near_miss = 0  # It found none for a reason that any change may cure.
+        self.outbid = 0  # It needs no victims, only the quota that a plan keeps. See `Witnesses`.
         self.no_options = 0  # It found no victims by the optional rules.
 
         self.slots = Slots[JobClass]()
@@ -297,6 +298,7 @@ class Waiting:
         self.revived &= rest
         self.scant &= rest
         self.near_miss &= rest
+        self.outbid &= rest
         self.no_options &= rest
         self.unjudged &= rest
         self.untold &= rest

@@ -79,6 +79,7 @@ class Caps:
         self.maxima: dict[Queue, Cap] = {}
         self.of_app: dict[App, tuple[Cap, ...]] = {}  # Its limits, then the maxima from the leaf up.
         self.guarantees: dict[Queue, Cap] = {}  # Those that a preemptor has waited for.
+        self.maxima_soon: dict[Queue, Cap] = {}  # Likewise.
         self.claimed: dict[Queue, int] = {}  # The size of the claims beneath a queue.
         self.changed: dict[Cap, None] = {}
         self._limits: dict[tuple[Queue, str, str | None], Cap] = {}
@@ -92,7 +93,7 @@ class Caps:
             self.maxima[queue] = self._new(queue, "QUEUE_MAX", queue.max.packed, queue.max.types)
 
     def remove_queue(self, queue: Queue) -> None:
-        for by_queue in (self.maxima, self.guarantees, self.claimed):
+        for by_queue in (self.maxima, self.maxima_soon, self.guarantees, self.claimed):
             by_queue.pop(queue, None)
 
     def attach(self, app: App) -> None:
@@ -118,6 +119,12 @@ class Caps:
         """A cap whose room is brought up to date by this call."""
         cap = self.guarantees.get(queue) or self.guarantees.setdefault(queue, self._new(queue, "NO_ROOM", 0, -1))
         cap.room = self.guarantee_left(queue)
+        return cap
+
+    def maximum_soon(self, leaf: Queue) -> Cap:
+        """The same for `room_soon` under a leaf's maximum, which no victim can add to."""
+        cap = self.maxima_soon.get(leaf) or self.maxima_soon.setdefault(leaf, self._new(leaf, "QUEUE_MAX", 0, -1))
+        cap.room, cap.types = self.maximum_left_soon(leaf), leaf.max.types
         return cap
 
     def guarantee_left(self, queue: Queue) -> int:

@@ -175,8 +175,9 @@ class OwnReferee(Referee):
 
     def _check_rule(self, job, victim, rule, victims):
         ask, own, theirs = job[0], job[0].app.queue, victim.app.queue
+        priority = max(member.spec.priority for member in job)  # Placeholders may differ in it.
         if rule == "REQUIRED_NODE":
-            assert victim.app is not ask.app and victim.spec.priority <= ask.spec.priority
+            assert victim.app is not ask.app and victim.spec.priority <= priority
             return
         assert self._is_exposed(ask, victim)
         if rule == "GUARANTEE":
@@ -190,7 +191,7 @@ class OwnReferee(Referee):
                 or len(job_of(victim)) > 1
             ), f"{victim} has borrowed nothing"
         elif rule == "WITHIN_QUEUE":
-            assert own.policy.within_queue and theirs is own and victim.spec.priority < ask.spec.priority
+            assert own.policy.within_queue and theirs is own and victim.spec.priority < priority
         elif rule == "FAIR_SHARE":
             assert own.policy.fair_share and theirs is not own
         else:
@@ -239,7 +240,10 @@ class OwnReferee(Referee):
         if not (set(size(ask)) <= set(leaf.settings.guaranteed) and self._is_entitled([ask])):
             return
         self.seen["entitled"] += 1
-        own_plans = [other for other in state.plans if other.app.queue is leaf and other is not ask]
+        # The plan of an ask with a required node yields to a guarantee as little as one of the ask's own leaf does.
+        own_plans = [
+            other for other in state.plans.keys() - {ask} if other.app.queue is leaf or other.spec.required_node
+        ]
         waits_for_own_plan = own_plans and self._runs_without([ask], [])
         planned = [job_of(other) for other in own_plans if waits_for_own_plan]
         if not all(self.within_maxima([ask], coming=job) and self._job_within_limits([ask, *job]) for job in planned):

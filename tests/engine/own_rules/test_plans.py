@@ -101,6 +101,16 @@ def test_plan_for_quota_passes_to_a_job_with_a_higher_priority(start, bound, lim
     assert list(plans(cluster)) == ["a-4"]
 
 
+@pytest.mark.parametrize("order", [{"application_sort_policy": "fair"}, {"fairshare_halflife": "1h"}], ids=str)
+def test_plan_yields_to_an_older_job_that_is_alike(start, order):
+    """Only the first of equal jobs is tried, so a plan for a later one would keep the room from both."""
+    cluster = begin(start, queue("a", **order))
+    cluster.given(ask("a-1", 4), ask("a-2", 4, held=True), ask("a-3", 4))
+    cluster.wait(5, update("a-2", held=False))
+    assert started(cluster.wait(5, release("a-1"))) == ["a-2"]
+    assert started(cluster.wait(5, release("a-2"))) == ["a-3"]
+
+
 def test_plan_under_one_users_limit_does_not_hold_another_user(start):
     cluster = begin(start, queue("a", **USER_LIMIT), nodes=(8,))
     cluster.given(ask("a-1", 2), ask("a-2", 4))

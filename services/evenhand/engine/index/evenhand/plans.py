@@ -217,6 +217,8 @@ class Plans:
         self._offsets |= bool(queue.policy.priority_offset)
 
     def outranks(self, job: Job, holder: Job) -> bool:
+        if job.job_class is holder.job_class:  # Only a class's head is tried, so no plan of the class may bind that.
+            return job.place < holder.place
         may = self._offsets or self._waiting.required or job.job_class.leaf is holder.job_class.leaf
         return bool(may) and outranks(job.first, holder.first)
 

@@ -33,7 +33,14 @@ class Story:
                 ending = [key for key, live in self.state.asks.items() if live.ending]
                 if prompt := [release(key) for key in ending if self.rng.random() < self.promptness]:
                     self.cluster.given(*prompt)
+        self._wind_down()
         return self.cluster.follower.referee.seen
+
+    def _wind_down(self):
+        """A job with a plan fits the empty cluster, so a plan that is left there is stuck."""
+        while running := list(self.cluster.running):
+            self.cluster.wait(1, *map(release, running[: 1 + len(running) // 2]))
+        assert not self.state.plans
 
     def _any_key(self):
         return self.rng.choice([*self.state.asks, *self.state.gangs, "app0-none"])

@@ -32,6 +32,8 @@ def many(limit, value):
 
 
 _DEEP = b"[" * 400_000 + b"]" * 400_000
+# fastavro refuses to write it, so 2**40 takes the place of the largest int.
+_HUGE_PRIORITY = avro_ask(priority=2**31 - 1).replace(b"\xfe\xff\xff\xff\x0f", b"\x80\x80\x80\x80\x80\x40")
 _NAN_LEASE = RegisterNode("n", Resource.of({}), lease=float("nan"), command_id="bad")
 
 MALFORMED = {
@@ -49,7 +51,7 @@ MALFORMED = {
     "surrogate in Avro": Bad(avro_ask("???").replace(b"???", b"\xed\xa0\x80"), "unreadable", "text that is not UTF-8"),
     "NUL in Avro": Bad(avro_ask("a\0"), "invalid", "allocationKey contains a NUL character"),
     "negative amount in Avro": Bad(avro_ask(amount=-1), "invalid", "resource: the amount of vcore is negative"),
-    "overflowing int in Avro": Bad(avro_ask(priority=2**40), "invalid", "priority must be at most 2147483647"),
+    "overflowing int in Avro": Bad(_HUGE_PRIORITY, "invalid", "priority must be at most 2147483647"),
     "NaN in Avro": Bad(avro.encode(_NAN_LEASE), "invalid", "lease must be a number of at least 0"),
     "truncated JSON": Bad(ask()[:-9], "unreadable", "not valid JSON"),
     "JSON list": Bad(b"[1]", "unreadable", "a command is one JSON object", None),

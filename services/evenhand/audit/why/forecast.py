@@ -107,6 +107,7 @@ def preemptors_with(setting: str, state: State, leaf: str, keys: Collection[str]
     for ask in state.asks.values():
         if not (ask.node or ask.reserved or ask.key in keys):
             ask.spec = replace(ask.spec, allow_preempt_other=False)
+            ask.group_id = -ask.group_id  # It is no longer like the asks that shared its label.
     if setting == OWN_RULES:
         for ask in [ask for node in state.nodes.values() for ask in node.holders if ask.victims is None]:
             state.apply(facts.Unreserved(ask.key))

@@ -7,9 +7,11 @@ own, and asks whenever the scheduler is busy and its last ask has started. The a
 
 import gc
 import json
+import math
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import count
 
 from benchmarks.awkward import AWKWARD, gangs, plain
 from benchmarks.driving import deliveries, release
@@ -17,11 +19,15 @@ from benchmarks.lines import Json, application, ask, queue
 from benchmarks.result import Result
 from benchmarks.simulating import script
 from benchmarks.workloads import churn, flat, storm, tenants
+from evenhand.bus import Stored
 from evenhand.engine import Engine, Outcome, State
 from evenhand.journal import Entry
-from evenhand.model.commands import Delivery
+from evenhand.model.commands import Delivery, Unreadable
+from evenhand.model.topics import topic_of
 from evenhand.scheduler import Settings
+from evenhand.scheduler.culprits import delivery_of
 from evenhand.scheduler.outputs import encode_batch
+from evenhand.scheduler.ration import take_ration
 from evenhand.simulation import Simulation
 from evenhand.wire import avro
 from evenhand.wire.script import read_lines
@@ -40,7 +46,8 @@ class TimedEngine(Engine):
         super().__init__(State())
         self.batches: list[float] = []
         self.longest_wait = 0.0
-        self._unread: deque[bytes] = deque()
+        self._unread: deque[Stored] = deque()
+        self._offsets = count()
         self._waited: float | None = None  # While the bystander's ask waits.
         self._was_busy = False
 
@@ -48,19 +55,25 @@ class TimedEngine(Engine):
         return self.state.now if self._unread else super().next_due(latest)
 
     def step(self, now: int, arrivals: Iterable[Delivery], *_: int | None) -> Outcome:  # type: ignore[override]
-        self._unread.extend(avro.encode(delivery.command) for delivery in arrivals)
-        values = [self._unread.popleft() for _ in range(min(len(self._unread), SETTINGS.commands_max))]
-        values += [avro.encode(delivery.command) for delivery in deliveries(self._bystander())]
+        self._unread.extend(map(self._stored, arrivals))
+        read = [self._unread.popleft() for _ in range(min(len(self._unread), SETTINGS.commands_max))]
+        own = list(map(self._stored, deliveries(self._bystander())))
         start = time.process_time()
-        batch = [Delivery(avro.read_command(value)) for value in values]
-        outcome = super().step(now, batch, None, SETTINGS.decisions_max, SETTINGS.work_max)
+        cuts = take_ration(self, now, read, SETTINGS.work_max)
+        self.take(now, map(delivery_of, own))
+        outcome = super().step(now, (), None, SETTINGS.decisions_max, SETTINGS.work_max)
         encode_batch(_entry(outcome, self.write_version), outcome)
         self.batches.append(time.process_time() - start)
+        self._unread.extendleft(one for one in reversed(read) if one.offset >= cuts.get(one.topic, math.inf))
         self._was_busy = self.batches[-1] > BUSY_SECONDS or outcome.unfinished
         if self._waited is not None:
             self._waited += self.batches[-1]
             self.longest_wait = max(self.longest_wait, self._waited)
         return outcome
+
+    def _stored(self, delivery: Delivery) -> Stored:
+        assert not isinstance(delivery.command, Unreadable)
+        return Stored(topic_of(delivery.command), next(self._offsets), avro.encode(delivery.command))
 
     def _bystander(self) -> list[Json]:
         live = self.state.asks.get(BYSTANDER)

@@ -40,6 +40,16 @@ async def test_a_reader_follows_appends_in_order_and_can_seek(log):
         assert await read_values(reader, 3) == [b"a", b"", b"c"]
 
 
+async def test_records_that_are_unread_come_again_and_before_newer_ones(log):
+    await log.append(WORKLOAD, [b"a", b"b", b"c"])
+    async with await log.reader({WORKLOAD: 0}) as reader:
+        read = [stored async for some in reader.read_until({WORKLOAD: 3}) for stored in some]
+        await log.append(WORKLOAD, [b"d"])
+        reader.unread(WORKLOAD, read[1:])
+        assert reader.positions == {WORKLOAD: 1}
+        assert await read_values(reader, 3) == [b"b", b"c", b"d"]
+
+
 async def test_keys_and_headers_stay_with_their_records(log):
     headers = (("first", b"\x00\xff"), ("second", b""))
     records = [b"plain", Labelled(b"keyed", b"key"), Labelled(b"both", b"", headers), b"plain again"]

@@ -182,6 +182,7 @@ class Run(World):
         self.start(
             commands_max=rng.choice([2, 1_000]),
             decisions_max=rng.choice([1, 1_000]),
+            work_max=rng.choice([100, 80_000]),
             overlap_from=rng.choice([1, 200]),
             snapshot_facts_min=rng.choice([20, 60]),
         ).skew = rng.choice([0, 0, -30, 30])

@@ -27,13 +27,20 @@ def after_step(monkeypatch):
     """Plants a function of the deliveries and the outcome, which runs once the engine's state has changed."""
 
     def plant(defect):
-        def step(engine, now, deliveries, *rest):
-            outcome = sound(engine, now, deliveries, *rest)
-            return defect(deliveries, outcome) or outcome
+        taken = []
 
+        def take(engine, now, deliveries):
+            taken[:] = deliveries
+            sound_take(engine, now, taken)
+
+        def step(*arguments):
+            outcome = sound_step(*arguments)
+            return defect(taken, outcome) or outcome
+
+        monkeypatch.setattr(Engine, "take", take)
         monkeypatch.setattr(Engine, "step", step)
 
-    sound = Engine.step
+    sound_take, sound_step = Engine.take, Engine.step
     return plant
 
 

@@ -77,12 +77,13 @@ async def test_commands_wait_for_the_registry_through_a_takeover_and_others_go_o
             assert not await operations._deferred(log)
 
 
-async def test_each_framing_keeps_its_order_and_nothing_comes_twice(sqlite_url, server, registry, impatient):
+@pytest.mark.parametrize("bound", [{"commands_max": 3}, {"work_max": 1}, {"work_max": 200}], ids=str)
+async def test_each_framing_keeps_its_order_and_nothing_comes_twice(sqlite_url, server, registry, impatient, bound):
     rng, sent = random.Random(7), []
     async with open_bus(sqlite_url) as bus:
         log = bus.log("default")
         for _ in range(5):
-            async with leading(bus, registry=registry, commands_max=3):
+            async with leading(bus, registry=registry, **bound):
                 for _ in range(4):
                     server.away = rng.choice([None, 401, 404, 500])
                     names = [f"{rng.choice('fp')}{len(sent) + number}" for number in range(5)] + [f"p-{len(sent)}"]

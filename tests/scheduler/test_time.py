@@ -19,9 +19,10 @@ async def keep_alive(world, seconds):
         await asyncio.sleep(1)
 
 
+@pytest.mark.parametrize("bound", [{"commands_max": 5}, {"work_max": 20}], ids=str)
 @virtually
-async def test_a_heartbeat_behind_a_backlog_expires_no_lease(world):
-    leader = world.start(commands_max=5)
+async def test_a_heartbeat_behind_a_backlog_expires_no_lease(world, bound):
+    leader = world.start(**bound)
     await world.settle(node(lease=2), node("other"), seconds=0)
     world.send(*[command("SyncNode", nodeID="other")] * 2_000, HEARTBEAT)
     await asyncio.sleep(2.5)
@@ -119,6 +120,24 @@ async def test_a_backlog_is_decided_in_bounded_batches(world):
     assert any(entry.unfinished for entry in entries) and not entries[-1].unfinished
     assert (leader.status.commands, leader.status.batches) == (302, len(entries))
     assert await leader.status.inspect(lambda state: len(state.asks)) == 300
+
+
+@virtually
+async def test_a_flood_of_large_gangs_is_taken_a_few_at_a_time_and_other_topics_go_first(world):
+    own = json.loads(QUEUES)
+    own["partitions"][0]["queues"][0]["properties"]["scheduling.rules"] = "evenhand"
+    leader = world.start(config_text=json.dumps(own), work_max=10_000)
+    await world.settle(app())
+    for gang in range(50):
+        members = [{"allocationKey": f"g{gang}-{rank}", "resource": {"vcore": 1}} for rank in range(100)]
+        world.send(command("AskGang", applicationID="a", gangKey=f"g{gang}", members=members))
+    await world.settle(node(), seconds=5)
+    entries = await read_entries(world.log)
+    assert max(len(of_kind(entry.facts, "GangAdded")) for entry in entries) == 2
+    kinds = [type(fact).__name__ for entry in entries for fact in entry.facts]
+    assert kinds[: kinds.index("NodeRegistered")].count("GangAdded") < 10
+    assert [fact.gang_key for fact in await world.facts("GangAdded")] == [f"g{gang}" for gang in range(50)]
+    assert leader.status.commands == 52
 
 
 @virtually

@@ -85,6 +85,10 @@ class Reader(Closing):
     @abstractmethod
     def seek(self, topic: str, offset: int) -> None: ...
 
+    def unread(self, topic: str, records: Sequence[Stored]) -> None:
+        """Has the next `read` begin with these, the last that were read of the topic. It may leave out any between."""
+        self.seek(topic, records[0].offset)
+
     @abstractmethod
     async def read(self, timeout: float, records_max: int = 10_000) -> list[Stored]:
         """Returns as soon as there are records, or with none after `timeout` seconds, which may be 0.

@@ -104,16 +104,8 @@ class Engine:
         builder, timers = transitions.builder, transitions.timers
         state.now = now = now if now > state.now else state.now
         timers.settled = now if caught_up is None else max(timers.settled, min(now, caught_up))
-        if self._leases_restart:
-            self._leases_restart = False
-            for node in state.nodes.values():
-                transitions.renew_lease(node)
-        if state.config_text is None:
-            default = default_config(transitions.partition, self.write_version)
-            configure(transitions, Configure(default if self._config_text is None else self._config_text), None)
-        self._queries = None
-        for delivery in deliveries:
-            self._take(delivery)
+        if deliveries or self._leases_restart:
+            self.take(now, deliveries)
         if decisions_max is None and work_max is None and not state.quota_timed:
             self._finish()
         else:
@@ -124,6 +116,27 @@ class Engine:
         outcome = Outcome(now, recorded, builder.messages, state.sequences, self._unfinished, warnings)
         transitions.facts, builder.messages, transitions.warnings = [], [], []
         return outcome
+
+    def take(self, now: int, deliveries: Iterable[Delivery]) -> None:
+        """The first part of a step, for a caller that chooses the commands as it goes. `step` must follow."""
+        state, transitions = self.state, self.transitions
+        if now > state.now:
+            state.now = now
+        if self._leases_restart:
+            self._leases_restart = False
+            for node in state.nodes.values():
+                transitions.renew_lease(node)
+        if state.config_text is None:
+            default = default_config(transitions.partition, self.write_version)
+            configure(transitions, Configure(default if self._config_text is None else self._config_text), None)
+        self._queries = None
+        for delivery in deliveries:
+            self._take(delivery)
+
+    @property
+    def recorded_work(self) -> int:
+        """That of the facts of the step under way."""
+        return _Budget.WORK_OF_A_FACT * len(self.transitions.facts)
 
     def _take(self, delivery: Delivery) -> None:
         command, transitions = delivery.command, self.transitions

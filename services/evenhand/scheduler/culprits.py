@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Final, TypeVar
 
 from evenhand.bus import Log, Stored
-from evenhand.model.commands import Command, Delivery, Unreadable
+from evenhand.model.commands import Delivery, Unreadable
 from evenhand.model.errors import EvenhandError
 from evenhand.scheduler.intake import Framed
 from evenhand.wire import avro
@@ -27,12 +27,9 @@ class Stuck(EvenhandError):
     """A partition cannot get past a batch. The text says where it stands, and what to do."""
 
 
-def deliveries_of(commands: Sequence[Pending]) -> list[Delivery]:
-    return [Delivery(_read(one), one.topic, one.offset) if isinstance(one, Stored) else one for one in commands]
-
-
-def _read(stored: Stored) -> Command | Unreadable:
-    return stored.command() if isinstance(stored, Framed) else avro.read_command(stored.value)
+def delivery_of(stored: Stored) -> Delivery:
+    command = stored.command() if isinstance(stored, Framed) else avro.read_command(stored.value)
+    return Delivery(command, stored.topic, stored.offset)
 
 
 def _command_id(stored: Stored) -> str | None:

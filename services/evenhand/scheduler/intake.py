@@ -7,7 +7,7 @@ schema is there, the topic is read again from that place, for the deferred comma
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple, Self
 
 from evenhand.bus import Log, Reader, Stored
@@ -60,10 +60,18 @@ class Intake(Closing):
     @property
     def positions(self) -> dict[str, int]:
         """The `offsets` of a journal entry."""
+        return self._offsets_at(self._reader.positions)
+
+    def rewound(self, offsets: Mapping[str, int], cuts: Mapping[str, int]) -> dict[str, int]:
+        """What `positions` will be after `unread`, given what they were. It may be called from another thread."""
+        outdated = set(map(deferred_key, cuts))
+        return {key: offset for key, offset in offsets.items() if key not in outdated} | self._offsets_at(cuts)
+
+    def _offsets_at(self, positions: Mapping[str, int]) -> dict[str, int]:
         offsets = {}
-        for topic, position in self._reader.positions.items():
+        for topic, position in positions.items():
             offsets[topic] = max(position, self._passed[topic])
-            first = self._deferrals[topic].offset if topic in self._deferrals else position
+            first = min(position, self._deferrals[topic].offset) if topic in self._deferrals else position
             if first < offsets[topic]:
                 offsets[deferred_key(topic)] = first
         return offsets
@@ -100,6 +108,15 @@ class Intake(Closing):
             if self._reader.positions[topic] < self._passed[topic]:
                 self._reader.seek(topic, self._passed[topic])
         return taken
+
+    def unread(self, records: Sequence[Stored], cuts: Mapping[str, int]) -> None:
+        """Takes back the records of the last read from these offsets on."""
+        for topic, offset in cuts.items():
+            if topic in self._deferrals and self._deferrals[topic].offset > offset:  # It will be deferred again.
+                del self._deferrals[topic]
+                self._reader.seek(topic, offset)
+            else:
+                self._reader.unread(topic, [one for one in records if one.topic == topic and one.offset >= offset])
 
     async def close(self) -> None:
         await cancel(*self._lookups.values())

@@ -22,9 +22,10 @@ from evenhand.model import topics
 from evenhand.model.quantities import SECOND
 from evenhand.scheduler.activity import Activity, measure
 from evenhand.scheduler.clock import Clock
-from evenhand.scheduler.culprits import Pending, deliveries_of, without_culprits
+from evenhand.scheduler.culprits import Pending, without_culprits
 from evenhand.scheduler.intake import Intake
 from evenhand.scheduler.outputs import encode_batch
+from evenhand.scheduler.ration import take_ration
 from evenhand.scheduler.settings import Settings
 from evenhand.scheduler.snapshotter import Snapshotter
 from evenhand.scheduler.status import Status
@@ -42,6 +43,10 @@ class _Barrier:
 
     time: int
     ends: dict[str, int]
+
+    def is_behind(self, cuts: dict[str, int]) -> bool:
+        """Whether it comes before all commands that a batch has left."""
+        return all(self.ends[topic] <= offset for topic, offset in cuts.items())
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,7 @@ class Leader:
         self._unfinished = True  # So the first step is taken at once, and its entry names the leader.
         self._barrier: _Barrier | None = None
         self._caught_up = 0
+        self._cuts: dict[str, int] = {}  # By topic, the first command that the last step left for the next.
         self._log_id = replica.position.log_id or str(uuid.uuid4())
         self._number = replica.position.number
         self._journalled_offsets = replica.offsets
@@ -106,7 +112,7 @@ class Leader:
                     self._log.report("scheduler", self._status.offsets)  # Heartbeats are done without a commit.
                     continue
                 self._committing = asyncio.create_task(self._commit(batch, started))
-                if len(records) < self._settings.overlap_from and not self._unfinished:
+                if len(records) < self._settings.overlap_from and not (self._unfinished or self._cuts):
                     await self._end_commit()  # What arrives meanwhile makes one batch, with one wait.
         finally:
             if self._committing is not None:
@@ -118,7 +124,7 @@ class Leader:
             self._committing = None
 
     async def _read(self, waiting: bool) -> list[Stored]:
-        """Also moves `_caught_up`: a timer fires only after the commands that were in the log when it fell due."""
+        """Also sets the barrier: a timer fires only after the commands that were in the log when it fell due."""
         now, started = self._clock.now(), self._loop.time()
         if self._barrier is None and self._due is not None and self._due <= now:
             self._barrier = _Barrier(now, await self._log.ends(topics.COMMAND_TOPICS))
@@ -126,8 +132,6 @@ class Leader:
         records = await self._commands.read(timeout, self._settings.commands_max)
         if self._loop.time() - started > timeout + _OUTAGE_SECONDS or self._commands.defers(topics.NODES):
             self._engine.restart_leases()  # Heartbeats may have been held up.
-        if self._barrier is not None and self._barrier_reached():
-            self._caught_up, self._barrier = self._barrier.time, None
         return [stored for stored in records if not self._skips(stored)] if self._settings.skip_commands else records
 
     def _skips(self, stored: Stored) -> bool:
@@ -152,10 +156,9 @@ class Leader:
     async def _decide(self, records: list[Stored]) -> _Batch | None:
         now = self._clock.now()
         offsets = self._commands.positions
-        self._status.offsets = oldest_unread(offsets)
+        barrier = self._barrier if self._barrier_reached() else None
         entry_due = self._unfinished or self._loop.time() >= self._pulse_at()
-        self._uncounted_commands += len(records)
-        step = partial(self._step, now=now, offsets=offsets, entry_due=entry_due)
+        step = partial(self._step, now=now, offsets=offsets, barrier=barrier, entry_due=entry_due)
         async with self._replica.lock:
             try:
                 # In a thread, so that group heartbeats and the last commit go on however long the step takes.
@@ -165,6 +168,13 @@ class Leader:
                     "Partition %s: a batch failed. Looking for the command that caused it.", self._partition
                 )
                 batch = await self._decide_again(step, records)
+        cuts = self._cuts
+        offsets = self._commands.rewound(offsets, cuts)
+        self._commands.unread(records, cuts)
+        self._status.offsets = oldest_unread(offsets)
+        self._uncounted_commands += sum(one.topic not in cuts or one.offset < cuts[one.topic] for one in records)
+        if barrier and barrier.is_behind(cuts):
+            self._caught_up, self._barrier = barrier.time, None
         if batch is not None:
             self._number, self._journalled_offsets, self._journalled_at = batch.entry.number, offsets, self._loop.time()
         return batch
@@ -194,10 +204,19 @@ class Leader:
         return replica.state
 
     def _step(
-        self, engine: Engine, commands: Sequence[Pending], *, now: int, offsets: dict[str, int], entry_due: bool
+        self,
+        engine: Engine,
+        commands: Sequence[Pending],
+        *,
+        now: int,
+        offsets: dict[str, int],
+        barrier: _Barrier | None,
+        entry_due: bool,
     ) -> _Batch | None:
-        bounds = self._settings.decisions_max, self._settings.work_max
-        outcome = engine.step(now, deliveries_of(commands), self._caught_up, *bounds)
+        """`offsets` and `barrier` are those that the commands reach if all are taken."""
+        self._cuts = cuts = take_ration(engine, now, commands, self._settings.work_max)
+        caught_up = barrier.time if barrier and barrier.is_behind(cuts) else self._caught_up
+        outcome = engine.step(now, (), caught_up, self._settings.decisions_max, self._settings.work_max)
         self._due, self._unfinished = engine.next_due(), outcome.unfinished
         if not (outcome.facts or outcome.messages or entry_due):
             return None
@@ -206,7 +225,7 @@ class Leader:
             number=self._number + 1,
             leader=self._name,
             time=outcome.time,
-            offsets=offsets,
+            offsets=self._commands.rewound(offsets, cuts),
             sequences=outcome.sequences,
             unfinished=outcome.unfinished,
             facts=outcome.facts,

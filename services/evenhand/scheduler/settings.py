@@ -23,7 +23,7 @@ class Settings:
     # A batch is bounded, so that timers, replies and commits go on under any backlog.
     commands_max: int = 1_000
     decisions_max: int = 5_000
-    work_max: int = 80_000  # What follows the commands, counted in units of about a microsecond.
+    work_max: int = 80_000  # For the commands, and again for what follows them. A unit is about a microsecond.
     overlap_from: int = 200  # While a batch of so many commands commits, the next is decided.
 
     # An entry without facts is written now and then. It records how far heartbeats were read before they expire

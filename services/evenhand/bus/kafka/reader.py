@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aiokafka import errors
@@ -134,6 +134,9 @@ class KafkaReader(Reader, Part):
     def seek(self, topic: str, offset: int) -> None:
         self._followers[topic].task.cancel()
         self._followers[topic] = self._follow(topic, offset)
+
+    def unread(self, topic: str, records: Sequence[Stored]) -> None:
+        self._followers[topic].records[:0] = records
 
     async def read(self, timeout: float, records_max: int = 10_000) -> list[Stored]:
         followers = self._followers.values()

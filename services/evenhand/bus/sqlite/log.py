@@ -159,6 +159,9 @@ class _Reader(Reader):
     def seek(self, topic: str, offset: int) -> None:
         self._backlogs[topic] = Backlog(offset)
 
+    def unread(self, topic: str, records: Sequence[Stored]) -> None:
+        self._backlogs[topic].records[:0] = records
+
     async def read(self, timeout: float, records_max: int = 10_000) -> list[Stored]:
         deadline = time.monotonic() + timeout
         await asyncio.sleep(0)  # A caller that always finds records must still let other tasks run.

@@ -1,0 +1,40 @@
+"""How many of the commands that were read one batch takes. A gang or a configuration is the work of many asks."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+from evenhand.bus import Stored
+from evenhand.engine import Engine
+from evenhand.model.commands import Delivery
+from evenhand.scheduler.culprits import Pending, delivery_of
+
+_BYTES_A_UNIT: Final = 2  # Of work, in decoding and checking a command.
+_SHARES: Final = 4  # Each topic may spend one of so many, whatever the others have spent.
+
+
+def take_ration(engine: Engine, now: int, commands: Iterable[Pending], work_max: int) -> dict[str, int]:
+    """Gives the engine commands until they have made that much work. Returns, by topic, the offset of the first left.
+
+    So heartbeats are taken however much work the other topics bring.
+    """
+    spent = Counter[str]()
+    cuts: dict[str, int] = {}
+
+    def deliveries() -> Iterator[Delivery]:
+        total = work = 0
+        for command in commands:
+            if not isinstance(command, Stored):
+                if command.topic not in cuts:
+                    yield command
+            elif total > work_max and spent[command.topic] * _SHARES > work_max:
+                cuts.setdefault(command.topic, command.offset)
+            else:
+                yield delivery_of(command)
+                before, work = work, engine.recorded_work
+                cost = work - before + len(command.value or b"") // _BYTES_A_UNIT
+                spent[command.topic] += cost
+                total += cost
+
+    engine.take(now, deliveries())
+    return cuts

@@ -52,6 +52,16 @@ def test_commands_are_answered_while_a_backlog_is_indexed_for_a_new_configuratio
     assert Heard(cluster.engine.step(0, []).messages).decisions == ["a-1 on n1"]
 
 
+def test_the_first_search_for_victims_goes_through_a_large_cluster_in_several_batches():
+    guarantees = ", ".join(f"{{name: {name}, resources: {{guaranteed: {{gpu: 600}}}}}}" for name in "ab")
+    cluster = Cluster(queues_file(guarantees))
+    cluster.given(app("a"), app("b"), *(each for n in range(1200) for each in (node(f"n{n}", 1), ask(f"a-{n}"))))
+    cluster.given(ask("b-0"))
+    cluster.now = 30 * SECOND
+    victims = [batch.victims for batch in in_small_batches(cluster)]
+    assert victims[:3] == [[], [], ["a-0"]]
+
+
 def _deliveries(*commands):
     return [Delivery(json.parse_command(command)) for command in commands]
 

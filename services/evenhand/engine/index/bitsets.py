@@ -5,9 +5,11 @@ room" and "which of those comes first" take a few dozen operations, and no look 
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
+from functools import reduce
 from heapq import heappop, heappush
 from itertools import chain
+from operator import or_
 from typing import Any, Final, Generic, TypeVar
 
 from evenhand.engine.state.errors import check_same
@@ -26,6 +28,16 @@ def slots_in(mask: int) -> Iterator[int]:
         slot = mask.bit_length() - 1
         mask ^= 1 << slot
         yield slot
+
+
+def mask_of(slots: Collection[int]) -> int:
+    """Setting the bits one by one would copy the whole mask each time."""
+    if len(slots) <= _FEW:
+        return sum([1 << slot for slot in slots])
+    octets = bytearray(max(slots) // 8 + 1)
+    for slot in slots:
+        octets[slot >> 3] |= 1 << (slot & 7)
+    return int.from_bytes(octets, "little")
 
 
 class Slots(Generic[H]):
@@ -101,6 +113,15 @@ class AmountIndex:
         self._answers.clear()
         self._covering.clear()
 
+    def update(self, amounts: dict[int, int]) -> None:
+        """`set`, for any number of slots."""
+        self.present |= mask_of(amounts)
+        self.amounts.update(amounts)
+        self._used_bits = reduce(or_, amounts.values(), self._used_bits)
+        self._changed.update(amounts)
+        self._answers.clear()
+        self._covering.clear()
+
     def discard(self, slot: int) -> None:
         """The planes keep the slot's last amount, since its next one is often the same."""
         if self.amounts.pop(slot, None) is not None:
@@ -167,16 +188,18 @@ class AmountIndex:
     def _catch_up(self) -> None:
         planes, amounts, in_planes = self._planes, self.amounts, self._in_planes
         planes += [0] * (self._used_bits.bit_length() - len(planes))
+        alike: dict[int, list[int]] = {}  # By the bits in which their amounts have changed.
         for slot in self._changed:
-            amount, bit = amounts[slot], 1 << slot
-            differing = amount ^ in_planes.get(slot, 0)
-            in_planes[slot] = amount
-            if differing:
-                self._above.clear()
+            if differing := amounts[slot] ^ in_planes.get(slot, 0):
+                in_planes[slot] = amounts[slot]
+                alike.setdefault(differing, []).append(slot)
+        for differing, slots in alike.items():
+            mask = mask_of(slots) if len(slots) > 1 else 1 << slots[0]
+            self._above.clear()
             while differing:
                 place = differing.bit_length() - 1
                 differing ^= 1 << place
-                planes[place] ^= bit
+                planes[place] ^= mask
         self._changed.clear()
 
 

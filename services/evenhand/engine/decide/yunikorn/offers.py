@@ -1,6 +1,6 @@
 """The room that preemption could make on each node at best, indexed so that few nodes need to be examined."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Final
 
@@ -103,13 +103,25 @@ class Offers:
         return self._reach.covering(size) | self._unmeasured
 
     def catch_up(self) -> None:
-        for node in self.unseen:
+        self._see(self.unseen)
+        self.unseen.clear()
+
+    def catch_up_with(self, count: int) -> None:
+        """Sees and ranks so many of the nodes."""
+        nodes = [self.unseen.popitem()[0] for _ in range(count)]
+        self._see(nodes)
+        for node in nodes:
+            if node in self._slots:
+                self._rank(node)
+                self._unranked &= ~(1 << self._slots[node])
+
+    def _see(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
             if (slot := self.update(node)) is not None:
                 self._log.append(slot)
                 self.changes += 1
                 if self.source.obstacles and slot in self._reach.amounts:
                     self.source.offer(node, self._reach.amounts[slot])
-        self.unseen.clear()
         if len(self._log) > 4 * len(self._slots) + 64:
             del self._log[: len(self._log) // 2]
 

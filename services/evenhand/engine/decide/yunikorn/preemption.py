@@ -52,6 +52,8 @@ class Preemption:
             self._say(ask_class, "NO_VICTIMS")
             search.sleep(ask_class, attempt.trace)
             return ASLEEP
+        if search.prepare(ask_class):
+            return DECIDED
         if option := search.best(attempt):
             return self._claim(ask, option.node, option.victims, "GUARANTEE")
         self._say(ask_class, "NO_VICTIMS" if attempt.is_entitled() else "OVER_GUARANTEE")
@@ -72,6 +74,8 @@ class Preemption:
             return obstacle
         attempt = PreemptionAttempt(search.cache, ask, ask_class)
         if own := attempt.examine(node):
+            if search.prepare(ask_class):
+                return DECIDED
             option = search.best(attempt, own) or own
             return self._claim(ask, option.node, option.victims, "GUARANTEE")
         if attempt.trace:

@@ -23,6 +23,7 @@ from evenhand.engine.state.errors import BrokenInvariant, check_same
 
 Preemptor: TypeAlias = AskClass | ReservedCandidate
 _IDLE_OFFERS_KEPT: Final = 8
+_NODES_AT_ONCE: Final = 512
 
 
 class _Search:
@@ -75,6 +76,15 @@ class NodeSearch:
         self._in_by_id: dict[Node, tuple[str, int]] = {}
         for node in index.state.nodes.values():
             self._relist(node)
+
+    def prepare(self, ask_class: AskClass) -> bool:
+        """If much has to be caught up with before `best`, it does a part and says so. A batch can then end."""
+        offers = self._offers_of(self._search(ask_class), ask_class)
+        if len(offers.unseen) <= _NODES_AT_ONCE:
+            return False
+        self.examined += 2 * _NODES_AT_ONCE
+        offers.catch_up_with(_NODES_AT_ONCE)
+        return True
 
     def best(self, attempt: PreemptionAttempt, own: Option | None = None) -> Option | None:
         """The best option for an ask without a claim, given the one on the node that it has reserved."""
@@ -143,15 +153,20 @@ class NodeSearch:
         search.upset.clear()
         return search
 
-    def _offers_for(self, ask_class: AskClass) -> Offers:
-        search, types = self._searches[ask_class], ask_class.size.types
+    def _offers_of(self, search: _Search, ask_class: AskClass) -> Offers:
         if search.offers is None:
+            types = ask_class.size.types
             search.offers = self._offers.get(types) or self._offers.setdefault(types, Offers(self.cache, types))
             search.offers.searches += 1
-        if search.offers.unseen:
-            self.examined += len(search.offers.unseen)
-            search.offers.catch_up()
         return search.offers
+
+    def _offers_for(self, ask_class: AskClass) -> Offers:
+        """They are up to date."""
+        offers = self._offers_of(self._searches[ask_class], ask_class)
+        if offers.unseen:
+            self.examined += len(offers.unseen)
+            offers.catch_up()
+        return offers
 
     def _file(self, search: _Search, conditions: Iterable[Condition], nodes: int) -> None:
         for condition in conditions:

@@ -5,6 +5,7 @@ from typing import Final, TypeAlias, TypeVar
 
 import msgspec
 
+from evenhand.engine.index.bitsets import mask_of
 from evenhand.engine.index.evenhand.bitsets import SizeIndex, Slots
 from evenhand.engine.index.evenhand.changes import Changes
 from evenhand.engine.rules.fit import why_unsuited_for
@@ -300,9 +301,12 @@ class Hosts:
 
     def rooms(self) -> SizeIndex:
         """The hosts by their usable room."""
+        alike: dict[int, list[int]] = {}  # By the bits in which their rooms have changed.
         for host in self._unindexed:
-            self._rooms.change(host.bit, host.indexed ^ host.usable)
+            alike.setdefault(host.indexed ^ host.usable, []).append(host.slot)
             host.indexed = host.usable
+        for difference, slots in alike.items():
+            self._rooms.change(mask_of(slots) if len(slots) > 1 else 1 << slots[0], difference)
         self._unindexed.clear()
         return self._rooms
 

@@ -85,16 +85,17 @@ class NodeOrder:
         self._order = MaskedList[Listing]()
         self._listed = 0
         self._rooms = AmountIndex(state.lanes)
-        self._changed_rooms: dict[Node, None] = {}  # The first node mostly fits, and then `_rooms` is not needed.
+        self._changed_rooms: dict[int, int] = {}  # By slot. The first node mostly fits, so `_rooms` can wait.
         self._sign = -1 if state.settings.binpacking else 1
         self._scales: dict[int, LoadScale] = {}  # By capacity.
 
     def unlist(self, node: Node) -> None:
         if listing := self.listings.pop(node, None):
             self._order.remove(listing)
-            self._listed ^= 1 << self._slots[node]
-            self._rooms.discard(self._slots[node])
-            self._changed_rooms.pop(node, None)
+            slot = self._slots[node]
+            self._listed ^= 1 << slot
+            self._rooms.discard(slot)
+            self._changed_rooms.pop(slot, None)
             if node in self.room.fresh:
                 self.room.reduce(node, None)
             self.reservable.doubt(1)
@@ -104,17 +105,17 @@ class NodeOrder:
             if node in self.listings:
                 self.unlist(node)
             return
-        taken, old = node.used + node.occupied.packed, self.listings.get(node)
+        taken, slot, old = node.used + node.occupied.packed, self._slots[node], self.listings.get(node)
         room = claims.room(self._lanes, node) if node.incoming or node.devices else node.capacity.packed - taken
         if old:
             self._order.remove(old)
         else:
-            self._listed |= 1 << self._slots[node]
+            self._listed |= 1 << slot
             self.reservable.offer(node)
         scale = self._scales.get(node.capacity.packed) or self._scale(node.capacity)
         self.listings[node] = listing = (self._sign * scale.load(taken), node.id, room, node)
-        self._order.add(listing, self._slots[node])
-        self._changed_rooms[node] = None
+        self._order.add(listing, slot)
+        self._changed_rooms[slot] = self._lanes.positive(room) if room & self._lanes.guards else room
         if self.room.obstacles:
             if old is None or self._lanes.negative_types(old[2] - room):
                 self.room.offer(node, room)
@@ -128,9 +129,9 @@ class NodeOrder:
         return scale
 
     def _current_rooms(self) -> AmountIndex:
-        for node in self._changed_rooms:
-            self._rooms.set(self._slots[node], self._lanes.positive(self.listings[node][2]))
-        self._changed_rooms.clear()
+        if self._changed_rooms:
+            self._rooms.update(self._changed_rooms)
+            self._changed_rooms.clear()
         return self._rooms
 
     def first_fit(self, ask: Ask, shape: Hashable) -> Node | None:

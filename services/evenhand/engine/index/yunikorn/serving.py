@@ -21,7 +21,7 @@ from evenhand.engine.state.entities import Ask
 
 
 class Status(Enum):
-    DECIDED = "The attempt has decided something."
+    DECIDED = "The attempt has decided something, or done a part of its work and is to be made again."
     ASLEEP = "The candidate can do nothing until it is woken by name."
 
 

@@ -65,8 +65,9 @@ def _check_totals(state: State) -> None:
 def _check_holdings(state: State) -> None:
     recounted = Holdings()
     for app in state.apps.values():
-        recounted.add_app(app)
-        recounted.change_asks(app, len(app.asks), _total(app.asks.values()))
+        holding = recounted.add_app(app.spec.user, app.queue)
+        holding.asks += len(app.asks)
+        holding.asked += _total(app.asks.values())
     check_same("users", "holdings", state.holdings.by_user, recounted.by_user)
     makers = [user for path, user in state.holdings.queue_makers.items() if path in state.queues]
     check_same("users", "queues made", state.holdings.queues_made, Counter(makers))

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property
 from itertools import accumulate
+from operator import attrgetter
 from typing import Final
 
 import msgspec
@@ -82,12 +84,11 @@ class Resource(Mapping[str, int | float]):
     thousandths), sorted by name, and must not be changed. Make one with `parse` or `of`, which share equal values.
     """
 
-    __slots__ = ("_json", "items_stored", "stored")
+    __slots__ = ("__dict__", "items_stored", "stored")
 
     def __init__(self, items: tuple[tuple[str, int], ...]) -> None:
         self.items_stored = items
         self.stored = dict(items)
-        self._json: msgspec.Raw | None = None
 
     @staticmethod
     def of(stored: Mapping[str, int]) -> "Resource":
@@ -118,12 +119,14 @@ class Resource(Mapping[str, int | float]):
 
     def json(self) -> msgspec.Raw:
         """The JSON form, in people's units. It serves as msgspec's `enc_hook`."""
-        if self._json is None:
-            shown: dict[str, int | float] = dict(self.stored)
-            if "vcore" in shown:
-                shown["vcore"] = self["vcore"]
-            self._json = msgspec.Raw(msgspec.json.encode(shown))
         return self._json
+
+    @cached_property
+    def _json(self) -> msgspec.Raw:
+        shown: dict[str, int | float] = dict(self.stored)
+        if "vcore" in shown:
+            shown["vcore"] = self["vcore"]
+        return msgspec.Raw(msgspec.json.encode(shown))
 
     def __getitem__(self, name: str) -> int | float:
         return shown_amount(name, self.stored[name])
@@ -169,3 +172,4 @@ def _check(stored: Mapping[str, int]) -> None:
 
 _interned: dict[tuple[tuple[str, int], ...], Resource] = {}
 NOTHING: Final = Resource(())
+json_of: Final = attrgetter("_json")  # `Resource.json` without a call into Python, since each message has a resource.

@@ -10,7 +10,7 @@ import msgspec
 from evenhand.model.commands import Command, Unreadable
 from evenhand.model.errors import Refused
 from evenhand.model.messages import Message
-from evenhand.model.quantities import Resource
+from evenhand.model.quantities import Resource, json_of
 from evenhand.wire.checking import check_command, check_size, fields_of, quoted, unreadable
 from evenhand.wire.memo import Memo
 
@@ -26,7 +26,7 @@ def parse_resource(_type: type, written: object) -> Resource:
     return Resource.parse(written)
 
 
-_encoder: Final = msgspec.json.Encoder(enc_hook=Resource.json)
+_encoder: Final = msgspec.json.Encoder(enc_hook=json_of)
 encode: Final = _encoder.encode
 encode_lines: Final = _encoder.encode_lines
 

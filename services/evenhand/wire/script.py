@@ -82,7 +82,7 @@ def read_lines(file: IO[bytes]) -> Iterator[ScriptLine]:
         try:
             if len(line) > RECORD_BYTES_MAX:
                 check_size(line)
-            if b'"at"' in line or b'"runFor"' in line:
+            if line.find(b'"runFor"') >= 0 or line.find(b'"at"') >= 0:  # `in` first tries its operand as a number.
                 command, at, run_for = _read_timed(line)
             else:
                 command, at, run_for = decode_strictly(line), None, None

@@ -1,19 +1,19 @@
 """The shares and loads by which queues, applications and nodes are ordered."""
 
-from collections.abc import Mapping
 from fractions import Fraction
 from math import lcm
 from typing import Final, TypeAlias
 
-import msgspec
-
 from evenhand.engine.state.entities import App, Queue
 from evenhand.engine.state.fold import State
-from evenhand.engine.state.packing import LANE, LANE_BITS, Size
+from evenhand.engine.state.packing import LANE, Size
+from evenhand.model.settings import PartitionSettings
 
 Bases: TypeAlias = list[tuple[int, int | None]]  # For each lane, in the order of the types' names, its base.
+_Scale: TypeAlias = tuple[list[tuple[int, int]], int]  # For each lane its factor, and the divisor of their sum.
 
 DEFAULT_WEIGHTS: Final = {"vcore": 1.0, "memory": 1.0}
+_LOADS_KEPT: Final = 16_384
 
 
 def share_bases(state: State, queue: Queue) -> Bases:
@@ -37,45 +37,41 @@ def queue_share(used: int, bases: Bases) -> float:
     return share
 
 
-def share_and_want(queue: Queue, bases: Bases) -> tuple[float, int]:
-    """Its `queue_share`, and a number that is the lower the more it has pending, type by type.
-
-    Every decision asks this of each queue on a path, so one loop does both.
-    """
-    used, pending, share, want = queue.used, queue.pending, 0.0, 0
-    for shift, base in bases:
-        want = (want << LANE_BITS) - (pending >> shift & LANE)
-        if not base:
-            share = queue_share(used, bases)
-        elif (part := (used >> shift & LANE) / base) > share:
-            share = part
-    return share, want
-
-
 def application_share(state: State, app: App) -> list[float]:
     """For each type that it holds, the amount over its leaf's guarantee, or the bare amount. The largest is first."""
     guaranteed, used = app.queue.settings.guaranteed.stored, state.lanes.resource(app.real_used)
     return sorted([amount / (guaranteed.get(name) or 1) for name, amount in used.items_stored], reverse=True)
 
 
-class LoadScale(msgspec.Struct, frozen=True):
-    """Gives the load of nodes of one capacity by one division of integers, so that equal loads are equal floats."""
+class Loads(dict[tuple[Size, int], float]):
+    """By a node's capacity and what is taken of it, its load. That is negated for bin packing, so the lowest is first.
 
-    factors: list[tuple[int, int]]
-    divisor: int
+    It comes of one division of integers, so that equal loads are equal floats.
+    """
 
-    def load(self, used: int) -> float:
+    def __init__(self, settings: PartitionSettings) -> None:
+        self._weights, self._sign = settings.weights or DEFAULT_WEIGHTS, -1 if settings.binpacking else 1
+        self._scales: dict[int, _Scale] = {}
+
+    def __missing__(self, key: tuple[Size, int]) -> float:
+        capacity, taken = key
+        factors, divisor = self._scales.get(capacity.packed) or self._scale(capacity)
         total = 0
-        for shift, factor in self.factors:
-            total += (used >> shift & LANE) * factor
-        return total / self.divisor
+        for shift, factor in factors:
+            total += (taken >> shift & LANE) * factor
+        if len(self) >= _LOADS_KEPT:
+            self.clear()
+        self[key] = load = self._sign * total / divisor
+        return load
 
-
-def load_scale(capacity: Size, weights: Mapping[str, float]) -> LoadScale:
-    exact = {name: Fraction(str(weight)) for name, weight in (weights or DEFAULT_WEIGHTS).items() if weight}
-    whole = lcm(*(weight.denominator for weight in exact.values()))
-    parts = zip(capacity.resource.items_stored, capacity.parts, strict=True)
-    weighed = [(shift, amount, int(exact[name] * whole)) for (name, amount), (shift, _) in parts if name in exact]
-    common = lcm(*(amount for _, amount, _ in weighed))
-    factors = [(shift, weight * common // amount) for shift, amount, weight in weighed]
-    return LoadScale(factors, common * (sum(weight for _, _, weight in weighed) or 1))
+    def _scale(self, capacity: Size) -> _Scale:
+        exact = {name: Fraction(str(weight)) for name, weight in self._weights.items() if weight}
+        whole = lcm(*(weight.denominator for weight in exact.values()))
+        parts = zip(capacity.resource.items_stored, capacity.parts, strict=True)
+        weighed = [(shift, amount, int(exact[name] * whole)) for (name, amount), (shift, _) in parts if name in exact]
+        common = lcm(*(amount for _, amount, _ in weighed))
+        factors = [(shift, weight * common // amount) for shift, amount, weight in weighed]
+        if len(self._scales) >= _LOADS_KEPT:
+            self._scales.clear()
+        self._scales[capacity.packed] = scale = factors, common * (sum(weight for _, _, weight in weighed) or 1)
+        return scale

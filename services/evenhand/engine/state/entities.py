@@ -6,6 +6,7 @@ They hold only what facts change: an index keeps what it derives in tables of it
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Final, TypeAlias, TypeVar
 
 import msgspec
@@ -160,6 +161,7 @@ class Node(msgspec.Struct, eq=False):
     drained: bool = False  # A drain keeps all new work off it.
     closes_at: int | None = None  # When a drain will evict its work. Until then it takes jobs that end in time.
     quarantined: bool = False
+    open: bool = False  # It takes work. Whoever changes a cause of that calls `review`.
     used: int = 0
     on_devices: int = 0  # What its allocations take in the devices' lanes of `layout`.
     leaving: int = 0
@@ -169,9 +171,8 @@ class Node(msgspec.Struct, eq=False):
     incoming: tuple[Ask, ...] = ()  # the asks that a swap will put here
     heard: int = 0  # The last renewal of its lease. It is not stored, so a takeover restarts every lease.
 
-    @property
-    def open(self) -> bool:
-        return self.schedulable and not (self.lapsed or self.drained or self.quarantined)
+    def review(self) -> None:
+        self.open = self.schedulable and not (self.lapsed or self.drained or self.quarantined)
 
     @property
     def free(self) -> int:
@@ -186,10 +187,20 @@ class Node(msgspec.Struct, eq=False):
         return f"Node({self.id!r})"
 
 
+@dataclass(slots=True)
+class Holding:
+    """A user's live applications, and their asks, whether waiting or allocated."""
+
+    apps: int = 0
+    asks: int = 0
+    asked: int = 0  # The packed sum of the asks.
+
+
 class App(msgspec.Struct, eq=False):
     id: str
     spec: AppSubmitted
     queue: Queue
+    holding: Holding  # Its user's.
     age: int
     since: int  # when it entered its state
     state: AppState = "NEW"

@@ -205,6 +205,7 @@ class State:
         node.capacity, node.occupied = capacity, self.lanes.size(fact.occupied)
         node.attributes, node.schedulable, node.lapsed = fact.attributes, fact.schedulable, fact.lapsed
         node.devices, node.taints = fact.devices, fact.taints
+        node.review()
         node.layout = layout = layout_of(capacity, tuple(fact.devices.items()))
         node.on_devices = sum(
             layout.on_devices(ask.size, ask.devices) for ask in node.allocations.values() if ask.devices
@@ -213,15 +214,16 @@ class State:
     def _node_removed(self, fact: facts.NodeRemoved) -> None:
         node = self.nodes.pop(fact.node_id)
         node.schedulable, node.lease = False, None
+        node.review()
         self.capacity -= node.capacity.packed
 
     # Applications
 
     def _app_submitted(self, fact: facts.AppSubmitted) -> None:
         queue = self.queues[fact.queue]
-        app = App(fact.application_id, fact, queue, age(self.now, fact.number), self.now)
+        holding = self.holdings.add_app(fact.user, queue)
+        app = App(fact.application_id, fact, queue, holding, age(self.now, fact.number), self.now)
         self.apps[app.id] = queue.apps[app.id] = app
-        self.holdings.add_app(app)
         queue.idle_since = None
         self.completed.pop(app.id, None)
         self.last_number = fact.number
@@ -301,9 +303,11 @@ class State:
             app.age = arrival
         self.last_number = fact.allocation_id
         self.waiting_count += 1
-        self.holdings.change_asks(app, 1, size.packed)
+        holding, packed = app.holding, size.packed
+        holding.asks += 1
+        holding.asked += packed
         for queue in app.queue.lineage:
-            queue.pending += size.packed
+            queue.pending += packed
 
     def _ask_updated(self, fact: facts.AskUpdated) -> None:
         ask = self.asks[fact.allocation_key]
@@ -316,7 +320,7 @@ class State:
     def _ask_resized(self, fact: facts.AskResized) -> None:
         ask, size = self.asks[fact.allocation_key], self.lanes.size(fact.resource)
         self._count(ask, size.packed - ask.size.packed)
-        self.holdings.change_asks(ask.app, 0, size.packed - ask.size.packed)
+        ask.app.holding.asked += size.packed - ask.size.packed
         ask.size, ask.group_id = size, fact.group_id
         self.last_number = max(self.last_number, fact.group_id)
 
@@ -370,8 +374,10 @@ class State:
     def _unreserved(self, fact: facts.Unreserved) -> None:
         ask = self.asks[fact.allocation_key]
         if node := ask.reserved:
-            node.holders = tuple([holder for holder in node.holders if holder is not ask])
-        self._set_victims(ask, None)
+            place = node.holders.index(ask)
+            node.holders = node.holders[:place] + node.holders[place + 1 :]
+        if ask.victims is not None:
+            self._set_victims(ask, None)
         ask.reserved, ask.reserved_at = None, 0
 
     def _claimed(self, fact: facts.Claimed) -> None:
@@ -438,7 +444,8 @@ class State:
             if ended:
                 gang.finished[ask.key] = replace(ask.spec, resource=ask.size.resource)
                 gang.failed |= not ended.succeeded
-        self.holdings.change_asks(app, -1, -ask.size.packed)
+        app.holding.asks -= 1
+        app.holding.asked -= ask.size.packed
         if ask.node is None:
             self.waiting_count -= 1
             self.plans.pop(ask, None)

@@ -2,18 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from evenhand.engine.state.entities import App
-
-
-@dataclass(slots=True)
-class Holding:
-    """A user's live applications, and their asks, whether waiting or allocated."""
-
-    apps: int = 0
-    asks: int = 0
-    asked: int = 0  # The packed sum of the asks.
+from evenhand.engine.state.entities import App, Holding, Queue
 
 
 class Holdings:
@@ -25,26 +15,21 @@ class Holdings:
     def of(self, user: str) -> Holding:
         return self.by_user.get(user) or Holding()
 
-    def add_app(self, app: App) -> None:
-        user = app.spec.user
+    def add_app(self, user: str, leaf: Queue) -> Holding:
+        """The application counts its asks into what this returns."""
         if user not in self.by_user:
             self.by_user[user] = Holding()
         self.by_user[user].apps += 1
-        for queue in app.queue.lineage:
+        for queue in leaf.lineage:
             if queue.dynamic and queue.path not in self.queue_makers:
                 self.queue_makers[queue.path] = user
                 self.queues_made[user] += 1
+        return self.by_user[user]
 
     def remove_app(self, app: App) -> None:
-        holding = self.by_user[app.spec.user]
-        holding.apps -= 1
-        if not holding.apps:
+        app.holding.apps -= 1
+        if not app.holding.apps:
             del self.by_user[app.spec.user]
-
-    def change_asks(self, app: App, count: int, packed: int) -> None:
-        holding = self.by_user[app.spec.user]
-        holding.asks += count
-        holding.asked += packed
 
     def remove_queue(self, path: str) -> None:
         if user := self.queue_makers.pop(path, None):

@@ -36,3 +36,4 @@ class Maintenance:
             node.drained = drain is not None and drain.evict_at is None
             node.closes_at = drain.evict_at if drain else None
             node.quarantined = node_id in self.quarantined
+            node.review()

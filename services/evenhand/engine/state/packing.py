@@ -6,6 +6,7 @@ zero, and no lane borrows from the next. A set of types is the sum of their guar
 """
 
 from collections.abc import Container
+from itertools import pairwise
 from typing import Final
 
 from evenhand.model.quantities import Resource
@@ -40,6 +41,7 @@ class Lanes:
     def __init__(self) -> None:
         self.shifts: dict[str, int] = {}
         self.by_name: list[tuple[str, int]] = []
+        self.in_name_order = True  # The first name has the highest lane, so packed values compare type by type.
         self.guards = 0
         self.past_64_bits = 0
         self._spare: list[int] = []
@@ -51,7 +53,7 @@ class Lanes:
     def size(self, resource: Resource) -> Size:
         size = self._sizes.get(id(resource))
         if size is None:
-            for name in resource:
+            for name in reversed(resource.stored):
                 if name not in self.shifts:
                     self._add(name)
             if len(self._sizes) >= _SIZES_KEPT:
@@ -61,15 +63,26 @@ class Lanes:
 
     def _add(self, name: str) -> None:
         shift = self.shifts[name] = self._spare.pop() if self._spare else len(self.shifts) * LANE_BITS
-        self.by_name = sorted(self.shifts.items())
+        self._sort()
         self.guards |= GUARD << shift
         self.past_64_bits |= 1 << (shift + 63)
 
     def keep_only(self, names: Container[str]) -> None:
         """Frees the other lanes for reuse. Nothing live may have an amount in them."""
         self._spare += [self.shifts.pop(name) for name in list(self.shifts) if name not in names]
-        self.by_name = sorted(self.shifts.items())
+        self._sort()
         self._sizes.clear()
+
+    def _sort(self) -> None:
+        self.by_name = sorted(self.shifts.items())
+        self.in_name_order = all(one[1] > other[1] for one, other in pairwise(self.by_name))
+
+    def by_names(self, packed: int) -> int:
+        """A number that compares as the amounts do, type by type in the order of their names."""
+        found = 0
+        for _, shift in self.by_name:
+            found = found << LANE_BITS | packed >> shift & LANE
+        return found
 
     def positive(self, packed: int) -> int:
         """With zero in place of each negative lane."""

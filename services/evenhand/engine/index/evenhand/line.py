@@ -194,6 +194,7 @@ class ServiceOrder:
 
     def _rank_path(self, line: Line) -> None:
         """Puts the queue, and each above it, in its place among its siblings."""
+        lanes = self._state.lanes
         while parent := line.parent:
             siblings, queue = parent.children, line.queue
             if entry := line.entry:
@@ -205,7 +206,8 @@ class ServiceOrder:
                     offset += children[0][-1].offset if queue.policy.by_priority else max(_offsets(children))
                 if line.bases is None:
                     line.bases = order.share_bases(self._state, queue)
-                share, wanted = order.share_and_want(queue, line.bases)
+                share = order.queue_share(queue.used, line.bases)
+                wanted = -queue.pending if lanes.in_name_order else -lanes.by_names(queue.pending)
                 if policy.half_life:
                     line.past = self._past_usage(line, None)
                 if policy.by_priority:

@@ -6,9 +6,9 @@ from typing import Any, Final, Protocol, TypeAlias
 
 from evenhand.engine.index.bitsets import MaskedList
 from evenhand.engine.index.evenhand.hosts import Demand, Host, Hosts
-from evenhand.engine.rules.order import LoadScale, load_scale
+from evenhand.engine.rules.order import Loads
 from evenhand.engine.state.entities import Ask
-from evenhand.engine.state.layout import Devices, Layout
+from evenhand.engine.state.layout import Devices
 from evenhand.model.settings import PartitionSettings
 
 _Entry: TypeAlias = tuple[Any, str, Host]
@@ -93,14 +93,8 @@ class ByLoad(NodeOrder):
 
     def __init__(self, hosts: Hosts, settings: PartitionSettings) -> None:
         super().__init__(hosts)
-        self._weights, self._sign = settings.weights, -1 if settings.binpacking else 1
-        self._scales: dict[Layout, LoadScale] = {}
+        self._loads = Loads(settings)
 
     def key(self, host: Host, taken: int) -> float:
         node = host.node
-        scale = self._scales.get(host.layout)
-        if scale is None:
-            if len(self._scales) > 2 * len(self._hosts.of):
-                self._scales.clear()
-            scale = self._scales[host.layout] = load_scale(node.capacity, self._weights)
-        return self._sign * scale.load(node.used + node.occupied.packed + taken)
+        return self._loads[node.capacity, node.used + node.occupied.packed + taken]

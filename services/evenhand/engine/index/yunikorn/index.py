@@ -52,7 +52,9 @@ class YuniKornIndex:
         self.counts = AppCounts(state)
         self.placeholders = Placeholders(state)
         self.reasons = Reasons(state, self.nodes.sets, told)
-        self.waiting = Waiting(state, timers, self.order, self.caps, self.counts, self.placeholders, self.reasons)
+        self.waiting = Waiting(
+            state, timers, self.order, self.caps, self.counts, self.placeholders, self.reasons, self.nodes.room
+        )
         self.swaps = SwapWaits(self.waiting, self.placeholders)
         self.arranged = 0  # How many times an ask has been, as a measure of work.
         # Preemption reads the next five after `settle`.

@@ -10,7 +10,7 @@ from evenhand.engine.index.bitsets import AmountIndex, MaskedList
 from evenhand.engine.index.matching import NodeSets
 from evenhand.engine.index.yunikorn.parking import NodeSource, Obstacle, Source
 from evenhand.engine.rules import claims
-from evenhand.engine.rules.order import LoadScale, load_scale
+from evenhand.engine.rules.order import Loads
 from evenhand.engine.state.entities import Ask, Node
 from evenhand.engine.state.errors import check_same
 from evenhand.engine.state.fold import State
@@ -86,8 +86,7 @@ class NodeOrder:
         self._listed = 0
         self._rooms = AmountIndex(state.lanes)
         self._changed_rooms: dict[int, int] = {}  # By slot. The first node mostly fits, so `_rooms` can wait.
-        self._sign = -1 if state.settings.binpacking else 1
-        self._scales: dict[int, LoadScale] = {}  # By capacity.
+        self._loads = Loads(state.settings)
 
     def unlist(self, node: Node) -> None:
         if listing := self.listings.pop(node, None):
@@ -112,8 +111,7 @@ class NodeOrder:
         else:
             self._listed |= 1 << slot
             self.reservable.offer(node)
-        scale = self._scales.get(node.capacity.packed) or self._scale(node.capacity)
-        self.listings[node] = listing = (self._sign * scale.load(taken), node.id, room, node)
+        self.listings[node] = listing = (self._loads[node.capacity, taken], node.id, room, node)
         self._order.add(listing, slot)
         self._changed_rooms[slot] = self._lanes.positive(room) if room & self._lanes.guards else room
         if self.room.obstacles:
@@ -121,12 +119,6 @@ class NodeOrder:
                 self.room.offer(node, room)
             else:
                 self.room.reduce(node, room)
-
-    def _scale(self, capacity: Size) -> LoadScale:
-        if len(self._scales) > _CACHED_MAX:
-            self._scales.clear()
-        self._scales[capacity.packed] = scale = load_scale(capacity, self._state.settings.weights)
-        return scale
 
     def _current_rooms(self) -> AmountIndex:
         if self._changed_rooms:
@@ -193,8 +185,8 @@ class NodeOrder:
     def check(self) -> None:
         self._order.check("the nodes")
         listed = [node for node in self._state.nodes.values() if node.open and not node.holders]
-        loads = {node: self._scale(node.capacity).load(node.used + node.occupied.packed) for node in listed}
-        listings = [(self._sign * loads[node], node.id, claims.room(self._lanes, node), node) for node in listed]
+        loads = {node: self._loads[node.capacity, node.used + node.occupied.packed] for node in listed}
+        listings = [(loads[node], node.id, claims.room(self._lanes, node), node) for node in listed]
         check_same("the nodes", "listings", list(self._order), sorted(listings))
         rooms = {self._slots[node]: self._lanes.positive(room) for _, _, room, node in listings}
         check_same("the nodes", "rooms", self._current_rooms().amounts, rooms)

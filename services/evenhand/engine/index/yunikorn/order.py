@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from evenhand.engine.index.yunikorn.parking import AppKey, Position
-from evenhand.engine.rules.order import Bases, application_share, share_and_want, share_bases
+from evenhand.engine.rules.order import Bases, application_share, queue_share, share_bases
 from evenhand.engine.state.entities import App, Queue
 from evenhand.engine.state.errors import check_same
 from evenhand.engine.state.fold import State
@@ -171,8 +171,7 @@ class Order:
             self._capacity, self._types = state.capacity, state.lanes.by_name
             self._rebase_all(self.queues[state.queues["root"]])
         for leaf in self.moved_leaves:
-            for position in self.queues[leaf].path:
-                self._refresh_queue(position)
+            self._refresh_path(self.queues[leaf])
         self.moved_leaves.clear()
 
     def _rebase_all(self, position: QueuePosition) -> None:
@@ -183,26 +182,28 @@ class Order:
             for entry in position.children:
                 self._rebase_all(entry[-1])
 
-    def _refresh_queue(self, position: QueuePosition) -> None:
-        queue, parent = position.queue, position.parent
-        assert parent
-        if position.priorities.changed:
-            position.take_priority(parent)
-        if (priority := position.priority) is None:
-            position.bases = None
-            _place(position, parent, None)
-            return
-        if position.bases is None:
-            position.bases = share_bases(self._state, queue)
-        share, wanted = share_and_want(queue, position.bases)
-        siblings, old = parent.children, position.entry  # This is `_place`, which each decision would call twice.
-        if old:
-            del siblings[0 if siblings[0] is old else bisect_left(siblings, old)]
-        if parent.queue.policy.by_priority:
-            position.entry = -priority, share, wanted, queue.path, position
-        else:
-            position.entry = share, -priority, wanted, queue.path, position
-        insort(siblings, position.entry)
+    def _refresh_path(self, position: QueuePosition) -> None:
+        """Puts the queue, and each above it, in its place among its siblings."""
+        lanes = self._state.lanes
+        while parent := position.parent:
+            queue, siblings = position.queue, parent.children
+            if old := position.entry:
+                del siblings[0 if siblings[0] is old else bisect_left(siblings, old)]
+            if position.priorities.changed:
+                position.take_priority(parent)
+            if (priority := position.priority) is None:
+                position.bases = position.entry = None
+            else:
+                if position.bases is None:
+                    position.bases = share_bases(self._state, queue)
+                share = queue_share(queue.used, position.bases)
+                wanted = -queue.pending if lanes.in_name_order else -lanes.by_names(queue.pending)
+                if parent.queue.policy.by_priority:
+                    position.entry = -priority, share, wanted, queue.path, position
+                else:
+                    position.entry = share, -priority, wanted, queue.path, position
+                insort(siblings, position.entry)
+            position = parent
 
     def key_of(self, app: App) -> list[Any]:
         """Sorts the applications that have waiting asks, across all leaves."""

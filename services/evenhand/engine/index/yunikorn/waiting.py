@@ -75,7 +75,7 @@ class Waiting:
 
     def __init__(
         self, state: State, timers: Timers, order: Order, caps: Caps, counts: AppCounts, placeholders: Placeholders,
-        reasons: Reasons,
+        reasons: Reasons, room: NodeSource,
     ) -> None:  # fmt: skip
         self.waiters: dict[Ask, Waiter] = {}
         self.classes: dict[ClassKey, AskClass] = {}
@@ -88,6 +88,7 @@ class Waiting:
         self.on_preemptor_gone: Callable[[AskClass | ReservedCandidate], None] = lambda preemptor: None
         self._state, self._timers, self._order, self._caps = state, timers, order, caps
         self._gates, self._placeholders, self._reasons = counts.gates, placeholders, reasons
+        self._room = room
         self.newcomers: list[Ask] = []
         self._unjoined = True
         self._serial = 0
@@ -145,8 +146,8 @@ class Waiting:
         for part in waiter.parts:
             if part.candidate.remove(part, ask):
                 self._retire(part.candidate)
-        if waiter.reserved:
-            self._set_reserved(ask, waiter, ())
+        for candidate in waiter.reserved:
+            self._retire_reserved(candidate)
         if waiter.due is not None:
             self._set_due(ask, waiter, None)
         self._order.remove_waiting(waiter.app, ask.spec.priority)
@@ -166,6 +167,8 @@ class Waiting:
         """Gives the ask just the candidates that it should have, and sets its next wake-up."""
         waiter = self.waiters.get(ask) or self.join(ask)
         stages = stages_of(ask, waiter.ask_class, self._timers.settled)
+        if stages.alone or waiter.reserved:
+            self._set_reserved(ask, waiter, stages.alone)
         gate, own = self._gates.get(ask.app), waiter.app.own
         parts, missing = [], stages.with_class
         for part in waiter.parts:
@@ -178,8 +181,6 @@ class Waiting:
         for stage in missing:
             parts.append(self._stand(ask, waiter, (stage, gate, own)))
         waiter.parts = tuple(parts)
-        if stages.alone or waiter.reserved:
-            self._set_reserved(ask, waiter, stages.alone)
         if stages.until != waiter.due:
             self._set_due(ask, waiter, stages.until)
         self._reasons.reconsider(ask, waiter.ask_class)
@@ -232,6 +233,12 @@ class Waiting:
         if candidate.stage == PREEMPT and not any(other.stage == PREEMPT for other in others.values()):
             self.on_preemptor_gone(candidate.ask_class)
 
+    def _retire_reserved(self, candidate: ReservedCandidate) -> None:
+        candidate.withdraw()
+        del candidate.app.parts[candidate]
+        if candidate.stage == PREEMPT_RESERVED:
+            self.on_preemptor_gone(candidate)
+
     def _set_reserved(self, ask: Ask, waiter: Waiter, stages: tuple[int, ...]) -> None:
         """One that found no node with room stays parked, since no change to its ask could alter that."""
         app, candidates, missing = waiter.app, [], list(stages)
@@ -241,16 +248,18 @@ class Waiting:
                 missing.remove(candidate.stage)
                 if not (candidate.obstacle and isinstance(candidate.obstacle.source, NodeSource)):
                     candidate.wake()
-                continue
-            candidate.withdraw()
-            del app.parts[candidate]
-            if candidate.stage == PREEMPT_RESERVED:
-                self.on_preemptor_gone(candidate)
+            else:
+                self._retire_reserved(candidate)
         for stage in missing:
             self._serial += 1
             candidates.append(candidate := ReservedCandidate(ask, waiter, stage, self._serial))
             app.parts[candidate] = None
-            candidate.wake()
+            obstacle = self._room.obstacles.get(waiter.ask_class.shape) if stage == PLACE_RESERVED else None
+            if obstacle and not self._room.open >> obstacle.slot & 1:  # The index looks at its own node next.
+                candidate.entry = app.inner_key, -ask.spec.priority, ask.age, candidate.tie, candidate
+                candidate.park(obstacle)
+            else:
+                candidate.wake()
         waiter.reserved = tuple(candidates)
 
     # Classes

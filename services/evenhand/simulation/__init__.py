@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
+from itertools import compress
 from typing import Final
 
 from evenhand.engine import Engine, Outcome, State
@@ -91,19 +92,16 @@ class Simulation:
     def _plan_releases(self, outcome: Outcome) -> None:
         asks, gangs, run_for = self.engine.state.asks, self.engine.state.gangs, self._run_for
         kinds = _OF_RUNS if run_for else _OF_REQUESTS
-        for fact in outcome.facts:
-            if type(fact) not in kinds:
-                continue
-            if type(fact) is ReleaseRequested:
-                if (ask := asks.get(fact.allocation_key)) and ask.ending is fact:
-                    self._plan(ask, self.confirmation_delay(ask.key), outcome.time)
-            elif type(fact) is Allocated:
+        for fact in compress(outcome.facts, map(kinds.__contains__, map(type, outcome.facts))):
+            if type(fact) is Allocated:
                 if (ask := asks.get(fact.allocation_key)) and ask.node:
                     self._plan(ask, run_for.get(ask.gang.key if ask.gang else ask.key), outcome.time)
             elif type(fact) is AskEnded or type(fact) is GangEnded:
                 key = fact.allocation_key if isinstance(fact, AskEnded) else fact.gang_key
                 if key not in asks and key not in gangs:
                     run_for.pop(key, None)
+            elif type(fact) is ReleaseRequested and (ask := asks.get(fact.allocation_key)) and ask.ending is fact:
+                self._plan(ask, self.confirmation_delay(ask.key), outcome.time)
 
     def _plan(self, ask: Ask, after: int | None, now: int) -> None:
         if after is not None:

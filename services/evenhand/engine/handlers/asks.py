@@ -141,7 +141,8 @@ def charge_to_group(transitions: Transitions, app: App) -> None:
 def release(transitions: Transitions, command: commands.Release, actor: str | None) -> None:
     """The key may be a gang's, and then stands for all of its members."""
     asks = terms.job_named(transitions.state, command.application_id, command.allocation_key)
-    _check_release(command, asks)
+    if command.allocation_id is not None or command.node_id is not None or command.termination_type != "STOPPED_BY_RM":
+        _check_release(command, asks)
     why = endings.End("STOPPED_BY_RM", "RELEASED", command.message or "", command.exit_code, actor)
     if len(asks) == 1 and (node := asks[0].node) and not command.graceful:
         endings.end(transitions, asks, why)

@@ -249,6 +249,18 @@ class MaskedList(Generic[T]):
         if not block.items and self._starts:
             del self.blocks[at], self._starts[max(at - 1, 0)]
 
+    def move(self, old: T, new: T, slot: int) -> None:
+        """An item mostly moves so little that it keeps its place."""
+        items = self.blocks[0].items
+        place = 0 if items[0] is old else bisect_left(items, old)
+        if old < new and (new < items[place + 1] if place + 1 < len(items) else not self._starts):
+            items[place] = new
+            if self._found is old:
+                self._found = new
+        else:
+            self.remove(old)
+            self.add(new, slot)
+
     def first(self, mask: int) -> T | None:
         """The first item whose slot is in the mask."""
         if mask and mask == self._asked:

@@ -77,6 +77,13 @@ def room(lanes: Lanes, node: Node, ask: Ask | None = None, soon: bool = False, g
     return _on_devices(lanes, node, found, [*leaving, *gone])
 
 
+def has_room(lanes: Lanes, node: Node, ask: Ask) -> bool:
+    size = ask.size
+    if ~(node.capacity.packed - node.occupied.packed - node.used + size.test) & size.types:
+        return False
+    return not ((node.devices or node.incoming or node.holders != (ask,)) and size.short_in(room(lanes, node, ask)))
+
+
 def room_after_victims(lanes: Lanes, node: Node, ask: Ask) -> Callable[[Sequence[Ask]], int]:
     """Gives the room that the ask will soon have, for any victims."""
     return partial(room, lanes, node, ask, True)

@@ -43,6 +43,8 @@ def starts_application(allocation: Ask) -> bool:
 def event_after_end(ask: Ask) -> AppEvent | None:
     """What the end of an ask or allocation means for its application."""
     app = ask.app
+    if app.state == "RUNNING" and len(app.asks) > app.placeholders_allocated:
+        return None
     if not app.placeholders_allocated:
         if app.closing:
             return "CLOSED"

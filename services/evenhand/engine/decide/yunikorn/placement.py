@@ -59,14 +59,11 @@ class Placing:
     def _no_room(self, ask: Ask, ask_class: AskClass) -> Obstacle:
         return self._nodes.room.obstacle(ask_class.shape, ask.size.packed, ask.spec)
 
-    def _has_room(self, node: Node, ask: Ask) -> bool:
-        return not ask.size.short_in(claims.room(self._state.lanes, node, ask))
-
     def _place_required(self, ask: Ask, node_id: str) -> Result:
         node = self._state.nodes.get(node_id)
         if node is None or not claims.may_start_on(node, ask, self._state.now):
             return ASLEEP
-        has_room = self._has_room(node, ask)
+        has_room = claims.has_room(self._state.lanes, node, ask)
         if not (has_room or claims.may_wait_for(node, ask)):
             return ASLEEP
         for holder in ordinary_holders(node, ask):
@@ -97,12 +94,12 @@ class Placing:
         ask_class, node = candidate.ask_class, ask.reserved
         if (ask_class.caps or self._index.counts.gates) and (obstacle := lacks_quota(self._index, ask, ask_class)):
             return obstacle
-        if node is None or not self._has_room(node, ask):
+        if node is None or not claims.has_room(self._state.lanes, node, ask):
             if ask_class.required is not None:
                 return ASLEEP
             if (node := self._nodes.first_fit(ask, ask_class.shape)) is None:
                 return self._no_room(ask, ask_class)
-        if claims.is_ordinary(ask) and (obstacle := self._cluster.shortage(ask.size)):
+        if self._cluster.lacks(ask.size) and claims.is_ordinary(ask) and (obstacle := self._cluster.shortage(ask.size)):
             return obstacle
         self._transitions.allocate(ask, node)
         return DECIDED
@@ -123,7 +120,7 @@ class Placing:
         node = self._state.nodes.get(ask.spec.required_node)
         if node is None or node.holders or not claims.may_start_on(node, ask, self._state.now):
             return None
-        return node if self._has_room(node, ask) else None
+        return node if claims.has_room(self._state.lanes, node, ask) else None
 
     def is_useless(self, ask: Ask) -> bool:
         """Whether the ask has a reservation or claim that must end."""

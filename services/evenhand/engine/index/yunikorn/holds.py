@@ -11,14 +11,14 @@ from evenhand.engine.state.packing import Lanes
 
 
 class Holds:
-    """Its owner calls `remove` before a reserved ask changes, and adds it again afterwards."""
+    """Its owner removes a reserved ask before it changes, and adds it again afterwards."""
 
     def __init__(self, lanes: Lanes, caps: Caps) -> None:
         self.claims: dict[Ask, None] = {}
         self.suspects: dict[Ask, None] = {}  # Their reservations are to be looked at before the next decision.
         self.stale_under: dict[Cap, SizeSet[Ask]] = {}  # A stale reservation lasts only while its ask has headroom.
         self.stale_at_gate: dict[Ask, None] = {}  # And only while no count of applications holds it.
-        self._stale: dict[Ask, tuple[Cap, ...]] = {}
+        self.stale: dict[Ask, tuple[Cap, ...]] = {}
         self._lanes, self._caps = lanes, caps
 
     def add_claim(self, ask: Ask) -> None:
@@ -39,7 +39,7 @@ class Holds:
 
     def add_stale(self, ask: Ask, gated: bool) -> None:
         caps = self._caps.of_app[ask.app]
-        self._stale[ask] = caps = caps if ask.spec.required_node else (*caps, self._caps.cluster)
+        self.stale[ask] = caps = caps if ask.spec.required_node else (*caps, self._caps.cluster)
         for cap in caps:
             if cap not in self.stale_under:
                 self.stale_under[cap] = SizeSet(self._lanes)
@@ -48,19 +48,19 @@ class Holds:
         if gated:
             self.stale_at_gate[ask] = None
 
-    def remove(self, ask: Ask) -> None:
-        if ask in self.claims:
-            del self.claims[ask]
-            for cap in self._caps.of_app[ask.app]:
-                cap.count(cap.claims.pop(ask), -1)
-                self._caps.changed[cap] = None
-            self._count_claimed(ask, -ask.size.packed)
-        elif ask in self._stale:
-            self.stale_at_gate.pop(ask, None)
-            for cap in self._stale.pop(ask):
-                self.stale_under[cap].remove(ask)
-                if not self.stale_under[cap].slots.of:
-                    del self.stale_under[cap]
+    def remove_claim(self, ask: Ask) -> None:
+        del self.claims[ask]
+        for cap in self._caps.of_app[ask.app]:
+            cap.count(cap.claims.pop(ask), -1)
+            self._caps.changed[cap] = None
+        self._count_claimed(ask, -ask.size.packed)
+
+    def remove_stale(self, ask: Ask) -> None:
+        self.stale_at_gate.pop(ask, None)
+        for cap in self.stale.pop(ask):
+            self.stale_under[cap].remove(ask)
+            if not self.stale_under[cap].slots.of:
+                del self.stale_under[cap]
 
     def review(self, cap: Cap) -> None:
         """Follows a change of the cap's room."""

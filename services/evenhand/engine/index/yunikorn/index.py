@@ -311,7 +311,8 @@ class YuniKornIndex:
     def _reserved(self, fact: facts.Reserved | facts.Claimed) -> None:
         ask = self.state.asks[fact.allocation_key]
         self.waiting.unarranged[ask] = None
-        self.counts.touch(ask.app)
+        if ask.victims is not None:
+            self.counts.touch(ask.app)
 
     def _before_unreserved(self, fact: facts.Unreserved) -> None:
         ask = self.state.asks[fact.allocation_key]
@@ -319,7 +320,8 @@ class YuniKornIndex:
         if ask.reserved:
             self.changed_nodes[ask.reserved] = None
         self.waiting.unarranged[ask] = None
-        self.counts.touch(ask.app)
+        if ask.victims is not None:
+            self.counts.touch(ask.app)
 
     def _swap_changed(self, fact: facts.SwapBegun | facts.SwapEnded) -> None:
         ask = self.state.asks[fact.allocation_key]
@@ -341,11 +343,16 @@ class YuniKornIndex:
 
     def _before_ask_ended(self, fact: facts.AskEnded) -> None:
         ask = self.state.asks[fact.allocation_key]
-        self._before_ask_changed(fact)
-        self.counts.touch(ask.app)
+        app = ask.app
+        if ask.node and not ask.spec.placeholder:
+            self._charge(app, ask.node, -ask.size.packed)
+        else:
+            self._before_ask_changed(fact)
+        if app.state != "RUNNING" or len(app.asks) == 1:  # Otherwise it stays counted.
+            self.counts.touch(app)
         if ask.claimant:
             self.waiting.unarranged[ask.claimant] = None
-        if ask.app.queue.policy.min_runtime:
+        if app.queue.policy.min_runtime:
             self.timers.wake(None, self.touch, ask)
 
     def _add_placeholder(self, ask: Ask) -> None:
@@ -386,7 +393,9 @@ class YuniKornIndex:
     def _unhold(self, ask: Ask) -> None:
         if ask in self.holds.claims:
             self.changed_leaves[ask.app.queue] = None
-        self.holds.remove(ask)
+            self.holds.remove_claim(ask)
+        elif ask in self.holds.stale:
+            self.holds.remove_stale(ask)
 
     # Working through the notes
 
@@ -494,13 +503,13 @@ class YuniKornIndex:
 
     def _wake_for(self, node: Node) -> None:
         """Wakes the candidates that wait for this node in particular."""
-        for ask_class in self.waiting.by_required_node.get(node.id, ()):
+        waiting = self.waiting
+        for ask_class in waiting.by_required_node.get(node.id, ()):
             for candidate in ask_class.candidates.values():
                 candidate.wake()
         for holder in node.holders:
-            if claims.has_claim(holder):
+            if holder.victims is not None:
                 self.holds.suspects[holder] = None
-            may_fit = not holder.size.short_in(claims.room(self.state.lanes, node, holder))
-            for reserved in self.waiting.reserved_candidates(holder):
-                if may_fit or reserved.stage != PLACE_RESERVED:
+            for reserved in waiter.reserved if (waiter := waiting.waiters.get(holder)) else ():
+                if reserved.stage != PLACE_RESERVED or claims.has_room(self.state.lanes, node, holder):
                     reserved.wake()

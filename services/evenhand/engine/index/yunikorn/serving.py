@@ -158,8 +158,6 @@ def _move_back(candidate: Candidate, old: Entry, new: Entry) -> None:
     """The candidate was thought to be the first, but its first ask has gone or its application has fallen back."""
     candidate.entry = new
     if obstacle := candidate.obstacle:
-        wait_list = candidate.ready.wait_lists[obstacle.source]
-        wait_list.remove(old)
-        wait_list.add(new, obstacle.slot)
+        candidate.ready.wait_lists[obstacle.source].move(old, new, obstacle.slot)
     else:
         heapreplace(candidate.ready.heap, new)

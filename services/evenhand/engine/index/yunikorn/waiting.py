@@ -213,7 +213,10 @@ class Waiting:
             self.by_due[time][ask] = None
 
     def come_of_age(self, time: int) -> None:
-        self.unarranged.update(self.by_due.pop(time))
+        asks = self.by_due.pop(time)
+        self.unarranged.update(asks)
+        for ask in asks:
+            self.waiters[ask].due = None
 
     # Candidates
 

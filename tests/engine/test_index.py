@@ -39,6 +39,7 @@ def test_workloads_reserve_and_preempt():
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_structures_made_for_large_clusters_decide_the_same(name, monkeypatch):
     expected = usual(name)
+    monkeypatch.setattr(bitsets, "_BLOCK_MIN", 2)
     monkeypatch.setattr(bitsets, "_BLOCK_MAX", 2)
     monkeypatch.setattr(bitsets, "_FEW", 0)
     monkeypatch.setattr(index, "_ARRANGED_MAX", 1)

@@ -1,6 +1,7 @@
 """One batch: commands, then timers, then decisions until none is left, then the reasons why the rest waits."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Final, NamedTuple
 
 from evenhand.engine.decide.choice import build_decider
@@ -28,6 +29,9 @@ class Outcome(NamedTuple):
     sequences: Sequences
     unfinished: bool  # it stopped at `decisions_max` or `work_max`
     warnings: list[str]  # for the log
+
+
+_outcome: Final = partial(tuple.__new__, Outcome)  # The constructor is written in Python, and most steps are tiny.
 
 
 class _Budget:
@@ -69,7 +73,8 @@ class Engine:
     @property
     def decider(self) -> Decider:
         """That of the rules which the present configuration asks for."""
-        self.transitions.index()
+        if self.transitions.present_index is None:
+            self.transitions.index()
         assert self._decider is not None
         return self._decider
 
@@ -113,7 +118,7 @@ class Engine:
         if builder.messages:
             state.sequences = builder.sequences()
         recorded, warnings = transitions.facts, transitions.warnings
-        outcome = Outcome(now, recorded, builder.messages, state.sequences, self._unfinished, warnings)
+        outcome = _outcome((now, recorded, builder.messages, state.sequences, self._unfinished, warnings))
         transitions.facts, builder.messages, transitions.warnings = [], [], []
         return outcome
 

@@ -125,7 +125,7 @@ class MessageBuilder:
         }
 
     def sequences(self) -> Sequences:
-        return Sequences(self._decisions, self._events, self._replies)
+        return tuple.__new__(Sequences, (self._decisions, self._events, self._replies))  # This spares a call in Python.
 
     def reply(
         self,
@@ -338,7 +338,11 @@ class MessageBuilder:
     # Asks
 
     def _ask_added(self, fact: facts.AskAdded) -> None:
-        self._event("APP", "ADD", "APP_REQUEST", fact.application_id, fact.allocation_key, fact.resource)
+        self._events = sequence = self._events + 1
+        self.messages.append(
+            EventRecord(self._partition, sequence, self._state.now, "APP", fact.application_id, fact.allocation_key,
+                        "ADD", "APP_REQUEST", "", fact.resource)
+        )  # fmt: skip
 
     def _ask_updated(self, fact: facts.AskUpdated) -> None:
         ask = self._state.asks[fact.allocation_key]

@@ -125,9 +125,9 @@ class Timers:
 
     def next_time(self, latest: int | None = None) -> int | None:
         """When a timer or wake-up is next due, or `latest` if that is earlier."""
-        heap, time = self._heap, self._wake_ups.next_time()
-        if time is None or (latest is not None and latest < time):
-            time = latest
+        heap, times, time = self._heap, self._wake_ups.heap, latest
+        if times and (time is None or times[0] < time):
+            time = self._wake_ups.next_time(latest)
         while heap and (time is None or heap[0][0] < time):
             if self._true_time(heap[0]) == heap[0][0]:
                 return heap[0][0]
@@ -203,13 +203,13 @@ class _WakeUps:
         by_time[time] = {wake_up: None}
         heappush(self.heap, time)
 
-    def next_time(self) -> int | None:
+    def next_time(self, latest: int | None) -> int | None:
         heap = self.heap
-        while heap:
+        while heap and (latest is None or heap[0] < latest):
             if heap[0] in self._by_time:
                 return heap[0]
             heappop(heap)
-        return None
+        return latest
 
     def fire(self, until: int) -> None:
         heap = self.heap

@@ -45,7 +45,7 @@ class Transitions:
         self.timers = Timers(state, timers)
         self.gang_labels = Labels(state)
         self._build_index = build_index
-        self._index: Index | None = None
+        self.present_index: Index | None = None
         self._steps = self._steps_with(None)
 
     def record(self, fact: facts.Fact) -> None:
@@ -75,20 +75,20 @@ class Transitions:
 
     def index(self) -> Index:
         """It is built when it is next needed, so several changes of configuration in a row cost one building."""
-        if self._index is None:
-            self._index = self._build_index()
-            self._steps = self._steps_with(self._index)
-        return self._index
+        if self.present_index is None:
+            self.present_index = self._build_index()
+            self._steps = self._steps_with(self.present_index)
+        return self.present_index
 
     def drop_index(self) -> None:
         """Comes before a change that an index does not follow fact by fact."""
-        if self._index is not None:
-            self._index, self._steps = None, self._steps_with(None)
+        if self.present_index is not None:
+            self.present_index, self._steps = None, self._steps_with(None)
             self.timers.cancel_wake_ups()
 
     def group_id(self, app: App, size: Size, spec: AskSpec) -> int:
         """The label for a waiting ask. It may build the index, so it must not be called in the midst of a change."""
-        return (self._index or self.index()).group_id(app, size, spec)
+        return (self.present_index or self.index()).group_id(app, size, spec)
 
     # Queues
 
@@ -134,8 +134,10 @@ class Transitions:
         if state == "COMPLETING":
             self.timers.review(app)
         elif state in lifecycle.ENDED:
-            self.timers.review(app.queue)
-            self.timers.review(self.state)
+            if app.queue.idle_since is not None:
+                self.timers.review(app.queue)
+            if len(self.state.ended) == 1:  # Otherwise the timer runs already, for an older one.
+                self.timers.review(self.state)
 
     def reject_app(self, fact: facts.AppRejected) -> None:
         self.record(fact)
@@ -155,7 +157,7 @@ class Transitions:
     def add_ask(self, fact: facts.AskAdded) -> Ask:
         self.record(fact)
         ask = self.state.asks[fact.allocation_key]
-        if ask.app.state != "RUNNING":
+        if "ASKED" in lifecycle.NEXT_STATE[ask.app.state]:
             self.advance(ask.app, "ASKED")
         return ask
 

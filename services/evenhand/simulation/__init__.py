@@ -109,13 +109,12 @@ class Simulation:
             heappush(self._releases, (now + after, self._planned, ask))
 
     def _next_command_time(self) -> int | None:
-        state, releases = self.engine.state, self._releases
-        while releases and not state.is_live(releases[0][2]):
+        releases, time = self._releases, self._next_line.at if self._next_line else None
+        while releases and (time is None or releases[0][0] < time):
+            if self.engine.state.is_live(releases[0][2]):
+                return releases[0][0]
             heappop(releases)
-        line = self._next_line
-        if releases and (line is None or releases[0][0] < line.at):
-            return releases[0][0]
-        return line.at if line else None
+        return time
 
 
 def simulate(

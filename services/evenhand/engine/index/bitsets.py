@@ -20,6 +20,7 @@ T = TypeVar("T", bound=tuple[Any, ...])
 
 _FEW: Final = 16  # So many members are tested one by one as quickly as by planes.
 _ANSWERS_MAX: Final = 256
+_BLOCK_MIN: Final = 24
 _BLOCK_MAX: Final = 128
 
 
@@ -214,11 +215,12 @@ class _Block(Generic[T]):
 class MaskedList(Generic[T]):
     """A sorted list of distinct items that each have a slot, which several may share."""
 
-    __slots__ = ("_asked", "_found", "_starts", "blocks")
+    __slots__ = ("_asked", "_block_max", "_found", "_starts", "blocks")
 
     def __init__(self) -> None:
         self.blocks: list[_Block[T]] = [_Block([], [], 0)]  # Only a sole block may be empty.
         self._starts: list[T] = []  # Where each block but the first begins.
+        self._block_max = _BLOCK_MIN  # A search goes through the blocks and then through one, so they grow in step.
         self._asked = 0  # The mask for which `first` has found `_found`, if nothing has changed since.
         self._found: T | None = None
 
@@ -232,8 +234,9 @@ class MaskedList(Generic[T]):
         block.items.insert(place, item)
         block.slots.insert(place, slot)
         block.mask |= 1 << slot
-        if len(block.items) > _BLOCK_MAX:
-            half = _BLOCK_MAX // 2
+        if len(block.items) > self._block_max:
+            half = len(block.items) // 2
+            self._block_max = min(_BLOCK_MIN + 2 * len(self.blocks), _BLOCK_MAX)
             self.blocks.insert(at + 1, _Block(block.items[half:], block.slots[half:], block.mask))
             self._starts.insert(at, block.items[half])
             del block.items[half:], block.slots[half:]

@@ -9,7 +9,6 @@
 A step either changes the state, or learns that a class of jobs is not worth that step until something changes.
 """
 
-from collections.abc import Iterable
 from itertools import islice
 from typing import Final
 
@@ -25,7 +24,6 @@ from evenhand.engine.index.evenhand.jobs import Job, JobClass
 from evenhand.engine.rules.order import queue_share, share_bases
 from evenhand.engine.rules.plans import outranks
 from evenhand.engine.transitions import Transitions
-from evenhand.model.facts import Fact
 
 # What some steps cost, in the units of `Decider.work`.
 _DECIDING: Final = 40
@@ -40,6 +38,7 @@ _TURNOVER_MIN: Final = 16  # The fewest starts between two looks for a job that 
 class EvenhandDecider:
     def __init__(self, transitions: Transitions) -> None:
         self.index = Index(transitions.state, transitions.timers, transitions.drop_index)
+        self.judge = self.index.judge
         self._transitions = transitions
         self._waiting, self._plans = self.index.waiting, self.index.plans
         self._planner = Planner(self.index)
@@ -54,9 +53,6 @@ class EvenhandDecider:
     @property
     def work(self) -> int:
         return self.index.work + self._waiting.order.looks // _LOOKS_A_UNIT
-
-    def judge(self, most: int | None) -> Iterable[Fact]:
-        return self.index.judge(most)
 
     def check(self) -> None:
         check(self.index, self._at_rest)

@@ -1,6 +1,5 @@
 """Decides by YuniKorn's rules: one ask on one node at a time, always for the first in service order."""
 
-from collections.abc import Iterable
 from typing import Any, Final
 
 from evenhand.engine.decide.yunikorn.placement import Placing
@@ -11,7 +10,6 @@ from evenhand.engine.index.yunikorn.parking import PREEMPT, TIER_OF
 from evenhand.engine.index.yunikorn.serving import Server
 from evenhand.engine.state.entities import Ask
 from evenhand.engine.transitions import Transitions
-from evenhand.model import facts
 
 # What some steps cost, in the units of `Decider.work`.
 _ARRANGING: Final = 10
@@ -26,6 +24,7 @@ class YuniKornDecider:
         told = previous.index.reasons.told if previous else {}
         index = YuniKornIndex(transitions.state, transitions.timers, transitions.drop_index, told)
         self.index: YuniKornIndex = index
+        self.judge = index.judge
         self._transitions = transitions
         self._placing = placing = Placing(transitions, index)
         self._preemption = preemption = Preemption(transitions, index)
@@ -33,7 +32,9 @@ class YuniKornDecider:
             placing.place, placing.reserve, preemption.preempt_reserved, preemption.preempt, placing.swap,
             placing.place_reserved,
         )  # fmt: skip
-        self._server = Server(index.order.queues[index.root], index.widely_open, by_stage)
+        self._server = Server(index.widely_open, by_stage)
+        self._tiers = index.order.queues[index.root].ready
+        self._first_tiers = self._tiers[: TIER_OF[PREEMPT]]
         self._useless: list[Ask] = []  # The reservations to end, in service order.
 
     @property
@@ -51,13 +52,10 @@ class YuniKornDecider:
         if (index.holds.suspects or self._useless) and self._end_a_reservation():
             return True
         if (search := self._preemption.search) and search.is_behind:
-            if self._server.serve(TIER_OF[PREEMPT]):  # Freed room mostly goes to a reservation, unseen by the search.
+            if self._server.serve(self._first_tiers):  # Freed room mostly goes to a reservation, unseen by the search.
                 return True
             search.settle()
-        return self._server.serve()
-
-    def judge(self, most: int | None) -> Iterable[facts.Fact]:
-        return self.index.judge(most)
+        return self._server.serve(self._tiers)
 
     def check(self) -> None:
         while not self.index.settle():

@@ -243,7 +243,8 @@ class Index:
     def _ask_added(self, fact: facts.AskAdded) -> None:
         ask = self.state.asks[fact.allocation_key]
         if ask.app.state != "RUNNING":  # A running application is counted already.
-            self.counts.attach(ask.app)
+            if ask.app.state == "NEW":
+                self.counts.attach(ask.app)
             self.counts.touch(ask.app)
         self.node_order.note(ask)
         if fact.placeholder:

@@ -136,5 +136,9 @@ class JobClass:
         self.told: dict[int, object] = {}  # By label, the reason that was last journalled.
         self.untold: dict[str, list[Job]] = {}  # By notice, the jobs that have joined since the class last had it.
 
+    def dissolve(self) -> None:
+        """Breaks its cycles, so that it and its jobs need not wait for the garbage collector."""
+        del self.head, self.jobs, self.preemptors, self.untold, self.order_key, self.backfill_key
+
     def __repr__(self) -> str:
-        return f"JobClass({self.head.first.key!r}, {self.count})"
+        return f"JobClass({self.head.first.key!r}, {self.count})" if self.count else "JobClass()"

@@ -269,6 +269,7 @@ class Waiting:
         job_class.shape.release(self._hosts)
         self.slots.free(job_class.slot)
         del self.by_key[job_class.key]
+        job_class.dissolve()
 
     def _keep_only(self, rest: int) -> None:
         self.all = rest

@@ -7,16 +7,7 @@ from enum import Enum
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import Any, Final, TypeAlias
 
-from evenhand.engine.index.yunikorn.parking import (
-    TIERS,
-    AppKey,
-    Candidate,
-    Entry,
-    Obstacle,
-    Position,
-    ReadyQueue,
-    Source,
-)
+from evenhand.engine.index.yunikorn.parking import AppKey, Candidate, Entry, Obstacle, ReadyQueue, Source
 from evenhand.engine.state.entities import Ask
 
 
@@ -38,19 +29,21 @@ _FEW_SOURCES: Final = 4
 class Server:
     """`attempts` has the attempt of each stage."""
 
-    def __init__(self, root: Position, widely_open: dict[Source, None], attempts: Sequence[Attempt]) -> None:
+    def __init__(self, widely_open: dict[Source, None], attempts: Sequence[Attempt]) -> None:
         self.failures = 0
-        self._root, self._open, self._attempts = root, widely_open, attempts
+        self._open, self._attempts = widely_open, attempts
 
-    def serve(self, tiers: int = TIERS) -> bool:
-        """Lets the first candidate of so many tiers that can decide something do so. False means that none can."""
-        for queue in self._root.ready[:tiers]:
-            sources: tuple[Source, ...] = ()
+    def serve(self, tiers: Sequence[ReadyQueue]) -> bool:
+        """Lets the first candidate beneath some of root's ready queues decide something. False means that none can."""
+        for queue in tiers:
             if self._open and queue.parked:
+                sources: tuple[Source, ...] = ()
                 for source in self._open:
                     if queue.parked.get(source, 0) & source.open:
                         sources += (source,)
-            if (queue.awake or sources) and self._serve(queue, sources):
+                if (queue.awake or sources) and self._serve(queue, sources):
+                    return True
+            elif queue.awake and self._serve(queue, ()):
                 return True
         return False
 
@@ -59,7 +52,7 @@ class Server:
 
         `sources` has at least the widely open ones that are waited for there.
         """
-        awake, tier, children = queue.awake, queue.tier, queue.position.children
+        awake, tier, children, is_leaf = queue.awake, queue.tier, queue.position.children, queue.position.is_leaf
         for entry in children if len(children) <= _FEW_CHILDREN else _children_to_visit(queue, sources):
             child = entry[-1].ready[tier]
             if child not in awake:
@@ -68,7 +61,7 @@ class Server:
                         break
                 else:
                     continue
-            if queue.position.is_leaf and self._serve_own(queue, before=entry[0]):
+            if is_leaf and self._serve_own(queue, entry[0]):
                 return True
             if self._serve(child, sources) if child.position.children else self._serve_own(child, None):
                 return True
@@ -78,9 +71,10 @@ class Server:
             if not (awake or (sources and self._open)):
                 break
         awake.clear()
-        if queue.position.is_leaf and self._serve_own(queue, None):
+        if is_leaf and self._serve_own(queue, None):
             return True
-        _note_absence(queue, sources)
+        if sources:
+            _note_absence(queue, sources)
         return False
 
     def _serve_own(self, queue: ReadyQueue, before: AppKey | None) -> bool:
@@ -106,7 +100,7 @@ class Server:
                 return True
             if candidate.obstacle is None:
                 heappop(heap)
-            if isinstance(result, Obstacle):
+            if type(result) is Obstacle:
                 candidate.park(result)
             else:
                 candidate.withdraw()
@@ -118,10 +112,10 @@ class Server:
         """Of those whose obstacle is open."""
         first, lists = None, queue.wait_lists
         for source in lists if len(lists) <= _FEW_SOURCES else (*queue.opened, *self._open):
-            entry = lists[source].first(source.open) if source.open and source in lists else None
-            if entry and (first is None or entry < first):
-                first = entry
-            elif not entry and queue.opened:
+            if source.open and source in lists and (entry := lists[source].first(source.open)):
+                if first is None or entry < first:
+                    first = entry
+            elif queue.opened:
                 queue.opened.pop(source, None)
         return first
 

@@ -160,13 +160,15 @@ class OwnReferee(Referee):
             assert self.state.settings.preemption and first.spec.allow_preempt_other
             assert self.state.now >= min(ask.spec.created for ask in job) + leaf.policy.delay
         assert self._runs_without(job, victims), f"{job} cannot run even without {victims}"
+        # The plan of an earlier job of its leaf may keep the room that is there.
+        kept = any(ask.app.queue is leaf for ask in self.state.plans.keys() - set(job)) and self._runs_without(job, ())
         for victim in victims:
             whole = [ask for ask in job_of(victim) if ask.node and not ask.ending]
             assert set(whole) <= set(victims), f"{victim.gang} is preempted in part"
             assert self.state.now > victim.allocated_at and not victim.spec.required_node
             self._check_rule(job, victim, rules[victim.key], victims)
             # Under an optional rule a job may not use the room that a plan keeps, so that needs more victims.
-            if self._is_calm() and (set(rules.values()) == {"GUARANTEE"} or not other_plans):
+            if self._is_calm() and not kept and (set(rules.values()) == {"GUARANTEE"} or not other_plans):
                 self.seen["needed"] += 1
                 moved = [other for other in victims if rules[other.key] == "RELOCATION"]
                 rest_of_them = set(victims) - set(whole)

@@ -1,6 +1,7 @@
 """Parts of the engine by themselves."""
 
 import random
+from itertools import permutations, product
 from typing import get_args
 
 import pytest
@@ -116,6 +117,10 @@ def test_amount_index_agrees_with_a_look_at_each_member():
         if rng.random() < 0.7:
             sizes[slot] = size()
             index.set(slot, sizes[slot].packed)
+        elif rng.random() < 0.1:
+            alike = dict.fromkeys(rng.sample(range(30), rng.randint(1, 30)), size())
+            sizes |= alike
+            index.update({at: each.packed for at, each in alike.items()})
         else:
             sizes.pop(slot, None)
             index.discard(slot)
@@ -123,11 +128,28 @@ def test_amount_index_agrees_with_a_look_at_each_member():
         assert set(slots_in(index.covering(asked))) == {at for at in sizes if not asked.short_in(sizes[at].packed)}
 
 
+@pytest.mark.parametrize("met", list(permutations("abc")))
+def test_amounts_compare_by_the_names_of_their_types_in_whatever_order_those_were_met(met):
+    lanes = Lanes()
+    for name in met:
+        lanes.size(Resource.of({name: 1}))
+    amounts = product([0, 1, 2**62], repeat=3)
+    packed = [lanes.size(Resource.of(dict(zip("abc", each, strict=True)))).packed for each in amounts]
+    assert list(map(lanes.by_names, packed)) == sorted(set(map(lanes.by_names, packed)))
+    assert lanes.in_name_order == (sorted(packed) == packed)
+
+
 def test_masked_list_finds_the_first_item_of_a_mask():
     rng, items, slots = random.Random(2), MaskedList(), {}
     for step in range(3000):
         item = (rng.randrange(600),)
-        if item in slots:
+        if item in slots and (later := (item[0] + rng.randint(1, 3),)) not in slots and step % 2:
+            old = next(each for each in items if each == item)
+            slots[later] = slots.pop(item)
+            assert items.first(1 << slots[later])
+            items.move(old, later, slots[later])
+            assert items.first(1 << slots[later]) == min(each for each in slots if slots[each] == slots[later])
+        elif item in slots:
             items.remove(item)
             del slots[item]
         elif step < 2000:

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evenhand.model.errors import Refused
-from evenhand.model.quantities import SECOND
+from evenhand.model.quantities import SECOND, nanos
 from evenhand.present.times import MOMENT_MAX, format_time, is_whole_day, parse_duration, parse_time, spoken_duration
 
 NOON = 1_772_366_400 * SECOND  # 2026-03-01T12:00:00Z
@@ -69,6 +69,12 @@ def test_times_are_read_in_the_given_zone_unless_they_name_one(text, moment):
 def test_what_is_no_time_is_refused(text):
     with pytest.raises(Refused, match="time"):
         parse_time(text, NOON)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.integers(0, 10**15 - 1), st.integers(0, 9))
+def test_seconds_of_up_to_15_digits_are_read_as_they_were_typed(digits, places):
+    assert nanos(float(f"{digits}e-{places}")) == digits * 10 ** (9 - places)
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -146,7 +146,7 @@ class Engine:
     def _take(self, delivery: Delivery) -> None:
         command, transitions = delivery.command, self.transitions
         name, builder = command.command_id, transitions.builder
-        if isinstance(command, Unreadable):
+        if type(command) is Unreadable:
             return builder.reply(name, command.code, command.reason[: limits.REASON_LENGTH_MAX], None, delivery)
         if delivery.topic is not None and not belongs_on(command, delivery.topic):
             reason = f"{type(command).__name__} belongs on {topic_of(command)}, not on {delivery.topic}"

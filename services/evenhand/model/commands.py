@@ -1,7 +1,7 @@
 """What producers, nodes and operators ask of the scheduler. Durations are seconds."""
 
 from operator import attrgetter
-from typing import Annotated, Any, Final, Literal, TypeAlias
+from typing import Annotated, Any, Final, Literal, TypeAlias, final
 
 from msgspec import Meta
 
@@ -229,6 +229,7 @@ Command: TypeAlias = (
 )
 
 
+@final
 class Unreadable(Record, frozen=True):
     """Stands for a record that is no valid command, so that it is answered in its turn."""
 

@@ -74,7 +74,11 @@ def spoken_amount(name: str, stored: int) -> str:
 
 def nanos(seconds: float) -> int:
     """Seconds as nanoseconds, read as the decimal that was typed."""
-    return int(seconds) * SECOND if seconds == int(seconds) else round(Decimal(repr(seconds)) * SECOND)
+    if seconds == int(seconds):
+        return int(seconds) * SECOND
+    if abs(seconds) < 1e12 and (milliseconds := round(seconds * 1000)) / 1000 == seconds:  # A float keeps 15 digits.
+        return milliseconds * 10**6
+    return round(Decimal(repr(seconds)) * SECOND)
 
 
 class Resource(Mapping[str, int | float]):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
-from itertools import compress
 from typing import Final
 
 from evenhand.engine import Engine, Outcome, State
@@ -92,7 +91,9 @@ class Simulation:
     def _plan_releases(self, outcome: Outcome) -> None:
         asks, gangs, run_for = self.engine.state.asks, self.engine.state.gangs, self._run_for
         kinds = _OF_RUNS if run_for else _OF_REQUESTS
-        for fact in compress(outcome.facts, map(kinds.__contains__, map(type, outcome.facts))):
+        for fact in outcome.facts:
+            if type(fact) not in kinds:
+                continue
             if type(fact) is Allocated:
                 if (ask := asks.get(fact.allocation_key)) and ask.node:
                     self._plan(ask, run_for.get(ask.gang.key if ask.gang else ask.key), outcome.time)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import lru_cache
-from itertools import repeat
+from itertools import compress
 from operator import itemgetter
 from typing import Final, TypeAlias
 
@@ -18,7 +18,7 @@ from evenhand.engine.state.packing import GUARD, LANE, LANE_BITS, Lanes, Size
 
 Listing: TypeAlias = tuple[float, str, int, Node]  # The load (negated for bin packing), the ID, the room and the node.
 
-_CACHED_MAX: Final = 4096
+_CACHED_MAX: Final = 256
 _FEW_NODES: Final = 24  # So many are scored one by one.
 _room_of: Final = itemgetter(2)
 
@@ -165,8 +165,8 @@ class NodeOrder:
         )
         if len(found) < 2:
             return found[0][3] if found else None
-        scores = map(_score, map(_room_of, found), repeat(size.packed), repeat(self._lanes.guards))
-        return min(zip(scores, found, strict=True))[1][3]
+        scores = list(map(_scores(size.packed, self._lanes.guards).__getitem__, map(_room_of, found)))
+        return min(compress(found, map(min(scores).__eq__, scores)))[3]
 
     def _compare(self, rooms: AmountIndex, room: int, size: Size) -> tuple[int, int]:
         """The nodes whose score is in every type at least that of `room`, and those in which it is the same."""
@@ -192,12 +192,22 @@ class NodeOrder:
         check_same("the nodes", "rooms", self._current_rooms().amounts, rooms)
 
 
-@lru_cache(maxsize=_CACHED_MAX)
-def _score(room: int, size: int, guards: int) -> float:
-    """The share of the room that an ask would leave, summed over types as one exact fraction. The lowest is best."""
-    above, below, room = 0, 1, room + guards
-    for shift in range(0, guards.bit_length(), LANE_BITS):
-        free = (room >> shift & LANE) - GUARD
-        if (left := free - (size >> shift & LANE)) > 0:
-            above, below = above * free + left * below, below * free
-    return above / below
+class _Scores(dict[int, float]):
+    """By room, the share of it that one size would leave, summed over types exactly. The lowest is best."""
+
+    def __init__(self, size: int, guards: int) -> None:
+        self._size, self._guards = size, guards
+
+    def __missing__(self, room: int) -> float:
+        above, below, guarded = 0, 1, room + self._guards
+        for shift in range(0, self._guards.bit_length(), LANE_BITS):
+            free = (guarded >> shift & LANE) - GUARD
+            if (left := free - (self._size >> shift & LANE)) > 0:
+                above, below = above * free + left * below, below * free
+        if len(self) >= _CACHED_MAX:
+            self.clear()
+        self[room] = score = above / below
+        return score
+
+
+_scores: Final = lru_cache(maxsize=_CACHED_MAX)(_Scores)

@@ -1,12 +1,16 @@
 """Sets as the bits of an integer, so that thousands of members are combined in one operation."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from heapq import heappop, heappush
-from typing import Generic, TypeVar
+from typing import Final, Generic, TypeVar
 
 from evenhand.engine.state.packing import GUARD, LANE, LANE_BITS
 
 T = TypeVar("T")
+
+_ANSWERS_MAX: Final = 256
 
 
 def slots_in(members: int) -> Iterator[int]:
@@ -22,6 +26,16 @@ def slots_in(members: int) -> Iterator[int]:
     while slot >= 0:
         yield slot
         slot = digits.find("1", slot + 1)
+
+
+@lru_cache(maxsize=4096)
+def _ones(number: int) -> list[int]:
+    """The digits that are 1, the highest first. The same amounts come and go all the time."""
+    found = []
+    while number:
+        found.append(digit := number.bit_length() - 1)
+        number ^= 1 << digit
+    return found
 
 
 class Slots(Generic[T]):
@@ -49,30 +63,36 @@ class NumberIndex:
     It is a bit-sliced index: for each binary digit it keeps the set of members in whose number that digit is 1.
     """
 
-    __slots__ = ("_digits", "_lowest")
+    __slots__ = ("_answers", "_digits", "_lowest")
 
     def __init__(self) -> None:
         self._digits: list[int] = []
+        self._answers: dict[int, int] = {}  # Those of `above` since the last change.
         self._lowest = 64  # Amounts of memory end in many zeros, which a search can skip.
 
     def flip(self, bit: int, number: int) -> None:
         """Adds the member, or removes it if it was added with this number."""
         digits = self._digits
-        digits += [0] * (number.bit_length() - len(digits))
-        while number:
-            digit = number.bit_length() - 1
+        if number >> len(digits):
+            digits += [0] * (number.bit_length() - len(digits))
+        ones = _ones(number)
+        for digit in ones:
             digits[digit] ^= bit
-            number ^= 1 << digit
-            if digit < self._lowest:
-                self._lowest = digit
+        if ones and ones[-1] < self._lowest:
+            self._lowest = ones[-1]
+        self._answers.clear()
 
     def above(self, bound: int) -> int:
         if bound >> len(self._digits):
             return 0
-        found, bound = 0, bound >> self._lowest
-        for members in self._digits[self._lowest :]:
-            found = found & members if bound & 1 else found | members
-            bound >>= 1
+        if (found := self._answers.get(bound)) is None:
+            found, rest = 0, bound >> self._lowest
+            for members in self._digits[self._lowest :]:
+                found = found & members if rest & 1 else found | members
+                rest >>= 1
+            if len(self._answers) > _ANSWERS_MAX:
+                self._answers.clear()
+            self._answers[bound] = found
         return found
 
     def largest(self, among: int, count: int) -> int:
@@ -94,22 +114,22 @@ class SizeIndex:
     __slots__ = ("_lanes",)
 
     def __init__(self) -> None:
-        self._lanes: dict[int, NumberIndex] = {}
+        self._lanes = defaultdict[int, NumberIndex](NumberIndex)
 
     def change(self, bit: int, difference: int) -> None:
         """Adds, removes or changes a member. `difference` is its old amounts xor its new ones."""
         while difference:
             shift = (difference.bit_length() - 1) // LANE_BITS * LANE_BITS
             amount = difference >> shift
-            self.lane(shift).flip(bit, amount)
+            self._lanes[shift].flip(bit, amount)
             difference ^= amount << shift
 
     def lane(self, shift: int) -> NumberIndex:
-        return self._lanes.get(shift) or self._lanes.setdefault(shift, NumberIndex())
+        return self._lanes[shift]
 
     def at_least(self, parts: tuple[tuple[int, int], ...], among: int) -> int:
         for shift, amount in parts:
-            among &= self.lane(shift).above(amount - 1)
+            among &= self._lanes[shift].above(amount - 1)
         return among
 
     def greatest(self, among: int) -> int:

@@ -19,7 +19,7 @@ async def keep_alive(world, seconds):
         await asyncio.sleep(1)
 
 
-@pytest.mark.parametrize("bound", [{"commands_max": 5}, {"work_max": 20}], ids=str)
+@pytest.mark.parametrize("bound", [{"commands_max": 5}, {"work_max": 5}], ids=str)
 @virtually
 async def test_a_heartbeat_behind_a_backlog_expires_no_lease(world, bound):
     leader = world.start(**bound)

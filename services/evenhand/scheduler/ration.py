@@ -9,7 +9,7 @@ from evenhand.engine import Engine
 from evenhand.model.commands import Delivery
 from evenhand.scheduler.culprits import Pending, delivery_of
 
-_BYTES_A_UNIT: Final = 2  # Of work, in decoding and checking a command.
+_BYTES_A_UNIT: Final = 8  # Of work, in decoding and checking a command. Long texts cost less, and members more.
 _SHARES: Final = 4  # Each topic may spend one of so many, whatever the others have spent.
 
 

@@ -140,7 +140,7 @@ class Engine:
 
     @property
     def recorded_work(self) -> int:
-        """That of the facts of the step under way."""
+        """The work that the facts of this step have made so far, in the units of `work_max`."""
         return _Budget.WORK_OF_A_FACT * len(self.transitions.facts)
 
     def _take(self, delivery: Delivery) -> None:

@@ -44,7 +44,7 @@ class _Barrier:
     time: int
     ends: dict[str, int]
 
-    def is_behind(self, cuts: dict[str, int]) -> bool:
+    def precedes(self, cuts: dict[str, int]) -> bool:
         """Whether it comes before all commands that a batch has left."""
         return all(self.ends[topic] <= offset for topic, offset in cuts.items())
 
@@ -173,7 +173,7 @@ class Leader:
         self._commands.unread(records, cuts)
         self._status.offsets = oldest_unread(offsets)
         self._uncounted_commands += sum(one.topic not in cuts or one.offset < cuts[one.topic] for one in records)
-        if barrier and barrier.is_behind(cuts):
+        if barrier and barrier.precedes(cuts):
             self._caught_up, self._barrier = barrier.time, None
         if batch is not None:
             self._number, self._journalled_offsets, self._journalled_at = batch.entry.number, offsets, self._loop.time()
@@ -215,7 +215,7 @@ class Leader:
     ) -> _Batch | None:
         """`offsets` and `barrier` are those that the commands reach if all are taken."""
         self._cuts = cuts = take_ration(engine, now, commands, self._settings.work_max)
-        caught_up = barrier.time if barrier and barrier.is_behind(cuts) else self._caught_up
+        caught_up = barrier.time if barrier and barrier.precedes(cuts) else self._caught_up
         outcome = engine.step(now, (), caught_up, self._settings.decisions_max, self._settings.work_max)
         self._due, self._unfinished = engine.next_due(), outcome.unfinished
         if not (outcome.facts or outcome.messages or entry_due):

@@ -10,13 +10,13 @@ from evenhand.model.commands import Delivery
 from evenhand.scheduler.culprits import Pending, delivery_of
 
 _BYTES_A_UNIT: Final = 8  # Of work, in decoding and checking a command. Long texts cost less, and members more.
-_SHARES: Final = 4  # Each topic may spend one of so many, whatever the others have spent.
+_SHARES: Final = 4  # Each topic may spend a quarter of the budget, whatever the others have spent.
 
 
 def take_ration(engine: Engine, now: int, commands: Iterable[Pending], work_max: int) -> dict[str, int]:
     """Gives the engine commands until they have made that much work. Returns, by topic, the offset of the first left.
 
-    So heartbeats are taken however much work the other topics bring.
+    Each topic keeps a share, so heartbeats are taken however much work the other topics bring.
     """
     spent = Counter[str]()
     cuts: dict[str, int] = {}

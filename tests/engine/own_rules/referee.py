@@ -138,10 +138,23 @@ class OwnReferee(Referee):
         asks = self.state.asks.values()
         return not any(ask.reserved or ask.partner or (ask.ending and ask.ending.moves_to) for ask in asks)
 
-    def _runs_without(self, job, victims):
+    def _runs_without(self, job, victims, avoiding=()):
         gone = {ask for ask in self._leaving() if not ask.overdue} | set(victims)
-        rooms = {node: room(node, gone) for node in self.state.nodes.values() if node.closes_at is None}
+        nodes = [node for node in self.state.nodes.values() if node.closes_at is None and node.id not in avoiding]
+        rooms = {node: room(node, gone) for node in nodes}
         return self.within_maxima(job, gone) and can_place(job, rooms)
+
+    def _is_kept_from(self, job):
+        """Its room is there, but only on nodes that standing plans of its own leaf keep, for no lower priority."""
+        priority = max(ask.spec.priority for ask in job)
+        kept = {
+            name
+            for holder, plan in self.state.plans.items()
+            if holder not in job and holder.app.queue is job[0].app.queue
+            if plan.since < self.state.now and holder.spec.priority >= priority
+            for name in plan.nodes
+        }
+        return self._runs_without(job, ()) and not self._runs_without(job, (), avoiding=kept)
 
     def _check_preemption(self, first, rest):
         claim = next(fact for fact in rest if type(fact) is facts.Claimed)
@@ -160,8 +173,7 @@ class OwnReferee(Referee):
             assert self.state.settings.preemption and first.spec.allow_preempt_other
             assert self.state.now >= min(ask.spec.created for ask in job) + leaf.policy.delay
         assert self._runs_without(job, victims), f"{job} cannot run even without {victims}"
-        # The plan of an earlier job of its leaf may keep the room that is there.
-        kept = any(ask.app.queue is leaf for ask in self.state.plans.keys() - set(job)) and self._runs_without(job, ())
+        kept = self._is_kept_from(job)
         for victim in victims:
             whole = [ask for ask in job_of(victim) if ask.node and not ask.ending]
             assert set(whole) <= set(victims), f"{victim.gang} is preempted in part"

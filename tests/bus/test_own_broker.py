@@ -3,9 +3,7 @@
 import asyncio
 import json
 import logging
-import os
 import secrets
-import signal
 import subprocess
 from contextlib import nullcontext
 from pathlib import Path
@@ -23,7 +21,7 @@ from evenhand.model.topics import CONFIG, JOURNAL, NODES, WORKLOAD
 from tests.feed.support import steps
 from tests.support.kafka_admin import Admin
 from tests.support.logs import read_values, stored_values
-from tests.support.processes import evenhand
+from tests.support.processes import evenhand, freeze
 from tests.support.token_server import TokenServer
 from tests.support.waiting import TIMEOUT, eventually
 
@@ -319,7 +317,7 @@ async def test_an_outage_hangs_nothing_and_all_goes_on_after_it(site, caplog):
         await log.append(WORKLOAD, [b"before"])
         await writer.commit({JOURNAL: [b"before"]})
 
-        os.kill(site.kafka.pid(), signal.SIGSTOP)
+        freeze(site.kafka.pid())
         uses = [writer.commit({JOURNAL: [b"during"]}), log.append(WORKLOAD, [b"during"]), log.ends([NODES])]
         failures = await asyncio.wait_for(asyncio.gather(*uses, return_exceptions=True), TIMEOUT)
         assert [type(failure) for failure in failures] == [CommitFailed, Unavailable, Unavailable]

@@ -29,6 +29,7 @@ from evenhand.local.process import HOST, Server, free_ports, require, run
 from evenhand.model.topics import COMMAND_TOPICS, EVENTS, FEED, JOURNAL, WORKLOAD
 from evenhand.wire.schemas import DIRECTORY
 from tests.client.cluster import node
+from tests.support.processes import freeze
 from tests.support.waiting import TIMEOUT, wait_for
 
 APICURIO = "io.apicurio:apicurio-registry-app:2.3.1.Final:tar.gz:all"
@@ -79,7 +80,7 @@ def test_confluents_serializers_send_an_ask_and_read_the_feed(kafka_url, registr
     ]
     with BlockingClient(kafka_url, timeout=TIMEOUT) as client:
         client.send(node())
-        os.kill(registry.pid, signal.SIGSTOP)
+        freeze(registry.pid)
         for command in commands:
             producer.produce(name(WORKLOAD), command)
         assert producer.flush(TIMEOUT) == 0

@@ -18,6 +18,12 @@ def evenhand(*arguments, env=None, timeout=120, **options):
     )
 
 
+def freeze(pid):
+    """Stops a child process and waits for that, since its other threads go on until one has handled the signal."""
+    os.kill(pid, signal.SIGSTOP)
+    assert os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1])
+
+
 class Process(subprocess.Popen):
     """A command in the background, with both of its output streams in the file `log`."""
 

@@ -11,6 +11,7 @@ from evenhand.client import Client
 from evenhand.local.kafka import LocalKafka
 from evenhand.local.process import HOST, free_ports
 from tests.client.cluster import expire, scheduler
+from tests.support.processes import freeze
 from tests.support.waiting import TIMEOUT, eventually
 from tests.worker.site import EXAMPLES
 
@@ -97,8 +98,7 @@ async def test_a_worker_catches_up_when_decisions_have_expired(url, site):
 
 
 async def pause(worker, client):
-    worker.send_signal(signal.SIGSTOP)
-    os.waitpid(worker.pid, os.WUNTRACED)
+    freeze(worker.pid)
     await client.send({"kind": "SyncNode", "nodeID": "other"})  # This answers a read that is already under way.
 
 

@@ -9,6 +9,7 @@ NAMES = (
     *OF_THE_ENGINE,
     "memory",
     "end_to_end",
+    "reconfiguring",
     "projector",
     "keeping_up",
     "pruning",

@@ -24,9 +24,9 @@ ASKS_A_SECOND = 500
 WARM_UP_SECONDS = 1
 
 
-def confirmed(lines: list[Json]) -> Encoded:
+def confirmed(lines: list[Json], command_id: str = "") -> Encoded:
     """The last line gets a Reply, which shows that all of them have been applied."""
-    return encoded(map(parse_command, [*lines[:-1], lines[-1] | {"commandID": lines[-1]["kind"]}]))
+    return encoded(map(parse_command, [*lines[:-1], lines[-1] | {"commandID": command_id or lines[-1]["kind"]}]))
 
 
 async def send_confirmed(stand: Stand, commands: Encoded) -> None:

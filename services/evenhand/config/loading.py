@@ -36,6 +36,25 @@ def load(text: str) -> Config:
     return Config(text, partitions, tuple(warnings))
 
 
+class Parser:
+    """`load`, with the work on one text done beforehand."""
+
+    def __init__(self) -> None:
+        self._prepared: dict[str, Config | Refused] = {}
+
+    def prepare(self, text: str) -> None:
+        try:
+            self._prepared = {text: load(text)}
+        except Refused as refusal:
+            self._prepared = {text: refusal}
+
+    def load(self, text: str) -> Config:
+        found = self._prepared.pop(text, None) or load(text)
+        if isinstance(found, Refused):
+            raise found
+        return found
+
+
 def load_file(path: Path) -> Config:
     """As `load`, with the file's name before each mistake and warning."""
     try:

@@ -122,6 +122,11 @@ class Engine:
         transitions.facts, builder.messages, transitions.warnings = [], [], []
         return outcome
 
+    def prepare(self, delivery: Delivery) -> None:
+        """Parses a Configure before its step, and changes no result. Another thread may call it during any step."""
+        if type(delivery.command) is Configure:
+            self.transitions.parser.prepare(delivery.command.config)
+
     def take(self, now: int, deliveries: Iterable[Delivery]) -> None:
         """The first part of a step, for a caller that chooses the commands as it goes. `step` must follow."""
         state, transitions = self.state, self.transitions

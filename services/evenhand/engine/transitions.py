@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from evenhand.config.loading import Parser
 from evenhand.engine.index.labels import Labels
 from evenhand.engine.index.protocol import Index
 from evenhand.engine.messages import MessageBuilder
@@ -44,6 +45,7 @@ class Transitions:
         self.builder = MessageBuilder(state, partition)
         self.timers = Timers(state, timers)
         self.gang_labels = Labels(state)
+        self.parser = Parser()
         self._build_index = build_index
         self.present_index: Index | None = None
         self._steps = self._steps_with(None)

@@ -24,6 +24,7 @@ from evenhand.scheduler.activity import Activity, measure
 from evenhand.scheduler.clock import Clock
 from evenhand.scheduler.culprits import Pending, without_culprits
 from evenhand.scheduler.intake import Intake
+from evenhand.scheduler.lookahead import Lookahead
 from evenhand.scheduler.outputs import encode_batch
 from evenhand.scheduler.ration import take_ration
 from evenhand.scheduler.settings import Settings
@@ -93,6 +94,7 @@ class Leader:
         self._barrier: _Barrier | None = None
         self._caught_up = 0
         self._cuts: dict[str, int] = {}  # By topic, the first command that the last step left for the next.
+        self._lookahead = Lookahead()
         self._log_id = replica.position.log_id or str(uuid.uuid4())
         self._number = replica.position.number
         self._journalled_offsets = replica.offsets
@@ -129,6 +131,8 @@ class Leader:
         if self._barrier is None and self._due is not None and self._due <= now:
             self._barrier = _Barrier(now, await self._log.ends(topics.COMMAND_TOPICS))
         timeout = self._patience(now) if waiting and not self._unfinished and not self._barrier_reached() else 0
+        if waiting and not self._unfinished and self._cuts.keys() == {topics.CONFIG}:
+            await self._lookahead.wait(_CATCH_UP_SECONDS)  # The read will not wait, since it has the command left.
         records = await self._commands.read(timeout, self._settings.commands_max)
         if self._loop.time() - started > timeout + _OUTAGE_SECONDS or self._commands.defers(topics.NODES):
             self._engine.restart_leases()  # Heartbeats may have been held up.
@@ -158,7 +162,8 @@ class Leader:
         offsets = self._commands.positions
         barrier = self._barrier if self._barrier_reached() else None
         entry_due = self._unfinished or self._loop.time() >= self._pulse_at()
-        step = partial(self._step, now=now, offsets=offsets, barrier=barrier, entry_due=entry_due)
+        unready = self._lookahead.first_unready(self._engine, records)
+        step = partial(self._step, now=now, offsets=offsets, barrier=barrier, entry_due=entry_due, unready=unready)
         async with self._replica.lock:
             try:
                 # In a thread, so that group heartbeats and the last commit go on however long the step takes.
@@ -212,9 +217,10 @@ class Leader:
         offsets: dict[str, int],
         barrier: _Barrier | None,
         entry_due: bool,
+        unready: Stored | None,
     ) -> _Batch | None:
         """`offsets` and `barrier` are those that the commands reach if all are taken."""
-        self._cuts = cuts = take_ration(engine, now, commands, self._settings.work_max)
+        self._cuts = cuts = take_ration(engine, now, commands, self._settings.work_max, unready)
         caught_up = barrier.time if barrier and barrier.precedes(cuts) else self._caught_up
         outcome = engine.step(now, (), caught_up, self._settings.decisions_max, self._settings.work_max)
         self._due, self._unfinished = engine.next_due(), outcome.unfinished

@@ -72,7 +72,7 @@ def _field_writer(field: Field, annotation: Any) -> Writer:
     if annotation is Resource:
         return _remembering("Resource", write_nested)
     if not optional and present["type"] == "record":
-        return write_nested
+        return record_writer(annotation, present["fields"], b"")
     empty = None if optional else _EMPTY[present["type"]]
     encoded_empty = write(empty)
     return lambda value: encoded_empty if value == empty else write_nested(value)

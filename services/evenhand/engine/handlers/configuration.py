@@ -38,7 +38,7 @@ def configure(transitions: Transitions, command: commands.Configure, actor: str 
     state = transitions.state
     if command.config == state.config_text:
         return
-    loaded = config.load(command.config)
+    loaded = transitions.parser.load(command.config)
     mine = config.partition_of(loaded, transitions.partition)
     if loaded.text == state.config_text:
         return

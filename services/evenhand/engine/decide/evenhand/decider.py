@@ -28,7 +28,6 @@ from evenhand.engine.transitions import Transitions
 # What some steps cost, in the units of `Decider.work`.
 _DECIDING: Final = 40
 _ARRANGING: Final = 10  # For each member.
-_LOOKS_A_UNIT: Final = 5
 _MEASURING: Final = 50  # For each host.
 
 _SIZED_AT_ONCE: Final = 100
@@ -52,7 +51,7 @@ class EvenhandDecider:
 
     @property
     def work(self) -> int:
-        return self.index.work + self._waiting.order.looks // _LOOKS_A_UNIT
+        return self.index.work
 
     def check(self) -> None:
         check(self.index, self._at_rest)

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections.abc import Callable
-from itertools import islice
-from operator import attrgetter
 from typing import Any, Final, TypeAlias
 
 from evenhand.engine.index.evenhand.bitsets import Slots
 from evenhand.engine.index.evenhand.jobs import Job, JobClass, Key
+from evenhand.engine.index.evenhand.ranking import Ranking
 from evenhand.engine.rules import guarantees, order, shares
 from evenhand.engine.state.entities import App, Queue
 from evenhand.engine.state.fold import State
@@ -21,7 +20,6 @@ from evenhand.model.quantities import SECOND
 
 _Entry: TypeAlias = tuple[Any, ...]  # A sort key whose last item is the thing that it sorts.
 
-_AHEAD_MAX: Final = 256
 _REWEIGHED_A_SECOND: Final = 200  # Past usage drifts all the time, so many lines are re-sorted less often than few.
 
 
@@ -36,7 +34,7 @@ class Owner:
 
     def __init__(self, subject: object) -> None:
         self.subject = subject
-        self.classes: list[_Entry] = []
+        self.classes = Ranking()
         self.members = 0  # The same as a set, if it has a subject.
         self.weight: Any = 0.0
         self.entry: _Entry | None = None
@@ -62,7 +60,7 @@ class Line:
         self.owners: dict[object, Owner] = {}
         self.ranked: list[_Entry] = []  # The owners, each by its first class.
         self.above: dict[int, int] = {}  # The answers of `above_priority` since a class last moved.
-        self.backfill: list[_Entry] = []
+        self.backfill = Ranking()
         self.unsorted: dict[JobClass, None] = {}  # The classes whose place in `backfill` is out of date.
 
 
@@ -70,7 +68,6 @@ class ServiceOrder:
     def __init__(self, state: State, classes: Slots[JobClass], backfill_key: Callable[[JobClass], Key]) -> None:
         self.moved: dict[Queue, None] = {}  # The leaves whose usage or waiting asks have changed.
         self.lines: dict[Queue, Line] = {}
-        self.looks = 0  # How many classes have been passed over, as a measure of work.
         self.root = self.line(state.queues["root"])
         self._state, self._classes, self._backfill_key = state, classes, backfill_key
         self._moved_owners: dict[Owner, Line] = {}
@@ -104,14 +101,11 @@ class ServiceOrder:
         """Files the class by its new head."""
         leaf = self.lines[job_class.leaf]
         owner = leaf.owners[job_class.owner]
-        classes, old = owner.classes, job_class.order_key
-        job_class.order_key = new = job_class.head.place, job_class.slot, job_class
-        if old and classes[0] is old and (len(classes) == 1 or new < classes[1]):  # The first mostly stays first.
-            classes[0] = new
+        old, job_class.order_key = job_class.order_key, (job_class.head.place, job_class.slot, job_class)
+        if old:
+            owner.classes.replace(old, job_class.order_key)
         else:
-            if old:
-                _remove(classes, old)
-            insort(classes, new)
+            owner.classes.add(job_class.order_key)
         leaf.unsorted[job_class] = self.moved[leaf.queue] = None
         if leaf.above:
             leaf.above.clear()
@@ -123,13 +117,13 @@ class ServiceOrder:
         for line in leaf.path:
             line.classes ^= job_class.bit
         owner = leaf.owners[job_class.owner]
-        _remove(owner.classes, job_class.order_key)
+        owner.classes.remove(job_class.order_key)
         if job_class.backfill_key:
-            _remove(leaf.backfill, job_class.backfill_key)
+            leaf.backfill.remove(job_class.backfill_key)
         leaf.unsorted.pop(job_class, None)
         leaf.above.clear()
         self.moved[leaf.queue] = None
-        if not owner.classes:
+        if not owner.classes.entries:
             del leaf.owners[owner.subject]
         if owner.subject is not None:
             owner.members ^= job_class.bit
@@ -184,12 +178,12 @@ class ServiceOrder:
         if owner.entry:
             _remove(leaf.ranked, owner.entry)
             owner.entry = None
-        if owner.classes:
+        if owner.classes.entries:
             if isinstance(owner.subject, App):
                 owner.weight = order.application_share(self._state, owner.subject)
             elif isinstance(owner.subject, str):
                 owner.weight = self._past_usage(leaf, owner.subject)
-            owner.entry = (_weighted(leaf, owner, owner.classes[0][-1]), owner)
+            owner.entry = (_weighted(leaf, owner, owner.classes.entries[0][-1]), owner)
             insort(leaf.ranked, owner.entry)
 
     def _rank_path(self, line: Line) -> None:
@@ -227,7 +221,7 @@ class ServiceOrder:
             while line.children:
                 line = line.children[0][-1]
             if not (backfill or line.ranked):
-                head: JobClass = line.owners[None].classes[0][-1]
+                head: JobClass = line.owners[None].classes.entries[0][-1]
                 return head
             among = line.classes
         several = among.bit_count() > 1
@@ -240,26 +234,12 @@ class ServiceOrder:
             return self._classes.members[among.bit_length() - 1]
         if backfill:
             self._sort_backfill(line)
-            return self._first_of(line.backfill, among, "backfill_key")
+            return line.backfill.first(among)
         if not line.ranked:
-            return self._first_of(line.owners[None].classes, among, "order_key")
+            return line.owners[None].classes.first(among)
         if count < 8:
             return min(self._classes.of(among), key=self._key_in_leaf)
         return self._first_weighted(line, among)
-
-    def _first_of(self, entries: list[_Entry], among: int, key: str) -> JobClass:
-        """It goes through the entries until a look at each of the classes would have cost as much."""
-        first: JobClass = entries[0][-1]
-        if first.bit & among:
-            return first
-        most = 2 * among.bit_count()
-        for looks, entry in enumerate(islice(entries, most)):
-            job_class: JobClass = entry[-1]
-            if job_class.bit & among:
-                self.looks += looks
-                return job_class
-        self.looks += 2 * most
-        return min(self._classes.of(among), key=attrgetter(key))
 
     def _first_child(self, line: Line, among: int) -> Line:
         if len(line.children) > 16 and among.bit_count() ** 2 < len(line.children):
@@ -277,7 +257,7 @@ class ServiceOrder:
             if best and least >= best[0]:
                 break
             if members := owner.members & among:
-                first = self._first_of(owner.classes, members, "order_key")
+                first = owner.classes.first(members)
                 key = _weighted(leaf, owner, first)
                 best = min(best, (key, first)) if best else (key, first)
         found: JobClass = best[1]
@@ -286,9 +266,9 @@ class ServiceOrder:
     def _sort_backfill(self, leaf: Line) -> None:
         for job_class in leaf.unsorted:
             if job_class.backfill_key:
-                _remove(leaf.backfill, job_class.backfill_key)
+                leaf.backfill.remove(job_class.backfill_key)
             job_class.backfill_key = (*self._backfill_key(job_class), job_class.slot, job_class)
-            insort(leaf.backfill, job_class.backfill_key)
+            leaf.backfill.add(job_class.backfill_key)
         leaf.unsorted.clear()
 
     def _key_in_leaf(self, job_class: JobClass) -> Key:
@@ -303,23 +283,16 @@ class ServiceOrder:
         if priority in line.above:
             return line.above[priority]
         for owner in line.owners.values():
-            higher = bisect_left(owner.classes, ((-priority,),))
-            if higher == len(owner.classes) and len(line.owners) == 1:
-                return line.classes
-            found |= sum([entry[-1].bit for entry in owner.classes[:higher]])
+            found |= owner.classes.before(((-priority,),))
         line.above[priority] = found
         return found
 
-    def ahead_of(self, job: Job, thorough: bool) -> int:
-        """The classes of its leaf whose heads may precede it. If they are many, it gives all, unless `thorough`."""
+    def ahead_of(self, job: Job) -> int:
+        """The classes of its leaf whose heads may precede it."""
         line = self.lines[job.job_class.leaf]
         if line.queue.policy.fair or line.queue.policy.half_life:
             return self.above_priority(line.queue, job.first.spec.priority)
-        classes = line.owners[None].classes
-        count = bisect_left(classes, (job.place,))
-        if count > _AHEAD_MAX and not thorough:
-            return line.classes
-        return sum([entry[-1].bit for entry in classes[:count]])
+        return line.owners[None].classes.before((job.place,))
 
     def is_lighter(self, job: Job, other: Job) -> bool:
         """Whether the job comes before the other because its queue, or its user in their leaf, has used less."""

@@ -255,7 +255,7 @@ class Plans:
         if not thorough:
             free |= waiting.challengers | waiting.stirred
         if thorough or self.out_of_turn & plan.job.job_class.bit:
-            free |= waiting.order.ahead_of(plan.job, thorough)
+            free |= waiting.order.ahead_of(plan.job)
         return waiting.catalogue.outlasting(plan.horizon) & ~free
 
     def _with_offsets(self) -> int:

@@ -78,10 +78,11 @@ class Preemption:
             if others and quota.code == "QUEUE_MAX":
                 others ^= waiting.lacking(quota, quota.room, others)
         failed = job_class.bit
-        if deferred := (others | failed) & waiting.deferred & ~waiting.gangs:
+        if job_class.single and (deferred := (others | failed) & waiting.deferred & ~waiting.gangs):
+            roomy = Allowance(self._index, job, soon=True).hosts(job_class.single, *hosts_with_room(self._index, job))
             # Beneath a parent's maximum, victims would come to help once that is full.
             lasting = not any(own.code == "QUEUE_MAX" and own.queue is not job_class.leaf for own in job_class.quotas)
-            failed |= self._index.witnesses.find(deferred, job_class, lasting)
+            failed |= self._index.witnesses.find(deferred, job_class, roomy, lasting)
         if without_room := others & (waiting.deferred | ~waiting.may_fit) & ~failed:
             failed |= self._index.reach.without_gain(without_room)
         waiting.near_miss |= failed

@@ -265,8 +265,11 @@ class Hosts:
         """Returns the hosts that have come, gone or been redefined."""
         redefined, self._redefined = self._redefined, 0
         self.pools_version += 1
-        for demand in self.demands.values() if redefined else ():
-            demand.pool = demand.pool & ~redefined | self.pool(demand.size, demand.sample, redefined)
+        matches: dict[object, int] = {}  # By selector.
+        for (_, selector, _, _), demand in self.demands.items() if redefined else ():
+            if (among := matches.get(selector)) is None:
+                among = matches[selector] = self.present(self.matching(demand.sample.node_selector, redefined))
+            demand.pool = demand.pool & ~redefined | (among and self.pool(demand.size, demand.sample, among))
         return redefined
 
     # Rooms

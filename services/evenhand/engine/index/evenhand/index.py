@@ -205,6 +205,7 @@ class Index:
     def _before_node_changed(self, fact: _OfNode) -> None:
         if node := self.state.nodes.get(fact.node_id):
             self.hosts.leave(self.hosts.of[node])
+            self.witnesses.forget(self.hosts.of[node])
 
     def _node_changed(self, fact: _OfNode) -> None:
         if node := self.state.nodes.get(fact.node_id):
@@ -218,6 +219,7 @@ class Index:
         self.plans.forget_host(host)
         self.openings.forget(host)
         self.reach.forget(host)
+        self.witnesses.forget(host)
         self.node_order.remove(host)
         self.running.forget_host(host)
         self.timers.wake(None, self.touch, host)
@@ -406,7 +408,7 @@ class Index:
             self._redefined = False
             waiting.order.settle()
         if plans.by_ask and waiting.stirred:
-            plans.find_challengers()
+            self.openings.widen(plans.kept, plans.find_challengers())
         if plans.opened or grown:
             self._note_change()
             grown, plans.opened = grown | plans.opened, 0

@@ -14,12 +14,14 @@ from evenhand.engine.index.evenhand.bitsets import Slots
 from evenhand.engine.index.evenhand.jobs import Job, JobClass, Key
 from evenhand.engine.index.evenhand.ranking import Ranking
 from evenhand.engine.rules import guarantees, order, shares
+from evenhand.engine.rules.plans import precedes
 from evenhand.engine.state.entities import App, Queue
 from evenhand.engine.state.fold import State
 from evenhand.model.quantities import SECOND
 
 _Entry: TypeAlias = tuple[Any, ...]  # A sort key whose last item is the thing that it sorts.
 
+_FEW: Final = 8  # Fewer classes are compared one by one.
 _REWEIGHED_A_SECOND: Final = 200  # Past usage drifts all the time, so many lines are re-sorted less often than few.
 
 
@@ -237,7 +239,7 @@ class ServiceOrder:
             return line.backfill.first(among)
         if not line.ranked:
             return line.owners[None].classes.first(among)
-        if count < 8:
+        if count < _FEW:
             return min(self._classes.of(among), key=self._key_in_leaf)
         return self._first_weighted(line, among)
 
@@ -282,17 +284,22 @@ class ServiceOrder:
             return line.classes
         if priority in line.above:
             return line.above[priority]
-        for owner in line.owners.values():
-            found |= owner.classes.before(((-priority,),))
+        for owner in (entry[-1] for entry in line.ranked) if line.ranked else line.owners.values():
+            if not (higher := owner.classes.before(((-priority,),))):
+                break  # The owners are ranked by their highest priorities.
+            found |= higher
         line.above[priority] = found
         return found
 
-    def ahead_of(self, job: Job) -> int:
-        """The classes of its leaf whose heads may precede it."""
-        line = self.lines[job.job_class.leaf]
-        if line.queue.policy.fair or line.queue.policy.half_life:
-            return self.above_priority(line.queue, job.first.spec.priority)
-        return line.owners[None].classes.before((job.place,))
+    def ahead_of(self, job: Job, among: int) -> int:
+        """Those of some classes whose heads precede the job in its leaf."""
+        line, policy = self.lines[job.job_class.leaf], job.job_class.leaf.policy
+        among &= line.classes
+        if among.bit_count() < _FEW:
+            return sum([own.bit for own in self._classes.of(among) if precedes(own.head.first, job.first)])
+        if policy.fair or policy.half_life:
+            return among & self.above_priority(line.queue, job.first.spec.priority) if policy.by_priority else 0
+        return among & line.owners[None].classes.before((job.place,))
 
     def is_lighter(self, job: Job, other: Job) -> bool:
         """Whether the job comes before the other because its queue, or its user in their leaf, has used less."""

@@ -21,11 +21,12 @@ class Openings:
         self._open = 0
         self._failures = 0
 
-    def widen(self, grown: int) -> None:
+    def widen(self, grown: int, among: int = -1) -> None:
+        """The hosts have more room for some classes."""
         waiting = self._waiting
-        if waiting.no_room:
+        if waiting.no_room & among:
             self._open |= grown
-            if asleep := waiting.no_room & ~waiting.may_fit:
+            if asleep := waiting.no_room & ~waiting.may_fit & among:
                 waiting.may_fit |= self._fitting(grown, asleep)[0]
 
     def forget(self, host: Host) -> None:

@@ -13,7 +13,7 @@ from evenhand.engine.index.evenhand.quotas import Quota
 from evenhand.engine.index.evenhand.running import end_of
 from evenhand.engine.index.evenhand.waiting import Waiting
 from evenhand.engine.rules import guarantees
-from evenhand.engine.rules.plans import outranks, precedes
+from evenhand.engine.rules.plans import outranks
 from evenhand.engine.state.entities import Ask, Queue
 from evenhand.engine.state.fold import State
 from evenhand.engine.state.packing import Size
@@ -247,24 +247,31 @@ class Plans:
     def surely_bound(self, plan: Plan, thorough: bool = False) -> int:
         """The classes that the plan is known to bind, and that might outlast it.
 
-        To be `thorough` it looks at each class ahead of the plan's job, and so also finds those that challenge others.
+        If the plan was given in turn, only a challenger can be ahead of it. To be `thorough` it does not rely on that.
         """
         waiting, leaf = self._waiting, plan.job.job_class.leaf
         free = self.holders | waiting.by_usage | waiting.required
         free |= (waiting.promised & ~waiting.unentitled | self._with_offsets()) & ~waiting.order.beneath(leaf)
-        if not thorough:
-            free |= waiting.challengers | waiting.stirred
-        if thorough or self.out_of_turn & plan.job.job_class.bit:
-            free |= waiting.order.ahead_of(plan.job)
+        in_turn = not (thorough or self.out_of_turn & plan.job.job_class.bit)
+        if doubtful := (waiting.challengers | waiting.stirred if in_turn else waiting.all) & ~free:
+            free |= waiting.order.ahead_of(plan.job, doubtful)
         return waiting.catalogue.outlasting(plan.horizon) & ~free
+
+    def surely_free(self, plan: Plan, among: int) -> int:
+        """Those of some classes that the plan is known not to bind whenever they may preempt for a guarantee."""
+        waiting, job_class = self._waiting, plan.job.job_class
+        if waiting.required & job_class.bit:
+            return 0
+        others = 0 if plan.owed else among & ~waiting.borderline & ~waiting.order.beneath(job_class.leaf)
+        return others | waiting.order.ahead_of(plan.job, among)
 
     def _with_offsets(self) -> int:
         """The classes that may outrank another leaf's."""
         return self._waiting.all if self._offsets else 0
 
-    def find_challengers(self) -> None:
-        """Among the classes that are stirred, those to which a plan of their own leaf yields."""
-        waiting = self._waiting
+    def find_challengers(self) -> int:
+        """Among the classes that are stirred, those to which a plan of their own leaf yields. It returns them too."""
+        waiting, found = self._waiting, 0
         stirred, waiting.stirred = waiting.stirred & ~waiting.challengers, 0
         few = stirred.bit_count() < len(self.by_leaf)
         leaves = dict.fromkeys(own.leaf for own in waiting.slots.of(stirred)) if few else self.by_leaf
@@ -273,11 +280,12 @@ class Plans:
             if not (plans and among):
                 continue
             last = max([plan.job for plan in plans], key=lambda job: job.place)
-            while among and precedes((job_class := waiting.order.first(among)).head.first, last.first):
-                among ^= job_class.bit
-                if job_class.head.first not in self.by_ask:
-                    waiting.challengers |= job_class.bit
-                    waiting.retry(job_class.bit)
+            if ahead := waiting.order.ahead_of(last, among):
+                planned = [plan.job.job_class.bit for plan in plans if plan.job is plan.job.job_class.head]
+                found |= ahead & ~sum(planned)
+        waiting.challengers |= found
+        waiting.deferred &= ~found
+        return found
 
     # Who needs a plan
 

@@ -153,6 +153,8 @@ class Waiting:
             self.lingering ^= bit
         if self.challengers and self.challengers & bit:
             self.challengers ^= bit
+        if self.outbid and self.outbid & bit:
+            self.outbid ^= bit
         if self.young and self.young & bit:
             self._timers.wake(None, self._come_of_age, job_class)
             self.young ^= bit

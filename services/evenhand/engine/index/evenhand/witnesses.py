@@ -1,46 +1,75 @@
 """The classes that need no victims, because they have their room and lack only the quota that a plan keeps."""
 
+from typing import Final
+
 from evenhand.engine.index.evenhand.hosts import Host, Hosts
 from evenhand.engine.index.evenhand.jobs import JobClass
 from evenhand.engine.index.evenhand.plans import Plans
 from evenhand.engine.index.evenhand.waiting import Waiting
 
+_FEW: Final = 4  # Of more hosts, only the roomiest become witnesses.
+
 
 class Witnesses:
-    """A *witness* of a class is a host that it fits, and that no plan keeps. Only a change there concerns the class."""
+    """A *witness* of a class is a host on which it may soon have room. Only a change there concerns the class."""
 
     def __init__(self, hosts: Hosts, waiting: Waiting, plans: Plans) -> None:
         self._hosts, self._waiting, self._plans = hosts, waiting, plans
         self._classes: dict[Host, int] = {}
-        self._witnesses = self._seen = self._pools_version = 0
+        self._conditions: dict[Host, object] = {}
+        self._witnesses = self._seen = 0
 
-    def find(self, among: int, near: JobClass, lasting: bool) -> int:
-        """Those of some classes that fit the roomiest hosts in the pool of one. If `lasting`, they become `outbid`."""
-        hosts, catalogue, found = self._hosts, self._waiting.catalogue, 0
-        idle = near.pool & ~(self._plans.kept | hosts.closing)
+    def find(self, among: int, near: JobClass, roomy: int, lasting: bool) -> int:
+        """Those of some classes that fit the hosts which are `roomy` for one. If `lasting`, they become `outbid`."""
+        hosts, found = self._hosts, 0
         self.review()
-        for shift, _ in near.total.parts:
-            for host in hosts.slots.of(hosts.rooms().lane(shift).largest(idle, 1)):
-                fitting = among & ~found & catalogue.suited_by(host.bit) & ~catalogue.too_large(host.usable)
-                found |= fitting
-                if fitting and lasting:
-                    self._classes[host] = self._classes.get(host, 0) | fitting
-                    self._witnesses |= host.bit
-                    self._waiting.outbid |= fitting
+        if roomy.bit_count() > _FEW:
+            roomy = sum({hosts.rooms().lane(shift).largest(roomy, 1) for shift, _ in near.total.parts})
+        for host in hosts.slots.of(roomy):
+            fitting = self._fitting(host, among & ~found)
+            found |= fitting
+            if fitting and lasting:
+                self._classes[host] = self._classes.get(host, 0) | fitting
+                self._conditions[host] = self._condition(host)
+                self._witnesses |= host.bit
+                self._waiting.outbid |= fitting
         return found
 
     def review(self) -> None:
         """Takes out of `outbid` the classes that have lost their witness, or that no plan defers any more."""
         hosts, waiting = self._hosts, self._waiting
-        waiting.outbid &= waiting.deferred if self._pools_version == hosts.pools_version else 0
-        if not waiting.outbid:
-            self._classes.clear()
-            self._witnesses = 0
-        else:
+        waiting.outbid &= waiting.deferred
+        if waiting.outbid:
             doubtful = self._plans.kept | sum([host.bit for host in hosts.changes.since(self._seen)])
             for host in hosts.slots.of(doubtful & self._witnesses):
-                lost = -1 if host.bit & self._plans.kept else waiting.catalogue.too_large(host.usable)
-                waiting.outbid &= ~(self._classes[host] & lost)
-                self._classes[host] &= waiting.outbid
-                self._witnesses ^= 0 if self._classes[host] else host.bit
-        self._seen, self._pools_version = hosts.changes.count, hosts.pools_version
+                if (condition := self._condition(host)) != self._conditions[host]:
+                    self._conditions[host] = condition
+                    self._keep_only(host, self._fitting(host, self._classes[host] & waiting.outbid))
+        else:
+            self._classes, self._conditions, self._witnesses = {}, {}, 0
+        self._seen = hosts.changes.count
+
+    def forget(self, host: Host) -> None:
+        """It is about to go, or to be redefined."""
+        if host in self._classes:
+            self._keep_only(host, 0)
+
+    def _keep_only(self, host: Host, classes: int) -> None:
+        self._waiting.outbid &= ~self._classes[host] | classes
+        self._classes[host] = classes
+        if not classes:
+            del self._classes[host], self._conditions[host]
+            self._witnesses ^= host.bit
+
+    def _condition(self, host: Host) -> object:
+        """All that `_fitting` depends on, but for the classes themselves."""
+        return host.soon, [(plan.job, plan.owed, spare) for plan, spare in self._plans.on_host.get(host, {}).items()]
+
+    def _fitting(self, host: Host, among: int) -> int:
+        catalogue, layout, room = self._waiting.catalogue, host.layout, host.layout.positive(host.soon)
+        among &= catalogue.suited_by(host.bit) & ~catalogue.too_large(layout.usable(room))
+        for plan, spare in self._plans.on_host.get(host, {}).items():
+            room = layout.least(room, spare)
+            if beyond := among & catalogue.too_large(layout.usable(room)):
+                among ^= beyond ^ self._plans.surely_free(plan, beyond)
+        return among

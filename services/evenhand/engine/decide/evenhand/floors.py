@@ -28,19 +28,19 @@ class _Level(NamedTuple):
 
 
 class Floor:
-    """It holds until `Reach.changes` has the host again."""
+    """It holds until `Reach` measures the host again."""
 
-    __slots__ = ("_levels", "_room", "_time", "_usable", "change")
+    __slots__ = ("_levels", "_room", "_time", "_usable", "borrowed")
 
     def __init__(self, index: Index, appraiser: Appraiser, host: Host) -> None:
         layout, room = host.layout, host.soon
-        self.change, self._time = index.reach.changes.last[host], index.state.now
+        self.borrowed, self._time = index.reach.borrowed(host), index.state.now
         self._room, self._usable = layout.positive(room), layout.positive(layout.usable(room))
         self._levels: list[_Level] = []
         own_leaf = appraiser.asking.own_leaf
         victims = [
             (appraiser.price(victim, Ground.BORROWED), _ALMOST / appraiser.spread if victim.asks[1:] else 1, footprint)
-            for victim, footprint in index.reach.borrowed(host)
+            for victim, footprint in self.borrowed
             if victim.leaf is not own_leaf
         ]
         index.work += _MEASURING * (1 + len(victims))
@@ -89,7 +89,7 @@ class Floors:
         known, costs = self._known.setdefault((appraiser.spread, appraiser.asking.own_leaf), {}), []
         for host in hosts:
             floor = known.get(host)
-            if floor is None or floor.change != index.reach.changes.last[host]:
+            if floor is None or floor.borrowed is not index.reach.borrowed(host):
                 floor = known[host] = Floor(index, appraiser, host)
             costs.append(floor.cost(size, index.state.now))
         index.work += _MEASURING * len(hosts)

@@ -114,6 +114,7 @@ class Planner:
         self._index.waiting.is_entitled(job_class)  # Whom the plan covers depends on that.
         lacking = self._lacking(job_class)
         plans.set_lacks_quota(plan, bool(lacking))
+        plan.open_ended = False
         if lacking:
             self._wait_for_quota(plan, lacking)
         elif not self._by_limits(plan, self._index.state.now):
@@ -128,7 +129,7 @@ class Planner:
         now, job_class = self._index.state.now, plan.job.job_class
         times = [time for quota in lacking if (time := self._quota_free_at(job_class, quota)) is not None]
         known, shape = len(times) == len(lacking), job_class.shape
-        plan.candidates = 0
+        plan.candidates, plan.open_ended = 0, not known
         if known:
             among = [self._hosts.with_room(demand.size, demand.pool) for demand, _ in shape.parts]
             fits_now = arrange(self._hosts, shape, among, _room_now, AnyHosts(self._hosts))

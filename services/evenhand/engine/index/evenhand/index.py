@@ -484,6 +484,8 @@ class Index:
         if freed and plans.by_ask:
             timed, now = self.running.ends or self.hosts.freeing, self.state.now
             for plan in plans.of(waiting.catalogue.suited_by(freed)):
+                if plan.open_ended:
+                    continue
                 if timed or plan.starts is not None or now >= plan.patient_until or not plan.job.job_class.single:
                     plans.stale[plan] = None
         if freed and (waiting.no_victims or waiting.revived):

@@ -25,7 +25,7 @@ _WIDE: Final = 8  # A plan on more hosts than this remembers which of them are c
 class Plan:
     __slots__ = (
         "candidates", "closed", "firm", "horizon", "hosts", "job", "lacks_quota", "members", "moved",
-        "owed", "patient_until", "quotas", "seen", "seniority", "since", "spots", "starts",
+        "open_ended", "owed", "patient_until", "quotas", "seen", "seniority", "since", "spots", "starts",
     )  # fmt: skip
 
     def __init__(self, job: Job, seniority: float, since: int) -> None:
@@ -41,6 +41,7 @@ class Plan:
         self.hosts = 0
         self.quotas: tuple[Quota, ...] = ()
         self.lacks_quota = False
+        self.open_ended = False  # Nobody knows when its quota will be there, so no change on a host concerns it.
         self.closed: dict[Demand, int] = {}
         self.candidates = 0  # Only these hosts, and those that have changed since `seen`, can bring it forward.
         self.seen = 0

@@ -54,9 +54,9 @@ class Ranking:
         if len(entries) > _SHORT and (block := bisect_left(self._sets(), True, key=lambda own: own & among != 0)):
             start = bisect_left(entries, self._cuts[block - 1])
         for at in range(start, len(entries)):
-            job_class = entries[at][-1]
-            if job_class.bit & among:
-                return job_class
+            found: JobClass = entries[at][-1]
+            if found.bit & among:
+                return found
         raise LookupError("none of the classes is in the ranking")
 
     def before(self, key: Key) -> int:

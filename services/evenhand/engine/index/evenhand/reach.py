@@ -97,7 +97,7 @@ class Reach:
         return self._by_amounts.at_least(demand.size.parts, pool)
 
     def borrowed(self, host: Host) -> list[tuple[guarantees.RunningJob, int]]:
-        """The work that might be taken on one of `hosts_for`, as in `Running.on`."""
+        """The work that might be taken on one of `hosts_for`, as in `Running.on`. Each measuring makes a new list."""
         return self._borrowed[host]
 
     def without_gain(self, among: int) -> int:
@@ -136,7 +136,11 @@ class Reach:
         hosts, repriced = self._hosts, self._running.repriced
         changed = dict.fromkeys(hosts.changes.since(self._seen))
         for queue in repriced if self._seen else ():
-            changed.update({hosts.of[ask.node]: None for ask in queue.allocations() if ask.node})
+            if not self._waiting.has_guarantee_beneath(queue):
+                changed.update({hosts.of[ask.node]: None for ask in queue.allocations() if ask.node})
+            elif self._running.over(queue):  # It is no leaf's keeper, so prices may fall but no reach changes.
+                for host in hosts.slots.of(self._lending):
+                    self.changes.note(host)
         self._seen = hosts.changes.count
         repriced.clear()
         for host in changed:

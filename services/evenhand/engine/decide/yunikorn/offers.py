@@ -19,6 +19,8 @@ from evenhand.engine.state.errors import BrokenInvariant
 from evenhand.engine.state.packing import Size
 
 _STEPS: Final = 8  # Nodes that need more victims than this are not told apart.
+_MISLED_MAX: Final = 32
+_WORTH_MEASURING: Final = 8  # The obstacles of one standing.
 
 
 class Standing(msgspec.Struct, frozen=True):
@@ -29,14 +31,20 @@ class Standing(msgspec.Struct, frozen=True):
 
 
 class PreemptionSource(NodeSource):
-    """Its obstacles are those of classes. A node with a stale shield opens only those that outrank its holder."""
+    """Its obstacles are those of classes. A node with a stale shield opens only those that outrank its holder.
 
-    __slots__ = ("_by_standing", "_cache", "_outranking", "stale_shields")
+    An offer counts the victims of any ask. Where that has opened an obstacle in vain, later offers are measured anew
+    for all obstacles of its standing.
+    """
+
+    __slots__ = ("_by_standing", "_cache", "_misled", "_outranking", "stale_shields", "victims")
 
     def __init__(self, cache: VictimCache) -> None:
         super().__init__(cache.index.state.lanes, cache.index.widely_open)
         self.stale_shields: dict[Node, Standing] = {}
+        self.victims: dict[Node, list[Ask]] = {}  # Those of each node's last offer.
         self._cache = cache
+        self._misled: dict[Standing, Ask] = {}  # With an ask of each.
         self._by_standing: dict[Standing, int] = {}  # The obstacles.
         self._outranking: dict[Standing, int] = {}  # By the standing of a holder.
 
@@ -46,11 +54,15 @@ class PreemptionSource(NodeSource):
         if not obstacle.candidates:
             toggle(self._by_standing, [standing], obstacle.slot)
             self._outranking.clear()
+        elif len(self._misled) < _MISLED_MAX and self._by_standing[standing].bit_count() >= _WORTH_MEASURING:
+            self._misled[standing] = ask_class.sample
         return obstacle
 
     def forget(self, obstacle: Obstacle) -> None:
         toggle(self._by_standing, [obstacle.key[0]], obstacle.slot)
         self._outranking.clear()
+        if self._misled and obstacle.key[0] not in self._by_standing:
+            self._misled.pop(obstacle.key[0], None)
         super().forget(obstacle)
 
     def outranking(self, node: Node) -> int:
@@ -67,7 +79,16 @@ class PreemptionSource(NodeSource):
 
     def _fitting(self, node: Node, room: int) -> int:
         allowed = self.outranking(node)
-        return allowed and allowed & self.sizes.fitting(node, room)
+        found = allowed and allowed & self.sizes.fitting(node, room)
+        for standing, ask in self._misled.items() if found else ():
+            if alike := found & self._by_standing[standing]:
+                victims, left = self.victims[node], room
+                for victim in victims:
+                    if self._cache.pair(standing.leaf, victim.app.queue).protection(ask, victim):
+                        left -= victim.size.packed
+                if left != room:
+                    found ^= alike & self.sizes.beyond(left)
+        return found
 
 
 class Offers:
@@ -152,7 +173,8 @@ class Offers:
             self.source.reduce(node, None)
             return slot
         reach = claims.total_room(self._lanes, node, soon=True)
-        for victim in self._cache.on(node):
+        self.source.victims[node] = victims = self._cache.on(node)
+        for victim in victims:
             reach += victim.size.packed
         self._unmeasured &= ~(1 << slot)
         self._reach.set(slot, self._lanes.positive(reach))
@@ -161,6 +183,7 @@ class Offers:
     def _withdraw(self, node: Node) -> None:
         slot = self._slots.pop(node)
         self._set_shield(node, slot, None)
+        self.source.victims.pop(node, None)
         self._reach.discard(slot)
         self._unranked &= ~(1 << slot)
         self._unmeasured &= ~(1 << slot)

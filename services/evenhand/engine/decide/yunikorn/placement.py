@@ -78,14 +78,19 @@ class Placing:
         """No node has room, since the same ask's `place` came first."""
         ask_class, nodes = candidate.ask_class, self._nodes
         if not nodes.listings:
-            return nodes.reservable.lack(ask_class.shape, ask, of_nodes=True)
+            return nodes.reservable.lack(candidate, of_nodes=True)
+        for cap in ask_class.caps:
+            if cap.lacks(ask.size) and nodes.reservable.holds(candidate):
+                return nodes.reservable.lack_under(candidate, cap)
         if (ask_class.caps or candidate.gate) and (obstacle := lacks_quota(self._index, ask, ask_class)):
             return obstacle
         if self._cluster.lacks(ask.size):
-            return nodes.reservable.lack(ask_class.shape, ask, of_nodes=False)
+            return nodes.reservable.lack(candidate, of_nodes=False)
         node = nodes.best_to_reserve(ask)
+        if node is None and ask.spec.node_selector and not nodes.selects_any(ask):
+            return nodes.reservable.lack_any_node(candidate)
         if node is None:
-            return nodes.reservable.lack(ask_class.shape, ask, of_nodes=True)
+            return nodes.reservable.lack(candidate, of_nodes=True)
         self._transitions.reserve(ask, node)
         return DECIDED
 

@@ -7,7 +7,7 @@ from evenhand.engine.rules.headroom import ceilings
 from evenhand.engine.rules.laws import deficit, lanes_of
 from evenhand.engine.state.entities import App, Ask, Queue
 from evenhand.engine.state.fold import State
-from evenhand.engine.state.packing import Size
+from evenhand.engine.state.packing import Lanes, Size
 from evenhand.model.facts import WaitCode
 
 
@@ -22,7 +22,10 @@ class Held(NamedTuple):
 class Cap:
     """`room` is the bound less usage and less what claims hold. It means something only in the lanes of `types`."""
 
-    __slots__ = ("apps", "bound", "claimed", "claims", "code", "held", "held_soon", "queue", "room", "source", "types")
+    __slots__ = (
+        "apps", "bound", "claimed", "claims", "code", "held", "held_soon", "queue", "reserving", "room", "source",
+        "types",
+    )  # fmt: skip
 
     def __init__(self, queue: Queue, code: WaitCode, bound: int, types: int, source: Source) -> None:
         self.queue, self.code, self.source = queue, code, source
@@ -31,6 +34,7 @@ class Cap:
         self.claims: dict[Ask, Held] = {}
         self.held = self.held_soon = self.claimed = 0  # The sums of those.
         self.apps = 0  # How many are subject to a limit.
+        self.reserving = 0  # The obstacles of `ReservationSource` that need room under it.
 
     def rebound(self, bound: Size) -> None:
         self.room += bound.packed - self.bound
@@ -39,6 +43,11 @@ class Cap:
     def part_of(self, size: Size) -> int:
         """The amounts that count under it."""
         return size.packed & lanes_of(size.types & self.types)
+
+    def room_in_all_lanes(self, lanes: Lanes) -> int:
+        """It has no bound in the types that the cap does not name."""
+        unnamed = lanes.guards & ~self.types
+        return lanes.positive(self.room) & lanes_of(self.types) | lanes_of(unnamed) ^ unnamed
 
     def lacks(self, size: Size) -> bool:
         return bool(~(self.room + size.test) & size.types & self.types)

@@ -372,7 +372,7 @@ class YuniKornIndex:
         """The application's usage on the node has changed."""
         for cap in self.caps.of_app[app]:
             cap.room -= change
-            if cap.source.obstacles or cap.claims or self.holds.stale_under or self.reasons.verdicts:
+            if cap.source.obstacles or cap.claims or cap.reserving or self.holds.stale_under or self.reasons.verdicts:
                 self.caps.changed[cap] = None
         queue = app.queue
         if change:
@@ -495,6 +495,9 @@ class YuniKornIndex:
         for cap in self.caps.changed:
             if cap.source.obstacles:
                 cap.relieve()
+            if cap.reserving:
+                self.nodes.reservable.review(cap)
+                self.nodes.reservable.relieve(self.caps.cluster.room)
             if cap.claims or self.holds.stale_under:
                 self.holds.review(cap)
             if cap in self.reasons.verdicts:

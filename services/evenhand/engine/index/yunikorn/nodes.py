@@ -8,69 +8,20 @@ from typing import Final, TypeAlias
 
 from evenhand.engine.index.bitsets import AmountIndex, MaskedList
 from evenhand.engine.index.matching import NodeSets
-from evenhand.engine.index.yunikorn.parking import NodeSource, Obstacle, Source
+from evenhand.engine.index.yunikorn.parking import NodeSource, Source
+from evenhand.engine.index.yunikorn.reserving import ReservationSource
 from evenhand.engine.rules import claims
 from evenhand.engine.rules.order import Loads
 from evenhand.engine.state.entities import Ask, Node
 from evenhand.engine.state.errors import check_same
 from evenhand.engine.state.fold import State
-from evenhand.engine.state.packing import GUARD, LANE, LANE_BITS, Lanes, Size
+from evenhand.engine.state.packing import GUARD, LANE, LANE_BITS, Size
 
 Listing: TypeAlias = tuple[float, str, int, Node]  # The load (negated for bin packing), the ID, the room and the node.
 
 _CACHED_MAX: Final = 256
 _FEW_NODES: Final = 24  # So many are scored one by one.
 _room_of: Final = itemgetter(2)
-
-
-class ReservationSource(Source):
-    """To reserve, an ask needs both a listed node that suits it and room in the cluster as a whole.
-
-    They make one source because they take turns to be lacking, and candidates would wander from one to the other.
-    """
-
-    __slots__ = ("_doubts", "_listings", "_relieved", "_suited")
-
-    def __init__(self, lanes: Lanes, widely_open: dict[Source, None], listings: dict[Node, Listing]) -> None:
-        super().__init__(lanes, widely_open)
-        self._listings = listings
-        self._suited = 0  # The obstacles that some listed node may suit.
-        self._relieved: tuple[int, int] | None = None  # The room and `_suited` that `open` was worked out from.
-        self._doubts = 0
-
-    def lack(self, shape: Hashable, ask: Ask, of_nodes: bool) -> Obstacle:
-        obstacle = self.obstacle(shape, ask.size.packed, ask.spec)
-        if not of_nodes:
-            self._suited |= 1 << obstacle.slot
-        elif self._suited >> obstacle.slot & 1:
-            self._suited ^= 1 << obstacle.slot
-            self.doubt(4)  # A try costs about as much as a look at four nodes.
-        return obstacle
-
-    def forget(self, obstacle: Obstacle) -> None:
-        self._suited &= ~(1 << obstacle.slot)
-        self._relieved = None
-        super().forget(obstacle)
-
-    def offer(self, node: Node) -> None:
-        if self.obstacles and node.closes_at is None:
-            self._suited |= self.sizes.fitting(node, node.capacity.packed)
-            self._relieved = None
-
-    def doubt(self, weight: int) -> None:
-        """Looks at all listed nodes again once the signs of too much being open have cost as much as that does."""
-        self._doubts += weight
-        if self._suited and self._doubts >= len(self._listings):
-            suited = self._doubts = 0
-            for node in self._listings:
-                suited |= self.sizes.fitting(node, node.capacity.packed)
-            self._suited &= suited
-            self.narrow(suited)
-
-    def relieve(self, cluster_room: int) -> None:
-        if self._suited and (cluster_room, self._suited) != self._relieved:
-            self._relieved = cluster_room, self._suited
-            self.open_only(self._suited & self.sizes.within(cluster_room))
 
 
 class NodeOrder:
@@ -146,6 +97,10 @@ class NodeOrder:
                 return listing[3]
             fitting ^= 1 << self._slots[listing[3]]
         return None
+
+    def selects_any(self, ask: Ask) -> bool:
+        """Whether a listed node matches its selector."""
+        return bool(self._listed & self.sets.selected(ask.spec))
 
     def best_to_reserve(self, ask: Ask) -> Node | None:
         """Of the listed nodes that suit the ask, the first of those with the lowest score."""

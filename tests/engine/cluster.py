@@ -156,3 +156,23 @@ class Cluster:
     @property
     def reserved(self):
         return {key: ask.reserved.id for key, ask in self.follower.state.asks.items() if ask.reserved}
+
+
+class RivalledCluster(Cluster):
+    """A new leader, built from the folded state, is given each step too. It has parked nothing and so can miss no
+    wake-up, and the two must say the same."""
+
+    def step(self, deliveries=(), **options):
+        state = self.follower.state
+        if not state.queues or any(node.lease for node in state.nodes.values()):  # A new leader restarts leases.
+            return super().step(deliveries, **options)
+        rival = Engine(snapshot.load(snapshot.dump(state)))
+        heard = super().step(deliveries, **options)
+        assert rival.step(self.now, deliveries, **options).messages == heard
+        return heard
+
+    def wait(self, seconds, *commands):
+        """Also steps when the engine saw no need to, and then nothing may happen."""
+        heard = super().wait(seconds, *commands)
+        assert self.step() == []
+        return heard

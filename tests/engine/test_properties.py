@@ -7,10 +7,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
-from evenhand.engine import Engine
-from evenhand.engine.state import snapshot
 from tests.engine import worlds
-from tests.engine.cluster import Cluster, ask, on_node, release, remove_app
+from tests.engine.cluster import Cluster, RivalledCluster, ask, on_node, release, remove_app
 
 SETTINGS = settings(
     max_examples=20,
@@ -21,26 +19,6 @@ SETTINGS = settings(
     phases=[Phase.generate],  # Shrinking a failure would take many minutes.
     suppress_health_check=list(HealthCheck),
 )
-
-
-class RivalledCluster(Cluster):
-    """A new leader, built from the folded state, is given each step too. It has parked nothing and so can miss no
-    wake-up, and the two must say the same."""
-
-    def step(self, deliveries=(), **options):
-        state = self.follower.state
-        if not state.queues or any(node.lease for node in state.nodes.values()):  # A new leader restarts leases.
-            return super().step(deliveries, **options)
-        rival = Engine(snapshot.load(snapshot.dump(state)))
-        heard = super().step(deliveries, **options)
-        assert rival.step(self.now, deliveries, **options).messages == heard
-        return heard
-
-    def wait(self, seconds, *commands):
-        """Also steps when the engine saw no need to, and then nothing may happen."""
-        heard = super().wait(seconds, *commands)
-        assert self.step() == []
-        return heard
 
 
 class Scheduling(RuleBasedStateMachine):

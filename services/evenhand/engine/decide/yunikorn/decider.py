@@ -47,7 +47,7 @@ class YuniKornDecider:
         index = self.index
         if not index.settle():
             return True
-        if index.changed_nodes or index.changed_leaves or index.guarantees_changed:
+        if index.changed_nodes or index.changed_leaves or index.findings_outdated:
             self._tell_preemption()
         if (index.holds.suspects or self._useless) and self._end_a_reservation():
             return True
@@ -55,6 +55,8 @@ class YuniKornDecider:
             if self._server.serve(self._first_tiers):  # Freed room mostly goes to a reservation, unseen by the search.
                 return True
             search.settle()
+            if search.examined >= search.next_look:
+                self._preemption.look_for_truce()
         return self._server.serve(self._tiers)
 
     def check(self) -> None:
@@ -64,12 +66,15 @@ class YuniKornDecider:
         if self._preemption.search:
             self._preemption.search.settle()
             self._preemption.search.check()
+        self.index.truce.check(self.index.waiting.classes.values())
         check_index(self.index)
 
     def _tell_preemption(self) -> None:
         index = self.index
-        if index.guarantees_changed:
-            index.guarantees_changed = False
+        if index.truce.holds and (index.changed_leaves or index.changed_work):
+            index.truce.review(index.changed_leaves, index.changed_work)
+        if index.findings_outdated:
+            index.findings_outdated = False
             self._preemption.start_afresh()
         if self._preemption.search:
             self._preemption.search.note_changes()

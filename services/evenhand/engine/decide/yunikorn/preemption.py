@@ -18,32 +18,51 @@ from evenhand.model import facts
 
 
 class Preemption:
-    """Until an ask first tries to preempt for its guarantee there is no `search`, and so nothing to keep up to date."""
+    """There is no `search` to keep up to date until an ask first tries to preempt for its guarantee, nor in a truce."""
 
     def __init__(self, transitions: Transitions, index: YuniKornIndex) -> None:
         self.search: NodeSearch | None = None
+        self._in_truce = False
         self._transitions, self._index, self._lanes = transitions, index, index.state.lanes
 
     def start_afresh(self) -> None:
-        """A guarantee has changed, so nothing that was found out can be trusted."""
-        if self.search:
-            self.search = None
+        """Nothing that was found out can be trusted, or is needed any more."""
+        if self.search or self._in_truce:
+            self.search, self._in_truce = None, self._index.truce.holds
+            self._index.waiting.on_preemptor_gone = lambda preemptor: None
             for candidate in self._index.waiting.candidates():
                 if candidate.stage in (PREEMPT, PREEMPT_RESERVED):
                     candidate.wake()
+
+    def look_for_truce(self) -> None:
+        if self._index.truce.begin(self._index.waiting.classes.values()):
+            self.start_afresh()
+        else:
+            self._put_off_next_look(self._searching())
+
+    def _put_off_next_look(self, search: NodeSearch) -> None:
+        """The search first does about the work that a look, and starting afresh after a short truce, would cost."""
+        state, classes = self._index.state, self._index.waiting.classes
+        search.next_look = search.examined + 2 * len(state.nodes) + 4 * len(classes) + len(state.asks) // 8
 
     def _searching(self) -> NodeSearch:
         if self.search is None:
             self.search = NodeSearch(self._index)
             self._index.waiting.on_preemptor_gone = self.search.forget
+            self._put_off_next_look(self.search)
         return self.search
 
     def preempt(self, ask: Ask, candidate: ClassCandidate) -> Result:
         """For an ask without a claim, on any node that it has not reserved."""
-        search, ask_class = self._searching(), candidate.ask_class
+        ask_class = candidate.ask_class
+        if self._in_truce:
+            if obstacle := lacks_quota(self._index, ask, ask_class, maxima=False):
+                return obstacle
+            self._say(ask_class, "NO_VICTIMS")
+            return ASLEEP
+        search, leaf = self._searching(), ask_class.leaf
         if obstacle := self._barred(ask, ask_class):
             return obstacle
-        leaf = ask_class.leaf
         if leaf.max.types and (obstacle := self._index.caps.maximum_soon(leaf).shortage(ask.size)):
             self._say(ask_class, "OWN_MAXIMUM")
             return obstacle
@@ -63,6 +82,8 @@ class Preemption:
         """For a reserved ask. If its own node will not do, the candidate of its class looks at the others."""
         ask_class, node = candidate.ask_class, ask.reserved
         assert node
+        if self._in_truce:
+            return ASLEEP
         if ask_class.required is not None:
             return lacks_quota(self._index, ask, ask_class) or self._preempt_required(ask, node)
         if claims.has_claim(ask):

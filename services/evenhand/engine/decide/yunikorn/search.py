@@ -65,6 +65,7 @@ class NodeSearch:
     def __init__(self, index: YuniKornIndex) -> None:
         self.cache = VictimCache(index)
         self.examined = 0  # How many nodes have been, as a measure of work.
+        self.next_look = 0  # When that is reached, it is time to look whether a truce could begin.
         self.is_behind = False
         self._changed_nodes: dict[Node, None] = {}
         self._changed_leaves: dict[Queue, None] = {}

@@ -21,6 +21,7 @@ from evenhand.engine.index.yunikorn.order import Order
 from evenhand.engine.index.yunikorn.parking import PLACE_RESERVED, Obstacle, Source
 from evenhand.engine.index.yunikorn.reasons import Reason, Reasons
 from evenhand.engine.index.yunikorn.swaps import SwapWaits
+from evenhand.engine.index.yunikorn.truce import Truce
 from evenhand.engine.index.yunikorn.waiting import Waiting
 from evenhand.engine.rules import claims, lifecycle
 from evenhand.engine.rules.ages import stale_at
@@ -52,16 +53,18 @@ class YuniKornIndex:
         self.counts = AppCounts(state)
         self.placeholders = Placeholders(state)
         self.reasons = Reasons(state, self.nodes.sets, told)
+        self.truce = Truce(state, self._outdate_findings)
         self.waiting = Waiting(
-            state, timers, self.order, self.caps, self.counts, self.placeholders, self.reasons, self.nodes.room
-        )
+            state, timers, self.order, self.caps, self.counts, self.placeholders, self.reasons, self.nodes.room,
+            self.truce,
+        )  # fmt: skip
         self.swaps = SwapWaits(self.waiting, self.placeholders)
         self.arranged = 0  # How many times an ask has been, as a measure of work.
         # Preemption reads the next five after `settle`.
         self.changed_nodes: dict[Node, None] = {}
         self.changed_work: dict[Node, None] = {}  # Those of them where more than a reservation has changed.
         self.changed_leaves: dict[Queue, None] = {}  # In what is used, leaving or claimed.
-        self.guarantees_changed = False
+        self.findings_outdated = False  # A guarantee has changed, or a truce has ended.
         self.turnover = 0  # It grows whenever an allocation starts, ends or is resized.
         self._sealed: dict[Queue, bool] = {}
         self._rebounded: dict[Queue, None] = {}
@@ -171,6 +174,9 @@ class YuniKornIndex:
             self._sealed[queue] = not any(below.guaranteed.types for below in queue.subtree()[1:])
         return self._sealed[queue]
 
+    def _outdate_findings(self) -> None:
+        self.findings_outdated, self.truce.holds = True, False
+
     # Queues
 
     def _add_queue(self, queue: Queue) -> None:
@@ -182,7 +188,7 @@ class YuniKornIndex:
         self._add_queue(queue)
         if fact.settings.guaranteed and any(self._sealed.get(above) for above in queue.lineage):
             self._sealed.clear()
-            self.guarantees_changed = True
+            self._outdate_findings()
 
     def _before_queue_changed(self, fact: facts.QueueChanged) -> None:
         """A submission's tags have changed a dynamic leaf. Its maximum and guarantee can be changed in place."""
@@ -191,7 +197,7 @@ class YuniKornIndex:
             self._drop()
         elif queue.settings.guaranteed != new.guaranteed:
             self._sealed.clear()
-            self.guarantees_changed = True
+            self._outdate_findings()
 
     def _queue_changed(self, fact: facts.QueueChanged) -> None:
         self._rebounded[self.state.queues[fact.path]] = None
@@ -200,6 +206,7 @@ class YuniKornIndex:
         queue = self.state.queues[fact.path]
         self.order.remove_queue(queue)
         self.caps.remove_queue(queue)
+        self.truce.forget(queue)
         for noted in (self._sealed, self._rebounded, self.changed_leaves):
             noted.pop(queue, None)
         if queue.parent:
@@ -285,6 +292,8 @@ class YuniKornIndex:
             self._add_placeholder(ask)
         if ask.node:
             self._charge(ask.app, ask.node, ask.size.packed)
+            if self.truce.holds and not ask.size.types & ask.app.queue.guaranteed.types:
+                self.truce.end()
         elif not ask.passed_over:
             self.waiting.join(ask)
             self.waiting.unarranged[ask] = self.holds.suspects[ask] = None
@@ -514,5 +523,6 @@ class YuniKornIndex:
             if holder.victims is not None:
                 self.holds.suspects[holder] = None
             for reserved in waiter.reserved if (waiter := waiting.waiters.get(holder)) else ():
-                if reserved.stage != PLACE_RESERVED or claims.has_room(self.state.lanes, node, holder):
+                placing = reserved.stage == PLACE_RESERVED
+                if claims.has_room(self.state.lanes, node, holder) if placing else not self.truce.holds:
                     reserved.wake()

@@ -29,6 +29,7 @@ from evenhand.engine.index.yunikorn.parking import (
     NodeSource,
 )
 from evenhand.engine.index.yunikorn.reasons import Reasons
+from evenhand.engine.index.yunikorn.truce import Truce
 from evenhand.engine.rules.ages import RESERVE_AFTER, ROUNDS, stale_at
 from evenhand.engine.rules.claims import has_claim
 from evenhand.engine.state.entities import App, Ask, Queue
@@ -75,7 +76,7 @@ class Waiting:
 
     def __init__(
         self, state: State, timers: Timers, order: Order, caps: Caps, counts: AppCounts, placeholders: Placeholders,
-        reasons: Reasons, room: NodeSource,
+        reasons: Reasons, room: NodeSource, truce: Truce,
     ) -> None:  # fmt: skip
         self.waiters: dict[Ask, Waiter] = {}
         self.classes: dict[ClassKey, AskClass] = {}
@@ -88,7 +89,7 @@ class Waiting:
         self.on_preemptor_gone: Callable[[AskClass | ReservedCandidate], None] = lambda preemptor: None
         self._state, self._timers, self._order, self._caps = state, timers, order, caps
         self._gates, self._placeholders, self._reasons = counts.gates, placeholders, reasons
-        self._room = room
+        self._room, self._truce = room, truce
         self.newcomers: list[Ask] = []
         self._unjoined = True
         self._serial = 0
@@ -249,7 +250,8 @@ class Waiting:
             if candidate.stage in missing and candidate.ready.position is (app.own or app.leaf):
                 candidates.append(candidate)
                 missing.remove(candidate.stage)
-                if not (candidate.obstacle and isinstance(candidate.obstacle.source, NodeSource)):
+                idle = candidate.stage == PREEMPT_RESERVED and self._truce.holds
+                if not (idle or (candidate.obstacle and isinstance(candidate.obstacle.source, NodeSource))):
                     candidate.wake()
             else:
                 self._retire_reserved(candidate)
@@ -261,7 +263,7 @@ class Waiting:
             if obstacle and not self._room.open >> obstacle.slot & 1:  # The index looks at its own node next.
                 candidate.entry = app.inner_key, -ask.spec.priority, ask.age, candidate.tie, candidate
                 candidate.park(obstacle)
-            else:
+            elif stage == PLACE_RESERVED or not self._truce.holds:
                 candidate.wake()
         waiter.reserved = tuple(candidates)
 
@@ -276,6 +278,8 @@ class Waiting:
             app, name = ask_class.task_group
             self.by_task_group.setdefault(app, {}).setdefault(name, {})[ask_class] = None
             ask_class.kept = self._placeholders.task_group(app, name) is not None
+        if self._truce.holds:
+            self._truce.admit(ask_class)
         return ask_class
 
     def _drop(self, ask_class: AskClass) -> None:

@@ -65,8 +65,9 @@ def test_every_state_of_an_application_can_be_reached_and_can_end():
 @pytest.fixture
 def crowded():
     """`b` fills the node, and two asks of `a` that cannot preempt it have examined it."""
-    cluster = Cluster(queues_file("{name: a, resources: {guaranteed: {gpu: 4}}}, {name: b}"))
-    cluster.given(node("n1", 4, lease=1000), app("a"), app("b"), ask("b-1", 2, priority=1), ask("b-2", 2, priority=1))
+    fenced = "{name: b, properties: {priority.policy: fence, priority.offset: '1'}}"
+    cluster = Cluster(queues_file(f"{{name: a, resources: {{guaranteed: {{gpu: 4}}}}}}, {fenced}"))
+    cluster.given(node("n1", 4, lease=1000), app("a"), app("b"), ask("b-1", 2), ask("b-2", 2))
     cluster.given(ask("a-1", 2), ask("a-2", 2))
     cluster.wait(30, ask("a-3"))
     return cluster.engine

@@ -7,7 +7,7 @@ from typing import Final
 import msgspec
 
 from evenhand.engine.decide.yunikorn.attempt import cost
-from evenhand.engine.decide.yunikorn.victims import VictimCache, ladder
+from evenhand.engine.decide.yunikorn.victims import HIGHEST, VictimCache, ladder
 from evenhand.engine.index.bitsets import AmountIndex
 from evenhand.engine.index.matching import toggle
 from evenhand.engine.index.yunikorn.classes import AskClass
@@ -37,13 +37,14 @@ class PreemptionSource(NodeSource):
     for all obstacles of its standing.
     """
 
-    __slots__ = ("_by_standing", "_cache", "_misled", "_outranking", "stale_shields", "victims")
+    __slots__ = ("_by_standing", "_cache", "_depths", "_misled", "_outranking", "stale_shields", "victims")
 
     def __init__(self, cache: VictimCache) -> None:
         super().__init__(cache.index.state.lanes, cache.index.widely_open)
         self.stale_shields: dict[Node, Standing] = {}
         self.victims: dict[Node, list[Ask]] = {}  # Those of each node's last offer.
         self._cache = cache
+        self._depths = AmountIndex(cache.index.state.lanes)  # How far below `HIGHEST` each obstacle's ask is.
         self._misled: dict[Standing, Ask] = {}  # With an ask of each.
         self._by_standing: dict[Standing, int] = {}  # The obstacles.
         self._outranking: dict[Standing, int] = {}  # By the standing of a holder.
@@ -53,6 +54,7 @@ class PreemptionSource(NodeSource):
         obstacle = self.obstacle((standing, ask_class), ask_class.size.packed, ask_class.sample.spec)
         if not obstacle.candidates:
             toggle(self._by_standing, [standing], obstacle.slot)
+            self._depths.set(obstacle.slot, HIGHEST - self._cache.height(standing.leaf, standing.priority, HIGHEST))
             self._outranking.clear()
         elif len(self._misled) < _MISLED_MAX and self._by_standing[standing].bit_count() >= _WORTH_MEASURING:
             self._misled[standing] = ask_class.sample
@@ -80,9 +82,13 @@ class PreemptionSource(NodeSource):
     def _fitting(self, node: Node, room: int) -> int:
         allowed = self.outranking(node)
         found = allowed and allowed & self.sizes.fitting(node, room)
-        for standing, ask in self._misled.items() if found else ():
-            if alike := found & self._by_standing[standing]:
-                victims, left = self.victims[node], room
+        if not (found and (victims := self.victims[node])):
+            return found
+        if outranked := found & self._depths.above(0, HIGHEST - self._cache.lowest(victims)):
+            found ^= outranked & self.sizes.beyond(room - sum([victim.size.packed for victim in victims]))
+        for standing, ask in self._misled.items():
+            if alike := found & ~outranked & self._by_standing[standing]:
+                left = room
                 for victim in victims:
                     if self._cache.pair(standing.leaf, victim.app.queue).protection(ask, victim):
                         left -= victim.size.packed
@@ -110,6 +116,7 @@ class Offers:
         self._willing = AmountIndex(lanes)  # With all gone that have not opted out.
         self._followers = AmountIndex(lanes)  # With all gone that are no originators.
         self._ranking = (self._willing, self._followers, *self._by_count)
+        self._lowest = AmountIndex(lanes)  # The height of the lowest victim, in the first lane.
         self._unranked = 0  # Those catch up only when there is a node to choose.
         self._stale_shields: dict[Standing, int] = {}  # The nodes, by the standing of the holder.
         self._slots: dict[Node, int] = {}
@@ -177,7 +184,9 @@ class Offers:
         for victim in victims:
             reach += victim.size.packed
         self._unmeasured &= ~(1 << slot)
-        self._reach.set(slot, self._lanes.positive(reach))
+        self._reach.set(slot, reach := self._lanes.positive(reach))
+        if node in self.source.fresh:
+            self.source.fresh[node] = reach
         return slot
 
     def _withdraw(self, node: Node) -> None:
@@ -206,6 +215,7 @@ class Offers:
     def _rank(self, node: Node) -> None:
         for index, room in zip(self._ranking, self._rooms(node), strict=True):
             index.set(self._slots[node], room)
+        self._lowest.set(self._slots[node], self._cache.lowest(self._cache.on(node)))
 
     def _rooms(self, node: Node) -> list[int]:
         """For each of `_ranking`."""
@@ -219,11 +229,16 @@ class Offers:
             rooms[2] = claims.room(self._lanes, node, soon=True)
         return list(map(self._lanes.positive, rooms)) if self._lanes.negative_types(room) else rooms
 
-    def by_least_cost(self, size: Size, nodes: int) -> Iterator[tuple[int, int]]:
+    def by_least_cost(self, ask: Ask, nodes: int) -> Iterator[tuple[int, int]]:
         """Splits a mask of nodes by the least that preempting there could cost, from the cheapest."""
         for node in self._index.nodes.sets.slots.among(self._unranked & nodes):
             self._rank(node)
         self._unranked &= ~nodes
+        size, height = ask.size, self._cache.height(ask.app.queue, ask.spec.priority, HIGHEST)
+        if too_high := nodes & self._lowest.above(0, height):
+            nodes ^= too_high & ~self._by_count[0].covering(size)
+        if not nodes:
+            return
         willing, followers = self._willing.covering(size), self._followers.covering(size)
         for opted_out, originator in product((False, True), repeat=2):
             left = nodes & (~willing if opted_out else willing) & (~followers if originator else followers)

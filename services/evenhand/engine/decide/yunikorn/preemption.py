@@ -5,6 +5,7 @@ from evenhand.engine.decide.yunikorn.attempt import PreemptionAttempt
 from evenhand.engine.decide.yunikorn.conditions import unchanged
 from evenhand.engine.decide.yunikorn.placement import lacks_quota, ordinary_holders
 from evenhand.engine.decide.yunikorn.search import NodeSearch
+from evenhand.engine.index.yunikorn.caps import Cap
 from evenhand.engine.index.yunikorn.classes import AskClass, ClassCandidate, ReservedCandidate
 from evenhand.engine.index.yunikorn.index import YuniKornIndex
 from evenhand.engine.index.yunikorn.parking import PREEMPT, PREEMPT_RESERVED, Obstacle
@@ -60,12 +61,12 @@ class Preemption:
                 return obstacle
             self._say(ask_class, "NO_VICTIMS")
             return ASLEEP
-        search, leaf = self._searching(), ask_class.leaf
+        search = self._searching()
         if obstacle := self._barred(ask, ask_class):
             return obstacle
-        if leaf.max.types and (obstacle := self._index.caps.maximum_soon(leaf).shortage(ask.size)):
-            self._say(ask_class, "OWN_MAXIMUM")
-            return obstacle
+        if cap := self._sealed_maximum(ask, ask_class):
+            self._say(ask_class, "OWN_MAXIMUM" if cap.queue is ask_class.leaf else "NO_VICTIMS")
+            return cap.wait_for(ask.size)
         attempt = PreemptionAttempt(search.cache, ask, ask_class)
         if attempt.maxima_are_hopeless():
             self._say(ask_class, "NO_VICTIMS")
@@ -93,6 +94,8 @@ class Preemption:
             return ASLEEP
         if obstacle := self._barred(ask, ask_class):
             return obstacle
+        if cap := self._sealed_maximum(ask, ask_class):
+            return cap.wait_for(ask.size)
         attempt = PreemptionAttempt(search.cache, ask, ask_class)
         if own := attempt.examine(node):
             if search.prepare(ask_class):
@@ -137,6 +140,14 @@ class Preemption:
             if is_decisive and (obstacle := index.caps.guarantee(queue).shortage(ask.size, own_claim, types)):
                 self._say(ask_class, "OVER_GUARANTEE")
                 return obstacle
+        return None
+
+    def _sealed_maximum(self, ask: Ask, ask_class: AskClass) -> Cap | None:
+        """One that the ask will not fit, and beneath which no leaf takes from another."""
+        for cap in ask_class.caps:
+            sealed = cap.code == "QUEUE_MAX" and cap.types and self._index.is_sealed(cap.queue)
+            if sealed and (soon := self._index.caps.maximum_soon(cap.queue)).lacks(ask.size):
+                return soon
         return None
 
     def _say(self, ask_class: AskClass, code: facts.NoPreemptionCode) -> None:

@@ -11,7 +11,7 @@ from typing import Final, TypeAlias
 
 from evenhand.engine.decide.yunikorn.attempt import Option, PreemptionAttempt
 from evenhand.engine.decide.yunikorn.conditions import Condition, Watches
-from evenhand.engine.decide.yunikorn.offers import Offers
+from evenhand.engine.decide.yunikorn.offers import Offers, PreemptionSource
 from evenhand.engine.decide.yunikorn.victims import VictimCache
 from evenhand.engine.index.bitsets import MaskedList, slots_in
 from evenhand.engine.index.yunikorn.classes import AskClass, ReservedCandidate
@@ -51,11 +51,14 @@ class _Search:
         return None
 
     def wake(self) -> None:
+        """A candidate that waits for a cap stays there, since no victim would help it."""
         if isinstance(self.preemptor, ReservedCandidate):
-            self.preemptor.wake()
+            if self.preemptor.obstacle is None:
+                self.preemptor.wake()
             return
         for candidate in self.preemptor.candidates.values():
-            if candidate.stage == PREEMPT:
+            obstacle = candidate.obstacle
+            if candidate.stage == PREEMPT and (obstacle is None or isinstance(obstacle.source, PreemptionSource)):
                 candidate.wake()
 
 
@@ -96,7 +99,7 @@ class NodeSearch:
         best, size = _better(search.best(), own), attempt.ask.size
         nodes = offers.covering(size) & ~search.examined
         nodes = nodes and nodes & self._index.nodes.sets.suiting(attempt.ask) & ~offers.shielded_from(attempt.ask)
-        for least, left in offers.by_least_cost(size, nodes) if nodes else ():
+        for least, left in offers.by_least_cost(attempt.ask, nodes) if nodes else ():
             while left and (first := self._by_id.first(left)):
                 node_id, slot = first
                 if best and (best.cost, best.node_id) < (least, node_id):
@@ -228,7 +231,7 @@ class NodeSearch:
                 self.cache.forget(node)
                 for holder in node.holders:
                     for candidate in index.waiting.reserved_candidates(holder):
-                        if candidate.stage == PREEMPT_RESERVED:
+                        if candidate.stage == PREEMPT_RESERVED and candidate.obstacle is None:
                             candidate.wake()
 
     def _relist(self, node: Node) -> None:

@@ -1,6 +1,7 @@
 """The allocations that could be victims, by node and by queue, kept until something changes there."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import accumulate
 from typing import Final
 
@@ -12,7 +13,9 @@ from evenhand.engine.rules.victims import immunity, surplus, victim_order
 from evenhand.engine.state.entities import Ask, Node, Queue
 from evenhand.engine.state.errors import BrokenInvariant, check_same
 from evenhand.engine.state.packing import Size
+from evenhand.model.limits import QUEUES_MAX
 
+HIGHEST: Final = 1 << 40  # Above any sum of a priority and the offsets on a path.
 _PAIRS_MAX: Final = 100_000
 
 
@@ -27,6 +30,12 @@ def ladder(room: int, victims: list[Ask], types: int, steps: int) -> list[int]:
     return list(accumulate(gains, initial=room))
 
 
+def _offset(leaf: Queue) -> int | None:
+    """The sum of the priority offsets on its path. It is None behind a priority fence."""
+    fenced = any(queue.policy.priority_fence for queue in leaf.lineage[:-1])
+    return None if fenced else sum([queue.policy.priority_offset for queue in leaf.lineage])
+
+
 class VictimCache:
     """Its owner calls `forget_victims` when a node's work changes, and `forget` when its condition is upset."""
 
@@ -39,6 +48,7 @@ class VictimCache:
         self._beneath: dict[Queue, list[Ask]] = {}
         self._beneath_at = 0  # The index's turnover.
         self._pairs: dict[tuple[Queue, Queue], laws.QueuePair] = {}
+        self._offset, self._keeper = lru_cache(QUEUES_MAX)(_offset), lru_cache(QUEUES_MAX)(self._find_keeper)
 
     def pair(self, asking: Queue, giving: Queue) -> laws.QueuePair:
         found = self._pairs.get((asking, giving))
@@ -47,6 +57,15 @@ class VictimCache:
                 self._pairs.clear()
             found = self._pairs[asking, giving] = laws.QueuePair(asking, giving)
         return found
+
+    def height(self, leaf: Queue, priority: int, if_fenced: int) -> int:
+        """An ask never takes work that is higher. Behind a priority fence that depends on both leaves."""
+        offset = self._offset(leaf)
+        return if_fenced if offset is None else HIGHEST // 2 + offset + priority
+
+    def lowest(self, victims: list[Ask]) -> int:
+        """The least of their heights."""
+        return min([self.height(each.app.queue, each.spec.priority, 0) for each in victims], default=0)
 
     def takeable(self, allocation: Ask) -> bool:
         """One that is too young will make its node and its queue count as changed when it comes of age."""
@@ -65,25 +84,31 @@ class VictimCache:
         victims = self._on_node.get(node)
         if victims is None:
             victims = self._on_node[node] = []
-            by_leaf: dict[Queue, list[Ask]] = {}
+            by_keeper: dict[Queue, list[Ask]] = {}
             for allocation in node.allocations.values():
-                by_leaf.setdefault(allocation.app.queue, []).append(allocation)
+                if (leaf := allocation.app.queue).policy.preemption != "disabled":
+                    by_keeper.setdefault(self._keeper(leaf), []).append(allocation)
             conditions = self._conditions[node] = []
-            for leaf, allocations in by_leaf.items():
-                if leaf.policy.preemption != "disabled" and (spare := self._dispensable(leaf, allocations, conditions)):
+            for keeper, allocations in by_keeper.items():
+                if spare := self._dispensable(keeper, allocations, conditions):
                     victims += filter(self.takeable, spare)
             for condition in conditions:
                 self.watches.add(condition, node)
             victims.sort(key=victim_order)
         return victims
 
-    def _dispensable(self, leaf: Queue, allocations: list[Ask], conditions: list[Condition]) -> list[Ask]:
-        """Leaves out those that the leaf cannot spare for any ask, and adds the conditions for that."""
-        if not (types := leaf.guaranteed.types):
+    def _find_keeper(self, leaf: Queue) -> Queue:
+        """The queue whose guarantee shields the leaf's work from every ask: a sealed one above it, or else itself."""
+        nearest = next((queue for queue in leaf.lineage if queue.guaranteed.types), leaf)
+        return nearest if self.index.is_sealed(nearest) else leaf
+
+    def _dispensable(self, keeper: Queue, allocations: list[Ask], conditions: list[Condition]) -> list[Ask]:
+        """Leaves out those that their keeper cannot spare for any ask, and adds the conditions for that."""
+        if not (types := keeper.guaranteed.types):
             return allocations
         guards = self.index.state.lanes.guards
-        if laws.read(laws.deficit, leaf, guards, types) == types:  # One condition then speaks for them all.
-            conditions.append(Condition(laws.deficit, leaf, guards, types, types))
+        if laws.read(laws.deficit, keeper, guards, types) == types:  # One condition then speaks for them all.
+            conditions.append(Condition(laws.deficit, keeper, guards, types, types))
             return [allocation for allocation in allocations if not allocation.size.types & types]
         spare = []
         for allocation in allocations:
@@ -94,12 +119,12 @@ class VictimCache:
         return spare
 
     def _indispensable(self, allocation: Ask) -> Condition | None:
-        """Why no ask can take it: its leaf would be below its guarantee in every guaranteed type that it holds."""
-        leaf = allocation.app.queue
-        if named := leaf.guaranteed.types & allocation.size.types:
+        """Why no ask can take it: its keeper would be below its guarantee in every guaranteed type that it holds."""
+        keeper = self._keeper(allocation.app.queue)
+        if named := keeper.guaranteed.types & allocation.size.types:
             offset = self.index.state.lanes.guards - (allocation.size.packed & laws.lanes_of(named))
-            if not laws.read(surplus, leaf, offset, named):
-                return Condition(surplus, leaf, offset, named, 0)
+            if not laws.read(surplus, keeper, offset, named):
+                return Condition(surplus, keeper, offset, named, 0)
         return None
 
     def overstates(self, node: Node) -> bool:

@@ -57,6 +57,10 @@ class Cap:
         types &= size.types & self.types
         if (self.room + size.test + held_for_it) & types == types:
             return None
+        return self.wait_for(size, held_for_it, types)
+
+    def wait_for(self, size: Size, held_for_it: int = 0, types: int = -1) -> Obstacle:
+        types &= size.types & self.types
         amount = size.packed - held_for_it & lanes_of(types)
         return self.source.obstacle((amount, types), amount)
 
@@ -130,10 +134,10 @@ class Caps:
         cap.room = self.guarantee_left(queue)
         return cap
 
-    def maximum_soon(self, leaf: Queue) -> Cap:
-        """The same for `room_soon` under a leaf's maximum, which no victim can add to."""
-        cap = self.maxima_soon.get(leaf) or self.maxima_soon.setdefault(leaf, self._new(leaf, "QUEUE_MAX", 0, -1))
-        cap.room, cap.types = self.maximum_left_soon(leaf), leaf.max.types
+    def maximum_soon(self, queue: Queue) -> Cap:
+        """The same for `room_soon` under a maximum that no victim can add to."""
+        cap = self.maxima_soon.get(queue) or self.maxima_soon.setdefault(queue, self._new(queue, "QUEUE_MAX", 0, -1))
+        cap.room, cap.types = self.maximum_left_soon(queue), queue.max.types
         return cap
 
     def guarantee_left(self, queue: Queue) -> int:

@@ -523,6 +523,8 @@ class YuniKornIndex:
             if holder.victims is not None:
                 self.holds.suspects[holder] = None
             for reserved in waiter.reserved if (waiter := waiting.waiters.get(holder)) else ():
-                placing = reserved.stage == PLACE_RESERVED
-                if claims.has_room(self.state.lanes, node, holder) if placing else not self.truce.holds:
+                if reserved.stage == PLACE_RESERVED:
+                    if claims.has_room(self.state.lanes, node, holder):
+                        reserved.wake()
+                elif not (self.truce.holds or reserved.obstacle):
                     reserved.wake()

@@ -1,10 +1,14 @@
 """A batch is bounded by counted work, and ordinary workloads take little of it."""
 
 import io
+from collections import Counter
 
 import pytest
 
 from benchmarks import awkward
+from benchmarks.mixtures import mixture
+from evenhand.engine.decide.yunikorn.attempt import PreemptionAttempt
+from evenhand.engine.index.yunikorn.parking import Candidate
 from evenhand.model.commands import Delivery
 from evenhand.model.messages import Allocation, Reply
 from evenhand.model.quantities import SECOND
@@ -74,3 +78,27 @@ def test_awkward_workload_takes_a_few_steps_for_each_ask(workload):
         work[simulation.engine.decider] = simulation.engine.decider.work
         started += sum(type(message) is Allocation for message in outcome.messages)
     assert started >= 1000 and sum(work.values()) / started < 400
+
+
+def _steps_for_each_ask(monkeypatch, lines):
+    """The tries that fail, and the nodes that are examined for victims."""
+    steps = Counter()
+
+    def counted(method):
+        return lambda *arguments: steps.update([method.__name__]) or method(*arguments)
+
+    monkeypatch.setattr(Candidate, "park", counted(Candidate.park))
+    monkeypatch.setattr(PreemptionAttempt, "examine", counted(PreemptionAttempt.examine))
+    simulation = Simulation(script.read_lines(io.BytesIO(json.encode_lines(lines))))
+    started = sum(type(message) is Allocation for outcome in simulation for message in outcome.messages)
+    return steps["park"] / started, steps["examine"] / started
+
+
+@pytest.mark.parametrize(
+    ("seed", "scale", "tries", "nodes"),
+    [(29, 3, 6, 0.2), (49, 1, 2, 0.6), (87, 2, 3, 0.1)],
+    ids=["a maximum and a zone by turns", "guarantees of parents", "victims of a higher priority"],
+)
+def test_mixture_is_not_tried_in_vain(monkeypatch, seed, scale, tries, nodes):
+    failed, examined = _steps_for_each_ask(monkeypatch, mixture(seed, scale))
+    assert 0 < failed < tries and 0 < examined < nodes

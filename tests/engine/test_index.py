@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.workloads import churn, mixed
 from evenhand.engine import check_invariants
-from evenhand.engine.decide.yunikorn import search
+from evenhand.engine.decide.yunikorn import offers, search
 from evenhand.engine.index import bitsets
 from evenhand.engine.index.yunikorn import index, nodes, order, serving
 from evenhand.simulation import Simulation
@@ -44,6 +44,7 @@ def test_structures_made_for_large_clusters_decide_the_same(name, monkeypatch):
     monkeypatch.setattr(bitsets, "_FEW", 0)
     monkeypatch.setattr(index, "_ARRANGED_MAX", 1)
     monkeypatch.setattr(nodes, "_FEW_NODES", 0)
+    monkeypatch.setattr(offers, "_WORTH_MEASURING", 1)
     monkeypatch.setattr(order.Order, "PARTS_MAX", 1)
     monkeypatch.setattr(search, "_NODES_AT_ONCE", 1)
     monkeypatch.setattr(serving, "_FAILURES_MAX", 1)

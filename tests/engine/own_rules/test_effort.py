@@ -1,14 +1,19 @@
 """Batches are bounded under Evenhand's rules too, and a backlog is not tried again and again."""
 
 import json
+import random
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks import awkward
 from benchmarks.mixtures import mixture
 from benchmarks.simulating import script
+from evenhand.engine.decide.evenhand.decider import EvenhandDecider
 from evenhand.engine.decide.evenhand.offers import Appraiser
+from evenhand.engine.decide.evenhand.planning import Planner
+from evenhand.engine.index.evenhand.ranking import Ranking
 from evenhand.model.messages import Allocation
 from evenhand.simulation import Simulation
 from evenhand.wire.script import read_lines
@@ -138,3 +143,31 @@ def test_awkward_workload_takes_little_work_for_each_allocation(name):
     simulation = Simulation(read_lines(script(WORKLOADS[name](), own_rules=True)))
     started = sum(type(message) is Allocation for outcome in simulation for message in outcome.messages)
     assert started >= 500 and simulation.engine.decider.work / started < (2000 if name == "fair share" else 1000)
+
+
+@pytest.mark.parametrize(
+    ("seed", "scale", "kind", "step", "most"),
+    [(101, 2, EvenhandDecider, "_preempt", 3), (11, 3, Planner, "work_out", 1)],
+    ids=["a change in another pool", "an end elsewhere, for a plan that lacks quota"],
+)
+def test_a_change_that_cannot_help_repeats_no_step(monkeypatch, seed, scale, kind, step, most):
+    calls, method = [], getattr(kind, step)
+    monkeypatch.setattr(kind, step, lambda *given, **named: calls.append(step) or method(*given, **named))
+    for _ in Simulation(read_lines(script(mixture(seed, scale), own_rules=True))):
+        pass
+    assert 0 < len(calls) < most * 1000 * scale
+
+
+def test_a_ranking_agrees_with_a_look_at_each_class():
+    rng, ranking, entries = random.Random(1), Ranking(), {}
+    for _ in range(3000):
+        slot = rng.randrange(400)
+        old, new = entries.pop(slot, None), ((rng.randrange(50),), slot, SimpleNamespace(bit=1 << slot))
+        if old and rng.random() < 0.3:
+            ranking.remove(old)
+        else:
+            ranking.replace(old, new) if old else ranking.add(new)
+            entries[slot] = new
+        if some := rng.sample(list(entries.values()), min(len(entries), rng.choice([1, 3, 50]))):
+            assert ranking.first(sum(entry[-1].bit for entry in some)) is min(some)[-1]
+        assert ranking.before(new[:1]) == sum(entry[-1].bit for entry in entries.values() if entry[0] < new[0])

@@ -64,6 +64,7 @@ class Preemption:
         one_type = (self._index.reach.guaranteed_types & job_class.total.types).bit_count() == 1
         if not waiting.is_entitled(job_class) or any(own.short(job_class.total, own.room) for own in job_class.quotas):
             waiting.near_miss |= failed
+            waiting.kept_out &= ~failed
         elif job_class.single and job.first.spec.attempt == 1 and one_type and not waiting.required & failed:
             larger = waiting.catalogue.at_least_as_large(job_class) & waiting.order.beneath(job_class.leaf)
             failed |= larger & ~waiting.required
@@ -78,15 +79,17 @@ class Preemption:
             if others and quota.code == "QUEUE_MAX":
                 others ^= waiting.lacking(quota, quota.room, others)
         failed = job_class.bit
+        # Beneath a parent's maximum, victims would come to help once that is full.
+        lasting = not any(own.code == "QUEUE_MAX" and own.queue is not job_class.leaf for own in job_class.quotas)
         if job_class.single and (deferred := (others | failed) & waiting.deferred & ~waiting.gangs):
             roomy = Allowance(self._index, job, soon=True).hosts(job_class.single, *hosts_with_room(self._index, job))
-            # Beneath a parent's maximum, victims would come to help once that is full.
-            lasting = not any(own.code == "QUEUE_MAX" and own.queue is not job_class.leaf for own in job_class.quotas)
             failed |= self._index.witnesses.find(deferred, job_class, roomy, lasting)
         if without_room := others & (waiting.deferred | ~waiting.may_fit) & ~failed:
             failed |= self._index.reach.without_gain(without_room)
         waiting.near_miss |= failed
         waiting.no_victims |= failed
+        waiting.scant |= failed if self._scant else 0
+        waiting.kept_out |= failed & ~(waiting.at_gates | waiting.borderline | waiting.by_usage) if lasting else 0
 
     def by_options(self, job: Job) -> decision.Decision | None:
         """No plan yields to these, so the job may use only its victims' room, and what the plans can spare."""

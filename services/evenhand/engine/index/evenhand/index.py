@@ -410,26 +410,28 @@ class Index:
         if plans.by_ask and waiting.stirred:
             self.openings.widen(plans.kept, plans.find_challengers())
         if plans.opened or grown:
-            self._note_change()
             grown, plans.opened = grown | plans.opened, 0
+            self._note_change(grown)
             self.openings.widen(grown)
             if self.intake.swaps_stuck:
                 self.intake.swaps_due.update(self.intake.swaps_stuck)
                 self.intake.swaps_stuck.clear()
         return not self.intake.unfiled
 
-    def _note_change(self) -> None:
+    def _note_change(self, hosts: int) -> None:
         waiting = self.waiting
         if waiting.near_miss:
-            waiting.no_victims &= ~waiting.near_miss
-            waiting.near_miss = 0
+            if waiting.kept_out:
+                waiting.kept_out &= waiting.no_victims & ~waiting.catalogue.suited_by(hosts)
+            waiting.no_victims &= ~waiting.near_miss | waiting.kept_out
+            waiting.near_miss &= waiting.kept_out
         if waiting.no_options:
             self.pacing.note_change()
 
     def _update_pools(self) -> int:
         """Returns the hosts that are new or redefined."""
         redefined = self.hosts.update_pools()
-        self.waiting.update_pools()
+        self.waiting.update_pools(redefined)
         self.reach.reprice_all()
         self.intake.timers_due.update(dict.fromkeys(self.intake.waiting_placeholders))
         for plan in self.plans.by_ask.values():
@@ -477,10 +479,10 @@ class Index:
                 plans.host_changed(host)
             if host.node.holders:
                 self._claims_may_be_ready(host.node.holders)
+        if waiting.near_miss or waiting.no_options:
+            self._note_change(sum([host.bit for host in self._changed_hosts]))
         self._changed_hosts.clear()
         self._freed = 0
-        if waiting.near_miss or waiting.no_options:
-            self._note_change()
         if freed and plans.by_ask:
             timed, now = self.running.ends or self.hosts.freeing, self.state.now
             for plan in plans.of(waiting.catalogue.suited_by(freed)):

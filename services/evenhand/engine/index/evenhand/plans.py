@@ -83,7 +83,7 @@ class Plans:
         self.out_of_turn |= job_class.bit if out_of_turn else 0
         aside = waiting.blocked | waiting.deferred | waiting.young | waiting.gated | waiting.hopeless
         waiting.stirred |= aside and aside & waiting.order.beneath(job_class.leaf) & ~self.holders
-        waiting.deferred &= ~job_class.bit
+        waiting.undefer(job_class.bit)
         self.stale[plan] = None
         self._version += 1
 
@@ -163,7 +163,7 @@ class Plans:
     def _keep_quotas(self, plan: Plan, quotas: tuple[Quota, ...], later: bool) -> None:
         for quota in plan.quotas:
             if later or quota not in quotas:
-                self._waiting.deferred &= ~quota.classes
+                self._waiting.undefer(quota.classes)
             del self.on_quota[quota][plan]
             if not self.on_quota[quota]:
                 del self.on_quota[quota]
@@ -285,7 +285,7 @@ class Plans:
                 planned = [plan.job.job_class.bit for plan in plans if plan.job is plan.job.job_class.head]
                 found |= ahead & ~sum(planned)
         waiting.challengers |= found
-        waiting.deferred &= ~found
+        waiting.undefer(found)
         return found
 
     # Who needs a plan

@@ -73,9 +73,8 @@ class Ranking:
         if not self._cuts:
             entries, size = self.entries, max(len(self.entries) // _BLOCKS, _SHORT // 2)
             self._cuts = [entry[:-1] for entry in entries[size::size]]
-            self._before = list(
-                islice(accumulate([entry[-1].bit for entry in entries], or_), size - 1, len(entries) - 1, size)
-            )
+            sets = accumulate([entry[-1].bit for entry in entries], or_, initial=0)
+            self._before = list(islice(sets, size, len(entries), size))
             self._changes_left = len(entries) // 16
         return self._before
 

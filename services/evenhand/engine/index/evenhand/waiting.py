@@ -68,6 +68,7 @@ class Waiting:
         self.revived = 0  # It found none, so only hosts that have been freed since then can help it.
         self.scant = 0  # It found none, but might if a queue had more to give.
         self.near_miss = 0  # It found none for a reason that any change may cure.
+        self.kept_out = 0  # That reason is a plan, which only a change in its pool or its quotas may cure.
         self.outbid = 0  # It needs no victims, only the quota that a plan keeps. See `Witnesses`.
         self.no_options = 0  # It found no victims by the optional rules.
 
@@ -163,7 +164,7 @@ class Waiting:
         """Fewer plans bind the classes than when they last failed."""
         self.may_fit |= classes
         self.no_room &= ~classes
-        self.deferred &= ~classes
+        self.undefer(classes)
 
     # Ages
 
@@ -301,6 +302,7 @@ class Waiting:
         self.revived &= rest
         self.scant &= rest
         self.near_miss &= rest
+        self.kept_out &= rest
         self.outbid &= rest
         self.no_options &= rest
         self.unjudged &= rest
@@ -313,8 +315,8 @@ class Waiting:
         size = shares.of_cluster(self._state, job_class.total.packed)
         return priority, size, self._run_times.guess(first), job_class.head.place
 
-    def update_pools(self) -> None:
-        """Nodes have come, gone or been redefined."""
+    def update_pools(self, redefined: int) -> None:
+        """These hosts have come, gone or been redefined."""
         self.unsized |= self.gangs | self.hopeless
         for job_class in self.by_key.values():
             if (pool := job_class.shape.pool()) != job_class.pool or not pool & ~self._hosts.closing:
@@ -322,7 +324,10 @@ class Waiting:
                 if not pool & ~self._hosts.closing:
                     self.unsized |= job_class.bit
         self.unjudged |= self.unsized
-        self.hopeless = self.no_victims = self.revived = self.no_options = 0
+        self.hopeless = self.no_options = 0
+        if self.no_victims or self.revived:
+            untouched = ~self.catalogue.suited_by(redefined)
+            self.no_victims, self.revived = self.no_victims & untouched, self.revived & untouched
 
     def gate_changed(self, gate: AdmissionGate) -> None:
         classes = self._at_gate.get(gate, 0)
@@ -375,8 +380,13 @@ class Waiting:
         if quota.capping and (freed := quota.capping ^ self.lacking(quota, quota.soon, quota.capping)):
             quota.capping ^= freed
             self.capped ^= freed
-        if self.deferred:
-            self.deferred &= ~quota.classes
+        if self.deferred or self.kept_out:
+            self.undefer(quota.classes)
+
+    def undefer(self, classes: int) -> None:
+        """Plans may keep less from them, or their quota has more room."""
+        self.deferred &= ~classes
+        self.kept_out &= ~classes
 
     # Guarantees
 

@@ -5,6 +5,8 @@ plan binds, and that might *outlast* it by running past its horizon, may take no
 """
 
 from collections.abc import Iterator
+from itertools import accumulate
+from operator import or_
 from typing import Final
 
 from evenhand.engine.index.evenhand.hosts import Demand, Host, Hosts
@@ -68,6 +70,7 @@ class Plans:
         self._state, self._hosts, self._waiting = state, hosts, waiting
         self.parked: dict[Ask, Plan] = {}  # Their jobs have changed, and may be filed again.
         self._version = 0
+        self._seniors: tuple[int, dict[Plan, int]] = -1, {}
         self._coverage: tuple[object, int] = None, 0
         self._offsets = any(queue.policy.priority_offset for queue in state.queues.values())
 
@@ -248,15 +251,24 @@ class Plans:
     def surely_bound(self, plan: Plan, thorough: bool = False) -> int:
         """The classes that the plan is known to bind, and that might outlast it.
 
-        If the plan was given in turn, only a challenger can be ahead of it. To be `thorough` it does not rely on that.
+        If the plan was given in turn, only a challenger or a holder can be ahead of it. To be `thorough` it does not rely
+        on that, and leaves out all holders.
         """
         waiting, leaf = self._waiting, plan.job.job_class.leaf
-        free = self.holders | waiting.by_usage | waiting.required
+        free = (self.holders if thorough else self._senior_holders(plan)) | waiting.by_usage | waiting.required
         free |= (waiting.promised & ~waiting.unentitled | self._with_offsets()) & ~waiting.order.beneath(leaf)
         in_turn = not (thorough or self.out_of_turn & plan.job.job_class.bit)
-        if doubtful := (waiting.challengers | waiting.stirred if in_turn else waiting.all) & ~free:
+        if doubtful := (waiting.challengers | waiting.stirred | self.holders if in_turn else waiting.all) & ~free:
             free |= waiting.order.ahead_of(plan.job, doubtful)
         return waiting.catalogue.outlasting(plan.horizon) & ~free
+
+    def _senior_holders(self, plan: Plan) -> int:
+        """The classes that have the plan, or one that is senior to it."""
+        if self._seniors[0] != self._version:
+            ranked = sorted(self.by_ask.values(), key=lambda own: (own.seniority, own.job.place))
+            sets = accumulate([own.job.job_class.bit for own in ranked], or_)
+            self._seniors = self._version, dict(zip(ranked, sets, strict=True))
+        return self._seniors[1][plan]
 
     def surely_free(self, plan: Plan, among: int) -> int:
         """Those of some classes that the plan is known not to bind whenever they may preempt for a guarantee."""

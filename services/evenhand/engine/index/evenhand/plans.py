@@ -251,8 +251,8 @@ class Plans:
     def surely_bound(self, plan: Plan, thorough: bool = False) -> int:
         """The classes that the plan is known to bind, and that might outlast it.
 
-        If the plan was given in turn, only a challenger or a holder can be ahead of it. To be `thorough` it does not rely
-        on that, and leaves out all holders.
+        If the plan was given in turn, only a challenger or a holder can be ahead of it. To be `thorough` it does
+        not rely on that, and leaves out all holders.
         """
         waiting, leaf = self._waiting, plan.job.job_class.leaf
         free = (self.holders if thorough else self._senior_holders(plan)) | waiting.by_usage | waiting.required

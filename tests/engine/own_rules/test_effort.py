@@ -3,6 +3,9 @@
 import json
 import random
 from collections import Counter
+from functools import reduce
+from itertools import islice
+from operator import or_
 from types import SimpleNamespace
 
 import pytest
@@ -13,11 +16,18 @@ from benchmarks.simulating import script
 from evenhand.engine.decide.evenhand.decider import EvenhandDecider
 from evenhand.engine.decide.evenhand.offers import Appraiser
 from evenhand.engine.decide.evenhand.planning import Planner
+from evenhand.engine.decide.evenhand.preemption import Preemption
+from evenhand.engine.index.evenhand.bitsets import Multiset, NumberIndex
+from evenhand.engine.index.evenhand.openings import Openings
+from evenhand.engine.index.evenhand.plans import Plans
 from evenhand.engine.index.evenhand.ranking import Ranking
+from evenhand.engine.rules.guarantees import entitled
 from evenhand.model.messages import Allocation
 from evenhand.simulation import Simulation
 from evenhand.wire.script import read_lines
 from tests.engine.cluster import Cluster, app, ask, configure, node, queues_file, release
+from tests.engine.options import with_option
+from tests.engine.own_rules.stories import queue, tree
 from tests.engine.test_batches import RULES, in_small_batches
 
 ROOT = RULES["Evenhand's"]
@@ -88,12 +98,19 @@ def test_a_search_for_victims_prices_few_of_the_nodes(monkeypatch):
     assert len(cluster.wait(31).victims) == 10 and len(priced) <= 40
 
 
-def with_option(lines, name, value, requeue=0):
-    first, *rest = lines
-    config = json.loads(first["config"])
-    config["partitions"][0]["queues"][0]["properties"] = {name: value}
-    rest = [line | {"requeue": requeue} if line["kind"] == "Ask" else line for line in rest]
-    return [first | {"config": json.dumps(config)}, *rest]
+def test_a_leaf_that_goes_over_its_guarantee_wakes_nobody_until_its_parent_does(monkeypatch):
+    parent = queue("p", queue("b", guaranteed=1), guaranteed=2)
+    cluster = Cluster(queues_file(*tree(queue("a", guaranteed=4), parent)))
+    cluster.given(node("n1", 4), app("a"), app("b", queue="root.p.b"), ask("b-1"), ask("a-1", 4))
+    assert not cluster.wait(40).victims
+    calls, preempt = [], EvenhandDecider._preempt
+    monkeypatch.setattr(
+        EvenhandDecider, "_preempt", lambda *given, **named: calls.append(1) or preempt(*given, **named)
+    )
+    cluster.wait(1, ask("b-2", nodeID="n1"))
+    assert not calls
+    cluster.wait(1, ask("b-3", nodeID="n1"))
+    assert calls
 
 
 @pytest.mark.parametrize(
@@ -145,17 +162,63 @@ def test_awkward_workload_takes_little_work_for_each_allocation(name):
     assert started >= 500 and simulation.engine.decider.work / started < (2000 if name == "fair share" else 1000)
 
 
+def hasty(seed, scale):
+    """A small mixture is over before the usual delay."""
+    return Simulation(read_lines(script(with_option(mixture(seed, scale), "preemption.delay", "1s"), own_rules=True)))
+
+
 @pytest.mark.parametrize(
     ("seed", "scale", "kind", "step", "most"),
-    [(101, 2, EvenhandDecider, "_preempt", 3), (11, 3, Planner, "work_out", 1)],
-    ids=["a change in another pool", "an end elsewhere, for a plan that lacks quota"],
+    [
+        pytest.param(101, 2, EvenhandDecider, "_preempt", 3, id="a change in another pool"),
+        pytest.param(11, 3, Planner, "work_out", 1, id="an end elsewhere, for a plan that lacks quota"),
+        pytest.param(72, 2, EvenhandDecider, "_try", 3, id="a guarantee that leaves share"),
+        pytest.param(72, 2, Openings, "_spared", 5, id="kept hosts that are full"),
+        pytest.param(40, 2, Plans, "gives_way", 8, id="plans on other hosts, under one maximum"),
+        pytest.param(68, 2, EvenhandDecider, "_preempt", 0.5, id="a limit that a plan keeps again"),
+    ],
 )
 def test_a_change_that_cannot_help_repeats_no_step(monkeypatch, seed, scale, kind, step, most):
     calls, method = [], getattr(kind, step)
     monkeypatch.setattr(kind, step, lambda *given, **named: calls.append(step) or method(*given, **named))
-    for _ in Simulation(read_lines(script(mixture(seed, scale), own_rules=True))):
+    for _ in hasty(seed, scale):
         pass
     assert 0 < len(calls) < most * 1000 * scale
+
+
+@pytest.mark.parametrize(("seed", "scale"), [(190, 0.6), (105, 1), (68, 0.4)])
+def test_no_entitled_job_that_is_set_aside_has_victims(seed, scale):
+    simulation, searches = hasty(seed, scale), 0
+    for _ in islice(simulation, 0, None, 5):
+        if simulation.engine.next_due() != simulation.engine.state.now:
+            index = simulation.engine.decider.index
+            index.note_surpluses()
+            for own in index.waiting.slots.of(index.waiting.preempting & ~index.waiting.gated):
+                if entitled(own.leaf, own.total, index.quotas.claimed):
+                    decision, searches = Preemption(index).for_guarantee(own.preemptors.first()), searches + 1
+                    assert not (decision and decision.victims)
+    assert searches > 100
+
+
+def test_a_multiset_agrees_with_the_union_of_its_sets():
+    rng, multiset, sets = random.Random(1), Multiset(), []
+    for _ in range(2000):
+        if sets and rng.random() < 0.5:
+            multiset.remove(sets.pop(rng.randrange(len(sets))))
+        else:
+            sets.append(rng.getrandbits(40) & rng.getrandbits(40) & rng.getrandbits(40))
+            multiset.add(sets[-1])
+        assert multiset.union() == reduce(or_, sets, 0)
+
+
+def test_an_index_of_numbers_finds_the_least_of_any_members():
+    rng, index = random.Random(1), NumberIndex()
+    numbers = [rng.randrange(50) << 20 for _ in range(100)]
+    for slot, number in enumerate(numbers):
+        index.flip(1 << slot, number)
+    for _ in range(200):
+        slots = rng.sample(range(100), rng.choice([1, 3, 30]))
+        assert index.least(sum(1 << slot for slot in slots)) == min(numbers[slot] for slot in slots)
 
 
 def test_a_ranking_agrees_with_a_look_at_each_class():

@@ -1,6 +1,7 @@
 """The room and the quota that a job may take without delaying a plan that binds it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Final
 
 from evenhand.engine.decide.evenhand.arranging import Spot, arrange
 from evenhand.engine.index.evenhand.hosts import Demand, Host
@@ -9,6 +10,8 @@ from evenhand.engine.index.evenhand.jobs import Job
 from evenhand.engine.index.evenhand.plans import Plan
 from evenhand.engine.index.evenhand.quotas import Quota
 from evenhand.engine.rules.fit import ends_in_time
+
+_FEW: Final = 8  # So few plans are tested one by one.
 
 
 class Allowance:
@@ -83,12 +86,9 @@ class Allowance:
         """If a plan keeps quota or a place among applications that the job needs, the classes that must wait for it."""
         index, job_class = self._index, self._job.job_class
         for quota in job_class.quotas:
-            soon = quota.soon
-            for plan in index.plans.on_quota.get(quota, ()):
-                if not quota.short(job_class.total, soon - plan.job.job_class.total.packed):
-                    continue
+            for plan in self._crowded_out(quota) if quota in index.plans.on_quota else ():
                 if self.heeds(plan) and quota.short(job_class.total, spare := self._spare(plan, quota)):
-                    bound = quota.classes & index.plans.surely_bound(plan, thorough=True)
+                    bound = index.plans.surely_bound(plan, quota.classes, thorough=True)
                     return job_class.bit | index.waiting.lacking(quota, spare, bound)
         last_places = (
             {count for count in job_class.gate.counts if count.value + 1 >= count.key.most} if job_class.gate else ()
@@ -101,6 +101,15 @@ class Allowance:
             if shuts and self.heeds(plan):
                 return job_class.bit
         return 0
+
+    def _crowded_out(self, quota: Quota) -> Iterator[Plan]:
+        """The plans that keep the quota, and for whose jobs it soon has no room beside this one."""
+        plans, total, soon = self._index.plans, self._job.job_class.total, quota.soon
+        if len(keeping := plans.on_quota[quota]) > _FEW and not quota.short(total, soon):
+            among, types = plans.holders & quota.classes, quota.bound.types & total.types
+            large = self._index.waiting.catalogue.beyond(soon - total.packed, types, among)
+            return (plan for plan in (keeping if large else ()) if plan.job.job_class.bit & large)
+        return (plan for plan in keeping if quota.short(total, soon - plan.job.job_class.total.packed))
 
     def _spare(self, plan: Plan, quota: Quota) -> int:
         """It may leave out work that ends in time, once the job is sure to fit."""

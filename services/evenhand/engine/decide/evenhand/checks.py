@@ -1,8 +1,12 @@
 """Recounts what the index keeps, and confirms that nothing which it has set aside could start."""
 
+from functools import reduce
+from operator import or_
+
 from evenhand.engine.decide.evenhand.backfill import Allowance, hosts_with_room
 from evenhand.engine.index.evenhand.hosts import Host, is_leaving
 from evenhand.engine.index.evenhand.index import Index
+from evenhand.engine.index.evenhand.plans import Plan
 from evenhand.engine.index.evenhand.running import end_of
 from evenhand.engine.rules import guarantees
 from evenhand.engine.rules.fit import why_unsuited_for
@@ -85,6 +89,9 @@ def _check_classes(index: Index) -> None:
 def _check_plans(index: Index) -> None:
     plans = index.plans
     check_same("plans", "their jobs", set(plans.by_ask), set(index.state.plans))
+    check_same("plans", "their ranks", plans.ranked, sorted(plans.by_ask.values(), key=Plan.rank))
+    pools = [plan.job.job_class.pool for plan in plans.ranked if not plan.lacks_quota]
+    check_same("plans", "their pools", plans.pools.union(), reduce(or_, pools, 0))
     kept = {(host, plan) for plan in plans.by_ask.values() for host in plan.members}
     check_same("plans", "their hosts", {(host, plan) for host, own in plans.on_host.items() for plan in own}, kept)
     check_same("plans", "kept hosts", plans.kept, sum(host.bit for host in plans.on_host))

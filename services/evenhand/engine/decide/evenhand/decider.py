@@ -76,22 +76,22 @@ class EvenhandDecider:
         live = waiting.all ^ waiting.gated
         unblocked = live & ~(waiting.blocked | waiting.deferred)
         ready = unblocked & waiting.may_fit
-        seeking = (plans.uncovered() | waiting.challengers) & ~waiting.hopeless
+        seeking = (index.coverage.uncovered() | waiting.challengers) & ~waiting.hopeless
         front = ready & (seeking | plans.holders | waiting.by_usage) | unblocked & seeking & ~waiting.young
         if ready & plans.out_of_turn:
             front |= ready
         if waiting.blocked and (index.running.ends or self._shares_a_maximum):
-            front |= live & waiting.blocked & plans.uncovered_without_quota() & ~waiting.young & ~waiting.hopeless
+            front |= live & index.coverage.uncovered_without_quota() & ~waiting.young & ~waiting.hopeless
         if front:
             self._serve(waiting.order.first(front), seeking)
             return True
         if waiting.newcomers:
             waiting.time_newcomers()
-        if waiting.outbid:
+        if waiting.outbid and waiting.outbid & waiting.deferred:
             index.witnesses.review()
         preempting = live & waiting.preempting & ~waiting.hopeless & ~waiting.over_limit
         entitled = waiting.promised & ~waiting.unentitled | waiting.borderline | waiting.required
-        if due := preempting & entitled & ~(waiting.no_victims | waiting.capped | waiting.outbid):
+        if due := preempting & entitled & ~(waiting.no_victims | waiting.capped | waiting.outbid & waiting.deferred):
             self._preempt(waiting.order.first(due), optional=False)
         elif ready:
             self._try(waiting.order.first(ready, backfill=True))
@@ -150,7 +150,7 @@ class EvenhandDecider:
             plans.outranks(job, plan.job) for plan in plans.of(waiting.catalogue.suited_by(job_class.pool))
         )
         waiting.challengers &= ~bit
-        if job.first not in plans.by_ask and (challenges or waiting.blocked & bit or plans.uncovered() & bit):
+        if job.first not in plans.by_ask and (challenges or (waiting.blocked | self.index.coverage.uncovered()) & bit):
             self._give_plan(job, out_of_turn=bool(waiting.blocked & bit))
 
     def _give_plan(self, job: Job, out_of_turn: bool = True) -> None:

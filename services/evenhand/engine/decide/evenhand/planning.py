@@ -59,34 +59,36 @@ class Planner:
             self._fits_empty[shape] = bool(arrange(hosts, shape, among, _empty_room, AnyHosts(hosts)))
         return self._fits_empty[shape]
 
-    def _rivals(self, job_class: JobClass) -> list[Plan]:
-        """The plans that may want the same hosts or the same quota, the most senior first."""
-        plans = self._plans
-        if not plans.by_ask:
-            return []
-        near = self._index.waiting.catalogue.suited_by(job_class.pool)
-        for quota in job_class.quotas:
-            near |= quota.classes
-        return sorted(plans.of(near), key=lambda plan: plan.seniority)
-
     def give_plan(self, job: Job, out_of_turn: bool) -> Plan:
-        """It ranks just after the last plan that does not give way. One of its own leaf that does is replaced."""
-        job_class, plans = job.job_class, self._plans
-        rivals = self._rivals(job_class)
-        yielding = [plan for plan in rivals if plans.gives_way(plan, job)]
-        seniors = [plan.seniority for plan in rivals if plan not in yielding]
-        lowest = seniors[-1] if seniors else min([plan.seniority for plan in rivals], default=0.0) - 2
-        above = next((plan.seniority for plan in yielding if plan.seniority > lowest), lowest + 2)
-        lacking = self._lacking(job_class)
-        for plan in yielding:
-            other = plan.job.job_class
-            alike = not other.pool & ~job_class.pool and plan.lacks_quota == bool(lacking)
-            if other.leaf is job_class.leaf and (alike or any(quota in lacking for quota in self._lacking(other))):
-                plans.remove(plan)
-        plan = Plan(job, (lowest + above) / 2, self._index.state.now)
+        """A plan of its own leaf that gives way to it is replaced, if the new one covers as much."""
+        job_class, plans, waiting = job.job_class, self._plans, self._index.waiting
+        near = waiting.catalogue.suited_by(job_class.pool) if plans.by_ask else 0
+        plan, lacking = Plan(job, self._seniority(job, near), self._index.state.now), self._lacking(job_class)
+        siblings, lack_alike = plans.holders & waiting.order.beneath(job_class.leaf), 0
+        for quota in lacking:
+            lack_alike |= waiting.lacking(quota, quota.soon, siblings & quota.classes)
+        for rival in list(plans.of(siblings & near | lack_alike)):
+            other = rival.job.job_class
+            alike = not other.pool & ~job_class.pool and rival.lacks_quota == bool(lacking)
+            if (alike or other.bit & lack_alike) and plans.gives_way(rival, job):
+                plans.remove(rival)
         plans.add(plan, out_of_turn=out_of_turn or bool(plans.by_ask))
         plans.set_lacks_quota(plan, bool(lacking))
         return plan
+
+    def _seniority(self, job: Job, near: int) -> float:
+        """It ranks just after the last plan that may want the same hosts or the same quota, and does not give way."""
+        for quota in job.job_class.quotas:
+            near |= quota.classes
+        yielding: list[float] = []
+        for rival in self._plans.juniors_first(near):
+            if not self._plans.gives_way(rival, job):
+                lowest = rival.seniority
+                break
+            yielding.append(rival.seniority)
+        else:
+            lowest = min(yielding, default=0.0) - 2
+        return (lowest + min([own for own in yielding if own > lowest], default=lowest + 2)) / 2
 
     def _lacking(self, job_class: JobClass) -> list[Quota]:
         return [quota for quota in job_class.quotas if quota.short(job_class.total, quota.soon)]

@@ -21,6 +21,7 @@ from evenhand.engine.state.entities import Ask, Node, Queue
 
 _SIFTING: Final = 50  # The work of ruling out the classes of a leaf in bulk.
 _MARKETS_KEPT: Final = 256
+_FEW: Final = 4  # So few hosts are priced without a market.
 _MUCH: Final = 1 / 16  # Of all that is used.
 _MOVE_TRIES: Final = 8  # So often a search is repeated without a victim that turned out to have nowhere to go.
 
@@ -167,6 +168,7 @@ class Preemption:
         full = [q.queue for q in job_class.quotas if q.code == "QUEUE_MAX" and q.short(job_class.total, q.soon)]
         spreads = (1, len(job.asks)) if len(job.asks) > 1 and index.state.gangs else (1,)
         shared = room_of is _room_soon and shape.same_attribute is None and job.first.spec.required_node is None
+        shared &= job_class.pool.bit_count() > _FEW
         for domain in domains(index.hosts, shape, [demand.pool for demand, _ in shape.parts]):
             for scope in [None, *full[:1]]:  # Beneath a maximum that is in the way, one victim may serve twice.
                 for spread in spreads:

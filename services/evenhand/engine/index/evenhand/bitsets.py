@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from heapq import heappop, heappush
+from operator import or_
 from typing import Final, Generic, TypeVar
 
 from evenhand.engine.state.packing import GUARD, LANE, LANE_BITS
@@ -57,6 +58,28 @@ class Slots(Generic[T]):
         return map(self.members.__getitem__, slots_in(members))
 
 
+class Multiset:
+    """The union of sets that come and go. It counts each member, with one set for each binary digit of the counts."""
+
+    __slots__ = ("_digits",)
+
+    def __init__(self) -> None:
+        self._digits: list[int] = []
+
+    def add(self, members: int) -> None:
+        for at, digit in enumerate(self._digits):
+            self._digits[at], members = digit ^ members, members & digit
+        if members:
+            self._digits.append(members)
+
+    def remove(self, members: int) -> None:
+        for at, digit in enumerate(self._digits):
+            self._digits[at], members = digit ^ members, members & ~digit
+
+    def union(self) -> int:
+        return reduce(or_, self._digits, 0)
+
+
 class NumberIndex:
     """Finds all members whose number is above a bound, without a look at each.
 
@@ -95,6 +118,14 @@ class NumberIndex:
             self._answers[bound] = found
         return found
 
+    def least(self, among: int) -> int:
+        """The smallest number that one of some members has."""
+        number = 0
+        for members in reversed(self._digits[self._lowest :]):
+            without = among ^ among & members
+            number, among = 2 * number + (not without), without or among
+        return number << self._lowest
+
     def largest(self, among: int, count: int) -> int:
         """About so many of some members, those with the largest numbers. Ties go to the lowest bits."""
         found = 0
@@ -131,6 +162,10 @@ class SizeIndex:
         for shift, amount in parts:
             among &= self._lanes[shift].above(amount - 1)
         return among
+
+    def least(self, among: int) -> tuple[tuple[int, int], ...]:
+        """By lane, the least that one of some members has, unless that is nothing."""
+        return tuple([(shift, amount) for shift, amounts in self._lanes.items() if (amount := amounts.least(among))])
 
     def greatest(self, among: int) -> int:
         """The slot of a member that has the most in one lane."""

@@ -108,6 +108,12 @@ class Catalogue:
         """The classes of which no member fits this much room on one host. `suited_by` must have come before."""
         return self._members.too_large(usable)
 
+    def least_need(self, among: int) -> tuple[tuple[int, int], ...]:
+        """By lane, what every member of some classes needs at least."""
+        if self._unfiled:
+            self._file()
+        return self._members.least(among)
+
     def at_least_as_large(self, job_class: JobClass) -> int:
         """For a class of single asks, those with its pool and its types that need no less of any."""
         if self._unfiled:

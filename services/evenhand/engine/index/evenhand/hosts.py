@@ -18,6 +18,7 @@ DemandKey: TypeAlias = tuple[int, tuple[tuple[str, tuple[str, ...]], ...], tuple
 K = TypeVar("K", bound=Hashable)
 
 _FEW: Final = 8  # So few hosts are tested one by one.
+_NONE: Final = frozenset[str]()
 
 
 def is_leaving(allocation: Ask) -> bool:
@@ -138,6 +139,7 @@ class Hosts:
         self._by_id: dict[str, int] = {}
         self._having: dict[str, dict[str, int]] = {}  # By attribute, then by value.
         self._redefined = 0  # The hosts that the pools have not been tested against yet.
+        self._redefined_values: dict[str, set[str]] = {}  # By attribute, those that they have or had.
         self._rooms = SizeIndex()
         self._unindexed: dict[Host, None] = {}
         self._destinations: tuple[int, dict[DemandKey, int]] = -1, {}  # With the changes for which they hold.
@@ -173,6 +175,7 @@ class Hosts:
         for name, value in node.attributes.items():
             having = self._having.setdefault(name, {})
             having[value] = having.get(value, 0) | bit
+            self._redefined_values.setdefault(name, set()).add(value)
         model = _model(host)
         self._models[model] = self._models.get(model, 0) | bit
         self._makes[model.make] = self._makes.get(model.make, 0) | bit
@@ -184,6 +187,7 @@ class Hosts:
     def leave(self, host: Host) -> None:
         for name, value in host.node.attributes.items():
             _discard(self._having[name], value, host.bit)
+            self._redefined_values.setdefault(name, set()).add(value)
             if not self._having[name]:
                 del self._having[name]
         model = _model(host)
@@ -264,9 +268,12 @@ class Hosts:
     def update_pools(self) -> int:
         """Returns the hosts that have come, gone or been redefined."""
         redefined, self._redefined = self._redefined, 0
+        values, self._redefined_values = self._redefined_values, {}
         self.pools_version += 1
         matches: dict[object, int] = {}  # By selector.
         for (_, selector, _, _), demand in self.demands.items() if redefined else ():
+            if selector and values.get(selector[0][0], _NONE).isdisjoint(selector[0][1]):
+                continue
             if (among := matches.get(selector)) is None:
                 among = matches[selector] = self.present(self.matching(demand.sample.node_selector, redefined))
             demand.pool = demand.pool & ~redefined | (among and self.pool(demand.size, demand.sample, among))

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from evenhand.engine.index.admission import AppCounts
 from evenhand.engine.index.evenhand.accounts import Accounts
+from evenhand.engine.index.evenhand.coverage import Coverage
 from evenhand.engine.index.evenhand.exposure import Exposure
 from evenhand.engine.index.evenhand.guesses import RunTimes
 from evenhand.engine.index.evenhand.hosts import Host, Hosts, demand_key, is_leaving
@@ -61,6 +62,7 @@ class Index:
         self.counts = AppCounts(state)
         self.waiting = Waiting(state, timers, self.hosts, self.quotas, self.run_times)
         self.plans = Plans(state, self.hosts, self.waiting)
+        self.coverage = Coverage(self.hosts, self.waiting, self.plans)
         self.openings = Openings(self.hosts, self.waiting, self.plans)
         self.intake = Intake(state, self.waiting, self.plans, self.counts)
         self.accounts = Accounts(state)
@@ -402,14 +404,13 @@ class Index:
         grown = self._settle_hosts() | redefined if self._changed_hosts else 0
         if self._changed_leaves and (waiting.preempting or waiting.no_victims or waiting.revived):
             self.note_surpluses()
-        if self._eased_leaves:
-            self._ease_guarantees()
+        unbound = self._ease_guarantees() if self._eased_leaves else 0
         if waiting.order.moved or self._redefined or waiting.by_usage:
             self._redefined = False
             waiting.order.settle()
-        if plans.by_ask and waiting.stirred:
-            self.openings.widen(plans.kept, plans.find_challengers())
-        if plans.opened or grown:
+        if plans.by_ask and (waiting.stirred or unbound):
+            self.openings.widen(plans.kept, plans.find_challengers() | unbound)
+        if plans.opened or grown or unbound:
             grown, plans.opened = grown | plans.opened, 0
             self._note_change(grown)
             self.openings.widen(grown)
@@ -434,8 +435,7 @@ class Index:
         self.waiting.update_pools(redefined)
         self.reach.reprice_all()
         self.intake.timers_due.update(dict.fromkeys(self.intake.waiting_placeholders))
-        for plan in self.plans.by_ask.values():
-            plan.candidates, self.plans.stale[plan] = 0, None
+        self.plans.update_pools(redefined)
         return self.hosts.present(redefined)
 
     def _settle_counts(self) -> None:
@@ -497,20 +497,22 @@ class Index:
     def note_surpluses(self) -> None:
         """Only preemption needs these, so they are left for as long as no job may preempt."""
         waiting, running = self.waiting, self.running
-        crossings, surpluses = running.crossings, running.surpluses
+        surpluses = running.surpluses
         for leaf in self._changed_leaves:
             running.usage_changed(leaf)
         self._changed_leaves.clear()
-        if running.crossings != crossings:
-            waiting.no_victims = waiting.revived = waiting.scant = 0
-        elif running.surpluses != surpluses:
+        if running.crossed or running.surpluses != surpluses:
             waiting.no_victims &= ~waiting.scant
             waiting.scant = 0
+        while running.crossed:
+            self.reach.crossed(*running.crossed.popitem())
 
-    def _ease_guarantees(self) -> None:
-        waiting = self.waiting
+    def _ease_guarantees(self) -> int:
+        """Returns the classes that may have become entitled, and so are bound by fewer plans."""
+        waiting, unbound = self.waiting, 0
         for leaf in self._eased_leaves if waiting.unentitled else ():
             if (eased := waiting.ease_guarantees(leaf)) and self.plans.by_ask:
-                self.plans.opened |= self.plans.kept
-                waiting.deferred &= ~eased
+                waiting.undefer(eased)
+                unbound |= eased
         self._eased_leaves.clear()
+        return unbound

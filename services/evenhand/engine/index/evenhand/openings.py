@@ -1,5 +1,7 @@
 """Which classes that have failed to find room are worth another try."""
 
+from functools import reduce
+from operator import or_
 from typing import Final
 
 from evenhand.engine.index.evenhand.hosts import Host, Hosts
@@ -7,6 +9,7 @@ from evenhand.engine.index.evenhand.plans import Plan, Plans
 from evenhand.engine.index.evenhand.waiting import Waiting
 
 _HOSTS_A_FAILURE: Final = 8  # Narrowing looks at every opening, and must not cost more than the tries that it saves.
+_MANY: Final = 16  # More hosts than this are sifted before each is looked at.
 
 
 class Openings:
@@ -24,10 +27,20 @@ class Openings:
     def widen(self, grown: int, among: int = -1) -> None:
         """The hosts have more room for some classes."""
         waiting = self._waiting
-        if waiting.no_room & among:
+        if failed := waiting.no_room & among:
+            if grown.bit_count() > _MANY:
+                grown = self._worth_a_look(grown, failed)
             self._open |= grown
-            if asleep := waiting.no_room & ~waiting.may_fit & among:
+            if asleep := failed & ~waiting.may_fit:
                 waiting.may_fit |= self._fitting(grown, asleep)[0]
+
+    def _worth_a_look(self, hosts: int, classes: int) -> int:
+        """Leaves out, in bulk, hosts that suit none of the classes, or that have too little for the smallest."""
+        if classes.bit_count() < hosts.bit_count():
+            hosts &= reduce(or_, [own.pool for own in self._waiting.slots.of(classes)])
+        if hosts.bit_count() <= _MANY:
+            return hosts
+        return self._hosts.rooms().at_least(self._waiting.catalogue.least_need(classes), hosts)
 
     def forget(self, host: Host) -> None:
         self._open &= ~host.bit
@@ -59,7 +72,7 @@ class Openings:
             if found := found and found & ~catalogue.too_large(usable):
                 for plan, spare in spared:
                     if spare != usable and (beyond := found & catalogue.too_large(spare)):
-                        found ^= beyond & plans.surely_bound(plan)
+                        found ^= plans.surely_bound(plan, beyond)
                     if not found:
                         break
                 fitting, useful = fitting | found, useful | (members if found else 0)
@@ -80,7 +93,7 @@ class Openings:
         found = beyond(room, -1, gangs)
         bound_by_all, left_by_all, counted = gangs, room, 0
         for plan in plans.by_ask.values():
-            if plan.hosts and plan not in plans.stale and (bound := gangs & ~found & plans.surely_bound(plan)):
+            if plan.hosts and plan not in plans.stale and (bound := plans.surely_bound(plan, gangs & ~found)):
                 withheld = plans.withheld(plan)
                 found |= beyond(room - withheld, -1, bound) if withheld else 0
                 if withheld and not plan.hosts & counted:

@@ -4,18 +4,19 @@ A plan *keeps* some hosts and quotas. On each it can *spare* what will be left w
 plan binds, and that might *outlast* it by running past its horizon, may take no more than that.
 """
 
-from collections.abc import Iterator
-from itertools import accumulate
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from functools import reduce
 from operator import or_
 from typing import Final
 
+from evenhand.engine.index.evenhand.bitsets import Multiset
 from evenhand.engine.index.evenhand.hosts import Demand, Host, Hosts
 from evenhand.engine.index.evenhand.jobs import Job, JobClass
 from evenhand.engine.index.evenhand.quotas import Quota
 from evenhand.engine.index.evenhand.running import end_of
 from evenhand.engine.index.evenhand.waiting import Waiting
-from evenhand.engine.rules import guarantees
-from evenhand.engine.rules.plans import outranks
+from evenhand.engine.rules.plans import Place, outranks
 from evenhand.engine.state.entities import Ask, Queue
 from evenhand.engine.state.fold import State
 from evenhand.engine.state.packing import Size
@@ -23,11 +24,13 @@ from evenhand.model import facts
 
 _WIDE: Final = 8  # A plan on more hosts than this remembers which of them are closed to each demand.
 
+_A_LOOK: Final = 16  # A look at one plan costs as much as the union of so many sets.
+
 
 class Plan:
     __slots__ = (
         "candidates", "closed", "firm", "horizon", "hosts", "job", "lacks_quota", "members", "moved",
-        "open_ended", "owed", "patient_until", "quotas", "seen", "seniority", "since", "spots", "starts",
+        "open_ended", "owed", "patient_until", "pool", "quotas", "seen", "seniority", "since", "spots", "starts",
     )  # fmt: skip
 
     def __init__(self, job: Job, seniority: float, since: int) -> None:
@@ -41,12 +44,16 @@ class Plan:
         self.spots: list[Host] = []  # For each of the job's asks.
         self.members: dict[Host, list[Size]] = {}
         self.hosts = 0
+        self.pool = 0  # That of its job, as `Plans.pools` has counted it.
         self.quotas: tuple[Quota, ...] = ()
         self.lacks_quota = False
         self.open_ended = False  # Nobody knows when its quota will be there, so no change on a host concerns it.
         self.closed: dict[Demand, int] = {}
         self.candidates = 0  # Only these hosts, and those that have changed since `seen`, can bring it forward.
         self.seen = 0
+
+    def rank(self) -> tuple[float, Place]:
+        return self.seniority, self.job.place
 
     def __repr__(self) -> str:
         return f"Plan({self.job.first.key!r})"
@@ -57,6 +64,9 @@ class Plans:
         self.by_ask: dict[Ask, Plan] = {}
         self.by_class: dict[JobClass, list[Plan]] = {}
         self.by_leaf: dict[Queue, list[Plan]] = {}
+        self.ranked: list[Plan] = []  # The most senior first.
+        self.pools = Multiset()  # Those of the plans that do not lack quota.
+        self.lacking_quota: dict[Plan, None] = {}
         self.on_host: dict[Host, dict[Plan, int]] = {}  # What each can spare there.
         self.on_quota: dict[Quota, dict[Plan, None]] = {}
         self.wide: dict[Plan, None] = {}
@@ -69,10 +79,9 @@ class Plans:
         self.unjournalled: dict[Ask, None] = {}
         self._state, self._hosts, self._waiting = state, hosts, waiting
         self.parked: dict[Ask, Plan] = {}  # Their jobs have changed, and may be filed again.
-        self._version = 0
-        self._seniors: tuple[int, dict[Plan, int]] = -1, {}
-        self._coverage: tuple[object, int] = None, 0
-        self._offsets = any(queue.policy.priority_offset for queue in state.queues.values())
+        self.version = 0  # It grows whenever a plan comes or goes, or comes to cover other hosts.
+        self.offsets = any(queue.policy.priority_offset for queue in state.queues.values())
+        self._ranked_classes: list[int] = []  # For each of `ranked`.
 
     # Who has a plan
 
@@ -82,18 +91,24 @@ class Plans:
         self.by_ask[plan.job.first] = plan
         self.by_class.setdefault(job_class, []).append(plan)
         self.by_leaf.setdefault(job_class.leaf, []).append(plan)
+        at = self._position(plan)
+        self.ranked.insert(at, plan)
+        self._ranked_classes.insert(at, job_class.bit)
+        self._count(plan, plan.lacks_quota)
         self.holders |= job_class.bit
         self.out_of_turn |= job_class.bit if out_of_turn else 0
         aside = waiting.blocked | waiting.deferred | waiting.young | waiting.gated | waiting.hopeless
         waiting.stirred |= aside and aside & waiting.order.beneath(job_class.leaf) & ~self.holders
         waiting.undefer(job_class.bit)
         self.stale[plan] = None
-        self._version += 1
 
     def remove(self, plan: Plan) -> None:
         job_class = plan.job.job_class
         self.keep(plan, [], ())
         del self.by_ask[plan.job.first]
+        at = self._position(plan)
+        del self.ranked[at], self._ranked_classes[at]
+        self._uncount(plan)
         self.by_class[job_class].remove(plan)
         if not self.by_class[job_class]:
             del self.by_class[job_class]
@@ -106,7 +121,37 @@ class Plans:
         self.improvable.pop(plan, None)
         if job_class.gate:
             self._waiting.deferred &= ~self._waiting.at_gates
-        self._version += 1
+
+    def _position(self, plan: Plan) -> int:
+        return bisect_left(self.ranked, plan.rank(), key=Plan.rank)
+
+    def _count(self, plan: Plan, lacks_quota: bool) -> None:
+        plan.lacks_quota, plan.pool = lacks_quota, plan.job.job_class.pool
+        if lacks_quota:
+            self.lacking_quota[plan] = None
+        else:
+            self.pools.add(plan.pool)
+        self.version += 1
+
+    def _uncount(self, plan: Plan) -> None:
+        if plan.lacks_quota:
+            del self.lacking_quota[plan]
+        else:
+            self.pools.remove(plan.pool)
+        self.version += 1
+
+    def set_lacks_quota(self, plan: Plan, lacks: bool) -> None:
+        if lacks != plan.lacks_quota:
+            self._uncount(plan)
+            self._count(plan, lacks)
+
+    def update_pools(self, redefined: int) -> None:
+        """These hosts have come, gone or been redefined."""
+        for plan in self.by_ask.values():
+            if (plan.pool | plan.job.job_class.pool) & redefined:
+                self._uncount(plan)
+                self._count(plan, plan.lacks_quota)
+                plan.candidates, self.stale[plan] = 0, None
 
     def park(self, job: Job) -> None:
         """The job is about to leave its class. It keeps its plan if it joins one again before the next decision."""
@@ -133,6 +178,11 @@ class Plans:
     def of(self, classes: int) -> Iterator[Plan]:
         for job_class in self._waiting.slots.of(classes & self.holders):
             yield from self.by_class[job_class]
+
+    def juniors_first(self, classes: int) -> Iterable[Plan]:
+        if (classes & self.holders).bit_count() * _A_LOOK < len(self.ranked):
+            return sorted(self.of(classes), key=Plan.rank, reverse=True)
+        return (plan for plan in reversed(self.ranked) if plan.job.job_class.bit & classes)
 
     # What a plan keeps
 
@@ -174,10 +224,6 @@ class Plans:
         for quota in quotas:
             self.on_quota.setdefault(quota, {})[plan] = None
 
-    def set_lacks_quota(self, plan: Plan, lacks: bool) -> None:
-        self._version += lacks != plan.lacks_quota
-        plan.lacks_quota = lacks
-
     def _spare(self, plan: Plan, host: Host) -> int:
         layout, room = host.layout, room_at(host, plan.horizon)
         for size in plan.members[host]:
@@ -218,12 +264,12 @@ class Plans:
     # Whom a plan binds
 
     def queue_added(self, queue: Queue) -> None:
-        self._offsets |= bool(queue.policy.priority_offset)
+        self.offsets |= bool(queue.policy.priority_offset)
 
     def outranks(self, job: Job, holder: Job) -> bool:
         if job.job_class is holder.job_class:  # Only a class's head is tried, so no plan of the class may bind that.
             return job.place < holder.place
-        may = self._offsets or self._waiting.required or job.job_class.leaf is holder.job_class.leaf
+        may = self.offsets or self._waiting.required or job.job_class.leaf is holder.job_class.leaf
         return bool(may) and outranks(job.first, holder.first)
 
     def gives_way(self, plan: Plan, job: Job) -> bool:
@@ -237,7 +283,7 @@ class Plans:
 
     def binds(self, plan: Plan, job: Job, starting: bool = True) -> bool:
         own, holder, waiting = self.by_ask.get(job.first), plan.job, self._waiting
-        if own and (own.seniority, own.job.place) <= (plan.seniority, holder.place):
+        if own and own.rank() <= plan.rank():
             return False
         same_leaf = holder.job_class.leaf is job.job_class.leaf
         if self.outranks(job, holder):
@@ -248,27 +294,27 @@ class Plans:
             return False
         return not (starting and waiting.by_usage & job.job_class.bit and waiting.order.is_lighter(job, holder))
 
-    def surely_bound(self, plan: Plan, thorough: bool = False) -> int:
-        """The classes that the plan is known to bind, and that might outlast it.
+    def surely_bound(self, plan: Plan, among: int, thorough: bool = False) -> int:
+        """Those of some classes that the plan is known to bind, and that might outlast it.
 
         If the plan was given in turn, only a challenger or a holder can be ahead of it. To be `thorough` it does
         not rely on that, and leaves out all holders.
         """
         waiting, leaf = self._waiting, plan.job.job_class.leaf
-        free = (self.holders if thorough else self._senior_holders(plan)) | waiting.by_usage | waiting.required
+        free = ~among | waiting.by_usage | waiting.required
+        if holders := among & self.holders:
+            free |= holders if thorough else self._senior_holders(plan, holders)
         free |= (waiting.promised & ~waiting.unentitled | self._with_offsets()) & ~waiting.order.beneath(leaf)
         in_turn = not (thorough or self.out_of_turn & plan.job.job_class.bit)
         if doubtful := (waiting.challengers | waiting.stirred | self.holders if in_turn else waiting.all) & ~free:
             free |= waiting.order.ahead_of(plan.job, doubtful)
         return waiting.catalogue.outlasting(plan.horizon) & ~free
 
-    def _senior_holders(self, plan: Plan) -> int:
-        """The classes that have the plan, or one that is senior to it."""
-        if self._seniors[0] != self._version:
-            ranked = sorted(self.by_ask.values(), key=lambda own: (own.seniority, own.job.place))
-            sets = accumulate([own.job.job_class.bit for own in ranked], or_)
-            self._seniors = self._version, dict(zip(ranked, sets, strict=True))
-        return self._seniors[1][plan]
+    def _senior_holders(self, plan: Plan, among: int) -> int:
+        """Those of some classes that have the plan, or one that is senior to it."""
+        if among.bit_count() * _A_LOOK < len(self.ranked):
+            return sum({own.job.job_class.bit for own in self.of(among) if own.rank() <= plan.rank()})
+        return reduce(or_, self._ranked_classes[: self._position(plan) + 1], 0) & among
 
     def surely_free(self, plan: Plan, among: int) -> int:
         """Those of some classes that the plan is known not to bind whenever they may preempt for a guarantee."""
@@ -280,7 +326,7 @@ class Plans:
 
     def _with_offsets(self) -> int:
         """The classes that may outrank another leaf's."""
-        return self._waiting.all if self._offsets else 0
+        return self._waiting.all if self.offsets else 0
 
     def find_challengers(self) -> int:
         """Among the classes that are stirred, those to which a plan of their own leaf yields. It returns them too."""
@@ -299,47 +345,6 @@ class Plans:
         waiting.challengers |= found
         waiting.undefer(found)
         return found
-
-    # Who needs a plan
-
-    def uncovered(self) -> int:
-        """The classes that could use a host which is in the pool of no plan that would bind them."""
-        waiting = self._waiting
-        if not self.by_ask:
-            return waiting.all
-        entitled = waiting.promised & ~waiting.unentitled
-        key = self._version, waiting.catalogue.version, entitled
-        if self._coverage[0] != key:
-            self._coverage = key, self._find_uncovered(entitled)
-        return self._coverage[1] & waiting.all
-
-    def _find_uncovered(self, entitled: int) -> int:
-        waiting, suited_by = self._waiting, self._waiting.catalogue.suited_by
-        classes = [plan.job.job_class for plan in self.by_ask.values() if not plan.lacks_quota]
-        found = suited_by(~_pools(classes) & ~self._hosts.closing) | waiting.required
-        if entitled & ~found:
-            for leaf in self.by_leaf:
-                entitled &= ~waiting.order.beneath(leaf)
-            found |= entitled and entitled & suited_by(~_pools([own for own in classes if own.bit & self._entitled()]))
-        if self._offsets:
-            offsets = {own: guarantees.offset_of(own.leaf.lineage) for own in classes}
-            for offset, alike in waiting.order.by_offset().items():
-                found |= alike & suited_by(~_pools([own for own in classes if offsets[own] >= offset]))
-        return found & ~self.holders
-
-    def _entitled(self) -> int:
-        return self._waiting.promised & ~self._waiting.unentitled
-
-    def uncovered_without_quota(self) -> int:
-        """The same for the classes that lack quota. One plan serves all that one quota blocks, whatever their pools."""
-        blocked, covered = self._waiting.blocked, self.holders
-        classes = [
-            own.job.job_class for own in self.by_ask.values() if own.lacks_quota or own.job.job_class.bit & blocked
-        ]
-        for job_class in classes:
-            for quota in job_class.quotas:
-                covered |= quota.blocking if quota.blocking & job_class.bit else 0
-        return blocked & ~covered and self._waiting.catalogue.suited_by(~_pools(classes)) & ~covered
 
     # The journal
 
@@ -363,10 +368,3 @@ def room_at(host: Host, time: int) -> int:
         if ask.limit and (end := end_of(ask)) and end[0] <= time:
             room += host.footprint(ask)
     return room
-
-
-def _pools(classes: list[JobClass]) -> int:
-    pools = 0
-    for job_class in classes:
-        pools |= job_class.pool
-    return pools

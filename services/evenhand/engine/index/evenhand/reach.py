@@ -68,6 +68,20 @@ class Reach:
         waiting.no_victims ^= woken
         waiting.revived |= woken & ~(waiting.near_miss | waiting.scant | waiting.required)
 
+    def crossed(self, queue: Queue, types: int) -> None:
+        """The queue has gone over its guarantee in these types. Wakes the classes that may now take its work."""
+        waiting = self._waiting
+        woken = waiting.no_victims | waiting.revived
+        for above in queue.lineage[1:]:
+            if not (types := types & (~above.guaranteed.types | self._running.over(above))):
+                woken &= waiting.order.beneath(above)  # Its guarantee shields the work from all others.
+                break
+        if woken and queue.settings.leaf:
+            hosts = {self._hosts.of[ask.node].bit for ask in queue.allocations() if ask.node}
+            woken &= waiting.catalogue.suited_by(sum(hosts))
+        waiting.no_victims &= ~(woken | waiting.near_miss)
+        waiting.revived &= ~woken
+
     def failed(self, classes: int) -> None:
         """Another job may have taken what woke them, so the others that it woke are narrowed in bulk."""
         waiting = self._waiting

@@ -28,7 +28,7 @@ class Running:
         self.ends: list[End] = []  # Sorted.
         self.repriced: dict[Queue, None] = {}  # Beneath these, work that has not itself changed may be cheaper to take.
         self.leaves: dict[Queue, None] = {}  # Those that hold anything.
-        self.crossings = 0  # It grows whenever a queue goes over its guarantee.
+        self.crossed: dict[Queue, int] = {}  # The types in which each queue has gone over its guarantee.
         self.surpluses = 0  # It grows whenever one goes further over.
         self._state = state
         self._over: dict[Queue, tuple[int, int]] = {}  # The types in which each is over its guarantee, and its usage.
@@ -77,7 +77,7 @@ class Running:
         self._ranked.pop(queue, None)
 
     def usage_changed(self, leaf: Queue) -> None:
-        """Counts `crossings` and `surpluses`."""
+        """Notes what has `crossed`, and counts `surpluses`."""
         if leaf.used:
             self.leaves[leaf] = None
         else:
@@ -87,7 +87,7 @@ class Running:
                 over = guarantees.over_in(queue, self._state.lanes)
                 was_over, held = self._over.get(queue, (0, 0))
                 if over & ~was_over:
-                    self.crossings += 1
+                    self.crossed[queue] = self.crossed.get(queue, 0) | over & ~was_over
                 elif over and self._state.lanes.negative_types(held - queue.used + queue.leaving) & over:
                     self.surpluses += 1
                 self._over[queue] = over, queue.used - queue.leaving

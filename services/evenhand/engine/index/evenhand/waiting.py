@@ -69,7 +69,7 @@ class Waiting:
         self.scant = 0  # It found none, but might if a queue had more to give.
         self.near_miss = 0  # It found none for a reason that any change may cure.
         self.kept_out = 0  # That reason is a plan, which only a change in its pool or its quotas may cure.
-        self.outbid = 0  # It needs no victims, only the quota that a plan keeps. See `Witnesses`.
+        self.outbid = 0  # It has its room, so it needs no victims while it is deferred. See `Witnesses`.
         self.no_options = 0  # It found no victims by the optional rules.
 
         self.slots = Slots[JobClass]()
@@ -318,10 +318,12 @@ class Waiting:
     def update_pools(self, redefined: int) -> None:
         """These hosts have come, gone or been redefined."""
         self.unsized |= self.gangs | self.hopeless
+        staying = ~self._hosts.closing
         for job_class in self.by_key.values():
-            if (pool := job_class.shape.pool()) != job_class.pool or not pool & ~self._hosts.closing:
+            pool = job_class.single.pool if job_class.single else job_class.shape.pool()
+            if pool != job_class.pool or not pool & staying:
                 self.catalogue.move(job_class, pool)
-                if not pool & ~self._hosts.closing:
+                if not pool & staying:
                     self.unsized |= job_class.bit
         self.unjudged |= self.unsized
         self.hopeless = self.no_options = 0
@@ -399,7 +401,8 @@ class Waiting:
             return True
         leaf, by_types = job_class.leaf, self._exceeding.setdefault(queue, {})
         types = queue.guaranteed.types & (-1 if queue is leaf else ~leaf.guaranteed.types)  # The leaf's own wins.
-        found = self._beyond_guarantee(queue, types, self.order.beneath(leaf) & ~self.unentitled)
+        alike = self.order.beneath(leaf if self.has_guarantee_beneath(queue) else queue)
+        found = self._beyond_guarantee(queue, types, alike & ~self.unentitled)
         by_types[types] = by_types.get(types, 0) | found
         self.unentitled |= found
         return False

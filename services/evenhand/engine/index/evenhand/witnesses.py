@@ -36,9 +36,8 @@ class Witnesses:
         return found
 
     def review(self) -> None:
-        """Takes out of `outbid` the classes that have lost their witness, or that no plan defers any more."""
+        """Takes out of `outbid` the classes that have lost their witness."""
         hosts, waiting = self._hosts, self._waiting
-        waiting.outbid &= waiting.deferred
         if waiting.outbid:
             doubtful = self._plans.kept | sum([host.bit for host in hosts.changes.since(self._seen)])
             for host in hosts.slots.of(doubtful & self._witnesses):

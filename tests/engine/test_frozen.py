@@ -12,6 +12,7 @@ import pytest
 from benchmarks.mixtures import mixture
 from evenhand.simulation import simulate
 from evenhand.wire.script import read_lines
+from tests.engine.options import with_option
 
 FIELDS = (
     "sequence", "timestamp_nano", "allocation_key", "allocation_id", "node_id", "phase", "termination_type", "message",
@@ -29,15 +30,21 @@ DIGESTS = {
     34: "a81cf0a73e86",
     41: "365515fb395c",
 }
+WITH_A_SHORT_DELAY = {288: "ccb730b57ddd", 439: "ba4846e6e19e", 559: "8d58e1f5b16a"}
 
 
-def digest(seed):
-    lines = "".join(json.dumps(line) + "\n" for line in mixture(seed, 0.35)).encode()
-    messages = (message for outcome in simulate(read_lines(io.BytesIO(lines))) for message in outcome.messages)
+def digest(lines):
+    script = "".join(json.dumps(line) + "\n" for line in lines).encode()
+    messages = (message for outcome in simulate(read_lines(io.BytesIO(script))) for message in outcome.messages)
     fields = [[getattr(message, name, None) for name in FIELDS] for message in messages]
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:12]
 
 
 @pytest.mark.parametrize("seed", DIGESTS)
 def test_mixture_gives_the_messages_of_the_first_release(seed):
-    assert digest(seed) == DIGESTS[seed]
+    assert digest(mixture(seed, 0.35)) == DIGESTS[seed]
+
+
+@pytest.mark.parametrize("seed", WITH_A_SHORT_DELAY)
+def test_mixture_with_many_preemptions_gives_the_messages_of_the_first_release(seed):
+    assert digest(with_option(mixture(seed, 1), "preemption.delay", "1s")) == WITH_A_SHORT_DELAY[seed]

@@ -17,7 +17,7 @@ from evenhand.engine.index.bitsets import MaskedList, slots_in
 from evenhand.engine.index.yunikorn.classes import AskClass, ReservedCandidate
 from evenhand.engine.index.yunikorn.index import YuniKornIndex
 from evenhand.engine.index.yunikorn.parking import PREEMPT, PREEMPT_RESERVED, Obstacle
-from evenhand.engine.rules.claims import may_wait_for
+from evenhand.engine.rules.claims import is_ordinary, may_wait_for
 from evenhand.engine.state.entities import Node, Queue
 from evenhand.engine.state.errors import BrokenInvariant, check_same
 
@@ -118,7 +118,7 @@ class NodeSearch:
         self.examined += 1
         attempt.restart()
         if node not in offers.source.stale_shields and (self.cache.shield(node) or self.cache.overstates(node)):
-            self.cache.forget(node)
+            self.cache.refresh(node)
             if offers.update(node) is None or offers.shielded_from(attempt.ask) >> slot & 1:
                 return None, 1 << slot
         if node.holders or not may_wait_for(node, attempt.ask):
@@ -254,6 +254,10 @@ class NodeSearch:
                 raise BrokenInvariant("a search rests on a condition that is not watched")
             if isinstance(preemptor, AskClass) and search.offers and not search.upset:
                 self._check_results(search, search.offers, preemptor)
+        for node in self._slots.of:
+            for holder in filter(is_ordinary, node.holders):
+                if any(map(_sleeps, self._index.waiting.reserved_candidates(holder))) and not self.cache.lists(node):
+                    raise BrokenInvariant(f"{holder} would not hear of new victims on its node")
 
     def _check_results(self, search: _Search, offers: Offers, ask_class: AskClass) -> None:
         attempt = PreemptionAttempt(VictimCache(self._index), ask_class.sample, ask_class)
@@ -262,6 +266,10 @@ class NodeSearch:
             node = self._slots.members.get(slot)
             if node and node not in offers.unseen and not any(holder in ask_class.asks for holder in node.holders):
                 check_same(node, f"the option of {ask_class.sample}", search.options.get(slot), attempt.examine(node))
+
+
+def _sleeps(candidate: ReservedCandidate) -> bool:
+    return candidate.stage == PREEMPT_RESERVED and candidate.entry is None and candidate not in candidate.ready.woken
 
 
 def _better(one: Option | None, other: Option | None) -> Option | None:

@@ -101,8 +101,8 @@ def test_a_search_for_victims_prices_few_of_the_nodes(monkeypatch):
 def test_a_leaf_that_goes_over_its_guarantee_wakes_nobody_until_its_parent_does(monkeypatch):
     parent = queue("p", queue("b", guaranteed=1), guaranteed=2)
     cluster = Cluster(queues_file(*tree(queue("a", guaranteed=4), parent)))
-    cluster.given(node("n1", 4), app("a"), app("b", queue="root.p.b"), ask("b-1"), ask("a-1", 4))
-    assert not cluster.wait(40).victims
+    cluster.given(node("n1", 4), app("a"), app("b", queue="root.p.b"), ask("b-1"))
+    assert not cluster.send(ask("a-1", 4)).decisions and not cluster.wait(40).victims
     calls, preempt = [], EvenhandDecider._preempt
     monkeypatch.setattr(
         EvenhandDecider, "_preempt", lambda *given, **named: calls.append(1) or preempt(*given, **named)

@@ -26,6 +26,17 @@ def test_parent_that_is_full_only_in_a_type_of_the_leafs_own_guarantee_is_no_bar
     assert obey(cluster, 60).victims == ["b-1"]
 
 
+def test_job_that_comes_to_be_short_of_a_second_type_takes_from_a_queue_that_is_over_in_that(start):
+    def promising(gpu, vcore):
+        return {"resources": {"guaranteed": {"gpu": gpu, "vcore": vcore}}}
+
+    queues = queue("a", fields=promising(4, 2)), queue("b", fields=promising(4, 1)), queue("c", guaranteed=1)
+    cluster = begin(start, *queues, nodes=[{"gpu": 5, "vcore": 4}])
+    cluster.given(ask("b-1", resource={"gpu": 4, "vcore": 2}), ask("a-1", resource={"gpu": 2, "vcore": 2}))
+    assert not cluster.wait(60).victims
+    assert cluster.send(ask("c-1", resource={"gpu": 1, "vcore": 1}, nodeID="n1")).victims == ["b-1"]
+
+
 def test_priority_does_not_order_queues_and_an_offset_does(start):
     cluster = begin(start, queue("a"), queue("b"), queue("c", priority_offset=1), nodes=())
     cluster.given(*asks("a-", 2, priority=100), ask("b-1"), ask("c-1", priority=-100))

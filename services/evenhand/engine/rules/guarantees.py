@@ -1,6 +1,6 @@
 """Evenhand's own rules of preemption: which job is entitled, and whose work it may take."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Final, Literal, NamedTuple, TypeAlias
 
@@ -177,11 +177,12 @@ class Asking:
         now: int,
         entitled: bool,
         optional: bool = False,
+        sides_of: Callable[[Queue, Queue], Sides] = sides,
     ) -> None:
         self.entitled, self.optional = entitled, optional
         self.policy = first.app.queue.policy
         self._state, self._first, self._leaf, self._total = state, first, first.app.queue, total
-        self._claimed, self._now = claimed, now
+        self._claimed, self._now, self._sides_of = claimed, now, sides_of
         self._sides: dict[Queue, Sides] = {}
         self._verdicts: dict[tuple[Queue, int, int], Ground | Protection] = {}  # For a first victim.
         self._bases: dict[Queue, order.Bases] = {}
@@ -200,7 +201,9 @@ class Asking:
 
     def as_sibling(self) -> "Asking":
         """The same for a job of its kind in a further leaf, which holds nothing."""
-        other = Asking(self._state, self._first, self._total, self._claimed, self._now, self.entitled)
+        other = Asking(
+            self._state, self._first, self._total, self._claimed, self._now, self.entitled, sides_of=self._sides_of
+        )
         leaf, types = self._leaf, self._leaf.guaranteed.types
         other._sides[leaf] = Sides(types, (leaf,) if types else (), types, leaf.policy.preemption == "fence", False)
         return other
@@ -233,7 +236,7 @@ class Asking:
             return "DISABLED"
         between = self._sides.get(leaf)
         if between is None and leaf is not self._leaf:
-            between = self._sides[leaf] = sides(self._leaf, leaf)
+            between = self._sides[leaf] = self._sides_of(self._leaf, leaf)
         if between and between.fenced:
             return "FENCED"
         verdict: Ground | Protection = "NOT_ENTITLED" if between else "OWN_QUEUE"

@@ -29,6 +29,7 @@ _MOVE_TRIES: Final = 8  # So often a search is repeated without a victim that tu
 class Preemption:
     def __init__(self, index: Index) -> None:
         self._scant = False  # The last search might have gone otherwise if a queue had more to give.
+        self._had_hosts = False  # It found a host for each member.
         self._index = index
         self._floors = Floors(index)
         self._markets: OrderedDict[Hashable, Market] = OrderedDict()
@@ -36,12 +37,11 @@ class Preemption:
     def for_guarantee(self, job: Job) -> decision.Decision | None:
         """Also for a required node. The decision may have no victims, if the room is there or soon will be."""
         index, job_class = self._index, job.job_class
-        asking = Asking(index.state, job.first, job_class.total, index.quotas.claimed, index.timers.settled, True)
-        self._scant = False
+        self._scant = self._had_hosts = False
         required = index.waiting.required & job_class.bit
         if not (required or all(index.reach.hosts_for(demand) for demand, _ in job_class.shape.parts)):
             return None
-        proposal = self._cheapest(job, asking, _room_soon, set())
+        proposal = self._cheapest(job, self._asking(job), _room_soon, set())
         if proposal is None:
             return None
         entitled = guarantees.entitled(job_class.leaf, job_class.total, index.quotas.claimed, list(proposal.victims))
@@ -53,8 +53,7 @@ class Preemption:
         allowance, full = Allowance(index, job, soon=True), any(q.short(total, q.soon) for q in job.job_class.quotas)
         if not full and allowance.arrange(hosts_with_room(index, job)):
             return None  # The plan keeps only quota from it, which no victim would change.
-        asking = Asking(index.state, job.first, total, index.quotas.claimed, index.timers.settled, True)
-        proposal = self._cheapest(job, asking, allowance.room, set())
+        proposal = self._cheapest(job, self._asking(job), allowance.room, set())
         return _decision(job, proposal, {}) if proposal and proposal.victims else None
 
     def note_failure(self, job: Job) -> None:
@@ -63,13 +62,13 @@ class Preemption:
         failed = job_class.bit
         # With guarantees in several of its types, a larger job is short of more, and may take from more queues.
         one_type = (self._index.reach.guaranteed_types & job_class.total.types).bit_count() == 1
-        if not waiting.is_entitled(job_class) or any(own.short(job_class.total, own.room) for own in job_class.quotas):
+        if self._had_hosts or waiting.required & failed:
             waiting.near_miss |= failed
             waiting.kept_out &= ~failed
-        elif job_class.single and job.first.spec.attempt == 1 and one_type and not waiting.required & failed:
+        elif job_class.single and job.first.spec.attempt == 1 and one_type:
             larger = waiting.catalogue.at_least_as_large(job_class) & waiting.order.beneath(job_class.leaf)
             failed |= larger & ~waiting.required
-        self._index.reach.failed(failed)
+        self._index.reach.failed(failed, job_class.leaf)
         waiting.scant |= failed if self._scant else 0
 
     def note_near_miss(self, job: Job) -> None:
@@ -95,10 +94,7 @@ class Preemption:
     def by_options(self, job: Job) -> decision.Decision | None:
         """No plan yields to these, so the job may use only its victims' room, and what the plans can spare."""
         index, job_class = self._index, job.job_class
-        entitled = index.waiting.is_entitled(job_class)
-        asking = Asking(
-            index.state, job.first, job_class.total, index.quotas.claimed, index.timers.settled, entitled, optional=True
-        )
+        asking = self._asking(job, index.waiting.is_entitled(job_class), optional=True)
         if not self._has_prospects(job, asking):
             index.waiting.no_options |= index.waiting.order.beneath(job_class.leaf) & ~self._with_prospects(job, asking)
             return None
@@ -115,6 +111,11 @@ class Preemption:
                 return _decision(job, proposal, moves)
             immovable.add(stuck)
         return None
+
+    def _asking(self, job: Job, entitled: bool = True, optional: bool = False) -> Asking:
+        index, total = self._index, job.job_class.total
+        claimed, now = index.quotas.claimed, index.timers.settled
+        return Asking(index.state, job.first, total, claimed, now, entitled, optional, index.reach.sides)
 
     def _has_prospects(self, job: Job, asking: Asking) -> bool:
         """Rules out most searches from totals alone."""
@@ -175,8 +176,10 @@ class Preemption:
                     appraiser = Appraiser(index, job, asking, room_of, spread)
                     appraiser.scope, appraiser.immovable = scope, immovable
                     market_for = partial(self._market, job, asking, spread) if shared and scope is None else None
-                    if proposal := Search(index, job, appraiser, domain).run(market_for):
+                    search = Search(index, job, appraiser, domain)
+                    if proposal := search.run(market_for):
                         yield proposal
+                    self._had_hosts |= search.has_hosts
                     self._scant |= appraiser.scant
 
     def _market(self, job: Job, asking: Asking, spread: int, demand: Demand) -> Market:

@@ -26,6 +26,7 @@ class Search:
     def __init__(self, index: Index, job: Job, appraiser: Appraiser, among: int) -> None:
         self._index, self._job_class, self._appraiser = index, job.job_class, appraiser
         self._room_of, self._among = appraiser.room_of, among & ~index.hosts.closing
+        self.has_hosts = False  # It has found a host for each member, so at most a quota is in the way.
         self._victims: Victims = {}
         self._freed: dict[Host, int] = {}
         self._placed: dict[Host, int] = {}
@@ -39,6 +40,7 @@ class Search:
             found[at] = self._place(demand, count, market_for(demand) if market_for else None)
             if len(found[at]) < count:
                 return None
+        self.has_hosts = True
         if not all(map(self._free_quota, self._job_class.quotas)):
             return None
         hosts = [host for at in sorted(found) for host in found[at]]

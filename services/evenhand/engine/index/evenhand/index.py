@@ -479,8 +479,11 @@ class Index:
                 plans.host_changed(host)
             if host.node.holders:
                 self._claims_may_be_ready(host.node.holders)
-        if waiting.near_miss or waiting.no_options:
-            self._note_change(sum([host.bit for host in self._changed_hosts]))
+        helpful = freed
+        if waiting.no_victims or waiting.revived or waiting.near_miss or waiting.no_options:
+            self._note_change(changed := sum([host.bit for host in self._changed_hosts]))
+            if self.reach.guaranteed_types.bit_count() > 1:  # A job that is short of more may take from more queues.
+                helpful |= changed
         self._changed_hosts.clear()
         self._freed = 0
         if freed and plans.by_ask:
@@ -490,8 +493,8 @@ class Index:
                     continue
                 if timed or plan.starts is not None or now >= plan.patient_until or not plan.job.job_class.single:
                     plans.stale[plan] = None
-        if freed and (waiting.no_victims or waiting.revived):
-            self.reach.widen(freed)
+        if helpful and (waiting.no_victims or waiting.revived):
+            self.reach.widen(helpful)
         return grown
 
     def note_surpluses(self) -> None:

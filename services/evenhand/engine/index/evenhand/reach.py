@@ -1,5 +1,6 @@
 """The *reach* of a host: the most room that an entitled job could make there."""
 
+from functools import lru_cache
 from itertools import islice
 from typing import Final
 
@@ -13,6 +14,9 @@ from evenhand.engine.state.entities import Queue
 from evenhand.engine.state.fold import State
 
 _MEASURED_AT_ONCE: Final = 500
+_MISLED_MAX: Final = 64
+_PATIENCE: Final = 4  # The reach for one leaf is measured until it has ruled out nothing so often in a row.
+_PAIRS_KEPT: Final = 4096
 _HOSTS_A_FAILURE: Final = 4  # Narrowing must not cost more than the searches that it saves.
 
 
@@ -25,8 +29,10 @@ class Reach:
         self._stale = 0  # The hosts that must be measured again.
         self._seen = 0  # Of the hosts' own changes.
         self._keepers: dict[Queue, Queue] = {}
+        self.sides = lru_cache(_PAIRS_KEPT)(guarantees.sides)
         self._hosts, self._running, self._waiting = hosts, running, waiting
         self._freed = 0  # The hosts that may help the classes of `Waiting.revived`.
+        self._misled: dict[Queue, int] = {}  # The leaves that were woken in vain, with the patience that is left.
         self._failures = self._misses = 0
         self._amounts: dict[Host, int] = {}
         self._borrowed: dict[Host, list[tuple[guarantees.RunningJob, int]]] = {}
@@ -43,10 +49,17 @@ class Reach:
 
     def forget_queue(self, queue: Queue) -> None:
         self._keepers.pop(queue, None)
+        self._misled.pop(queue, None)
 
     def may_be_borrowed(self, job: guarantees.RunningJob) -> bool:
         keeper = self._keepers.get(job.leaf) or self._keepers.setdefault(job.leaf, self._keeper(job.leaf))
         return guarantees.may_be_borrowed(job, keeper, self._running.over(keeper), self.guaranteed_types)
+
+    def _is_open_to(self, leaf: Queue, job: guarantees.RunningJob) -> bool:
+        between, over = self.sides(leaf, job.leaf), self._running.over
+        if job.leaf is leaf or between.fenced or not (types := between.asking_types | between.giving_types):
+            return False
+        return all(guarantees.may_be_borrowed(job, queue, over(queue), types) for queue in between.giving)
 
     def _keeper(self, leaf: Queue) -> Queue:
         nearest = next((queue for queue in leaf.lineage if queue.guaranteed.types), leaf)
@@ -64,7 +77,7 @@ class Reach:
         """Wakes the classes without victims that these hosts may now help."""
         waiting = self._waiting
         self._freed = self._freed | freed if waiting.revived else freed
-        woken = self._helped(freed, waiting.no_victims)[0]
+        woken = self._worth_a_search(freed, waiting.no_victims)
         waiting.no_victims ^= woken
         waiting.revived |= woken & ~(waiting.near_miss | waiting.scant | waiting.required)
 
@@ -77,14 +90,30 @@ class Reach:
                 woken &= waiting.order.beneath(above)  # Its guarantee shields the work from all others.
                 break
         if woken and queue.settings.leaf:
-            hosts = {self._hosts.of[ask.node].bit for ask in queue.allocations() if ask.node}
-            woken &= waiting.catalogue.suited_by(sum(hosts))
+            hosts = sum({self._hosts.of[ask.node].bit for ask in queue.allocations() if ask.node})
+            woken &= waiting.catalogue.suited_by(hosts)
+            if woken.bit_count() * _HOSTS_A_FAILURE >= hosts.bit_count():
+                woken = self._worth_a_search(hosts, woken)
         waiting.no_victims &= ~(woken | waiting.near_miss)
         waiting.revived &= ~woken
 
-    def failed(self, classes: int) -> None:
+    def _worth_a_search(self, hosts: int, among: int) -> int:
+        waiting, found = self._waiting, self._helped(hosts, among)[0]
+        seeking = found & ~waiting.near_miss & (~waiting.unentitled | waiting.borderline)
+        for leaf in list(self._misled) if seeking else ():
+            if alike := seeking & waiting.order.beneath(leaf):
+                in_vain = alike ^ self._helped(hosts, alike, leaf)[0]
+                found ^= in_vain
+                self._misled[leaf] = _PATIENCE if in_vain else self._misled[leaf] - 1
+                if not self._misled[leaf]:
+                    del self._misled[leaf]
+        return found
+
+    def failed(self, classes: int, leaf: Queue) -> None:
         """Another job may have taken what woke them, so the others that it woke are narrowed in bulk."""
         waiting = self._waiting
+        if classes & waiting.revived and len(self._misled) < _MISLED_MAX:
+            self._misled[leaf] = _PATIENCE
         waiting.no_victims |= classes
         waiting.revived &= ~waiting.no_victims
         self._failures += 1
@@ -93,14 +122,17 @@ class Reach:
             waiting.no_victims |= waiting.revived ^ helped
             waiting.revived, self._failures = helped, 0
 
-    def _helped(self, hosts: int, among: int) -> tuple[int, int]:
-        """Those of some classes that are within the reach of one of the hosts, and the hosts on which any is."""
+    def _helped(self, hosts: int, among: int, leaf: Queue | None = None) -> tuple[int, int]:
+        """Those of some classes that are within the reach of one of the hosts, and the hosts on which any is.
+
+        If all are of one `leaf`, the reach leaves out the work that is shielded from it.
+        """
         catalogue, helped, useful = self._waiting.catalogue, 0, 0
         for host in self._hosts.slots.of(hosts) if among else ():
             if suited := among & catalogue.suited_by(host.bit):
-                found = suited & (
-                    ~catalogue.too_large(_reach(host, self._find_borrowed(host))) | self._waiting.required
-                )
+                borrowed = self._find_borrowed(host)
+                borrowed = [own for own in borrowed if self._is_open_to(leaf, own[0])] if leaf else borrowed
+                found = suited & (~catalogue.too_large(_reach(host, borrowed)) | self._waiting.required)
                 helped, useful = helped | found, useful | (host.bit if found else 0)
         return helped, useful
 

@@ -25,7 +25,7 @@ from evenhand.engine.rules.guarantees import entitled
 from evenhand.model.messages import Allocation
 from evenhand.simulation import Simulation
 from evenhand.wire.script import read_lines
-from tests.engine.cluster import Cluster, app, ask, configure, node, queues_file, release
+from tests.engine.cluster import Cluster, app, ask, configure, node, on_node, queues_file, release
 from tests.engine.options import with_option
 from tests.engine.own_rules.stories import queue, tree
 from tests.engine.test_batches import RULES, in_small_batches
@@ -84,6 +84,25 @@ def test_jobs_with_hosts_of_their_own_share_one_plan_for_the_quota_that_they_lac
         cluster.wait(3)
     assert len(cluster.engine.state.plans) == 1
     assert cluster.send(release("a-0")).decisions[-1] == "a-7 on n7"
+
+
+def test_jobs_that_only_their_victims_could_make_entitled_take_turns_and_are_not_forgotten(monkeypatch):
+    """`p` has its guarantee. The young work of `b` is cheapest, and taking it would not bring `p` within that."""
+    parent = queue("p", queue("a"), queue("c", guaranteed=1), guaranteed=400)
+    cluster = Cluster(queues_file(*tree(parent, queue("b"))))
+    cluster.given(node("n1", 400), app("a", queue="root.p.a"), app("c", queue="root.p.c"), app("b"))
+    cluster.given(ask("c-1", 200), ask("c-2", 200))
+    cluster.wait(100, node("n2", 200), ask("b-1", 200))
+    cluster.given(node("n3", 1), *(ask(f"a-{n}", 2 + n) for n in range(150)))
+    assert not cluster.wait(31).victims
+    calls, search = [], Preemption.for_guarantee
+    monkeypatch.setattr(Preemption, "for_guarantee", lambda *given: calls.append(1) or search(*given))
+    for n in range(10):
+        cluster.given(ask(f"b-small-{n}"))
+        cluster.given(release(f"b-small-{n}"))
+    assert len(calls) <= 150
+    cluster.given(on_node("UpdateNode", "n2", schedulable=False))
+    assert cluster.wait(10).victims
 
 
 def test_a_search_for_victims_prices_few_of_the_nodes(monkeypatch):

@@ -90,7 +90,7 @@ class EvenhandDecider:
         if waiting.outbid and waiting.outbid & waiting.deferred:
             index.witnesses.review()
         preempting = live & waiting.preempting & ~waiting.hopeless & ~waiting.over_limit
-        entitled = waiting.promised & ~waiting.unentitled | waiting.borderline | waiting.required
+        entitled = waiting.promised & ~waiting.unentitled | waiting.borderline & ~waiting.unlucky | waiting.required
         if due := preempting & entitled & ~(waiting.no_victims | waiting.capped | waiting.outbid & waiting.deferred):
             self._preempt(waiting.order.first(due), optional=False)
         elif ready:
@@ -330,6 +330,8 @@ class EvenhandDecider:
         elif optional:
             waiting.no_options |= bit
             self.index.pacing.charge(_DECIDING + self.work - work)
+        elif self._preemption.had_hosts and waiting.unentitled & ~waiting.required & bit:
+            self.index.chances.failed(bit)
         elif waiting.near_miss & bit:
             self._preemption.note_near_miss(job)
         else:

@@ -28,8 +28,8 @@ _MOVE_TRIES: Final = 8  # So often a search is repeated without a victim that tu
 
 class Preemption:
     def __init__(self, index: Index) -> None:
-        self._scant = False  # The last search might have gone otherwise if a queue had more to give.
-        self._had_hosts = False  # It found a host for each member.
+        self.had_hosts = False  # The last search found a host for each member.
+        self._scant = False  # It might have gone otherwise if a queue had more to give.
         self._index = index
         self._floors = Floors(index)
         self._markets: OrderedDict[Hashable, Market] = OrderedDict()
@@ -37,7 +37,7 @@ class Preemption:
     def for_guarantee(self, job: Job) -> decision.Decision | None:
         """Also for a required node. The decision may have no victims, if the room is there or soon will be."""
         index, job_class = self._index, job.job_class
-        self._scant = self._had_hosts = False
+        self._scant = self.had_hosts = False
         required = index.waiting.required & job_class.bit
         if not (required or all(index.reach.hosts_for(demand) for demand, _ in job_class.shape.parts)):
             return None
@@ -62,7 +62,7 @@ class Preemption:
         failed = job_class.bit
         # With guarantees in several of its types, a larger job is short of more, and may take from more queues.
         one_type = (self._index.reach.guaranteed_types & job_class.total.types).bit_count() == 1
-        if self._had_hosts or waiting.required & failed:
+        if self.had_hosts or waiting.required & failed:
             waiting.near_miss |= failed
             waiting.kept_out &= ~failed
         elif job_class.single and job.first.spec.attempt == 1 and one_type:
@@ -179,7 +179,7 @@ class Preemption:
                     search = Search(index, job, appraiser, domain)
                     if proposal := search.run(market_for):
                         yield proposal
-                    self._had_hosts |= search.has_hosts
+                    self.had_hosts |= search.has_hosts
                     self._scant |= appraiser.scant
 
     def _market(self, job: Job, asking: Asking, spread: int, demand: Demand) -> Market:

@@ -19,7 +19,7 @@ from evenhand.engine.index.evenhand.hosts import Host, Hosts, demand_key, is_lea
 from evenhand.engine.index.evenhand.intake import Intake
 from evenhand.engine.index.evenhand.node_order import ByLoad, NodeOrder
 from evenhand.engine.index.evenhand.openings import Openings
-from evenhand.engine.index.evenhand.pacing import Pacing
+from evenhand.engine.index.evenhand.pacing import Chances, Pacing
 from evenhand.engine.index.evenhand.packing import Packing
 from evenhand.engine.index.evenhand.plans import Plans
 from evenhand.engine.index.evenhand.quotas import Quotas
@@ -70,6 +70,7 @@ class Index:
         self.reach = Reach(state, self.hosts, self.running, self.waiting)
         self.witnesses = Witnesses(self.hosts, self.waiting, self.plans)
         self.pacing = Pacing(timers, self.waiting)
+        self.chances = Chances(timers, self.waiting)
         self.work = 0  # See `Decider.work`.
         self.starts = 0  # The allocations so far.
         self.claims_short_of_quota: dict[Ask, None] = {}
@@ -184,7 +185,7 @@ class Index:
         if quota := self.quotas.rebound(leaf):
             waiting.rebound(quota)
         waiting.order.rebound(leaf)
-        waiting.no_victims = waiting.revived = waiting.no_options = 0
+        waiting.no_victims = waiting.revived = waiting.no_options = waiting.unlucky = 0
         self.running.repriced[leaf] = None
         self._changed_leaves[leaf] = self._eased_leaves[leaf] = None
         self._claims_may_be_ready([ask for ask in self.intake.claim_of if ask.app.queue is leaf])
@@ -428,6 +429,8 @@ class Index:
             waiting.near_miss &= waiting.kept_out
         if waiting.no_options:
             self.pacing.note_change()
+        if waiting.unlucky:
+            self.chances.note_change()
 
     def _update_pools(self) -> int:
         """Returns the hosts that are new or redefined."""
@@ -480,7 +483,7 @@ class Index:
             if host.node.holders:
                 self._claims_may_be_ready(host.node.holders)
         helpful = freed
-        if waiting.no_victims or waiting.revived or waiting.near_miss or waiting.no_options:
+        if waiting.no_victims or waiting.revived or waiting.near_miss or waiting.no_options or waiting.unlucky:
             self._note_change(changed := sum([host.bit for host in self._changed_hosts]))
             if self.reach.guaranteed_types.bit_count() > 1:  # A job that is short of more may take from more queues.
                 helpful |= changed

@@ -70,6 +70,7 @@ class Waiting:
         self.near_miss = 0  # It found none for a reason that any change may cure.
         self.kept_out = 0  # That reason is a plan, which only a change in its pool or its quotas may cure.
         self.outbid = 0  # It has its room, so it needs no victims while it is deferred. See `Witnesses`.
+        self.unlucky = 0  # The victims that it found would not have made it entitled.
         self.no_options = 0  # It found no victims by the optional rules.
 
         self.slots = Slots[JobClass]()
@@ -199,6 +200,7 @@ class Waiting:
             self.preempting |= job_class.bit
             self.no_victims &= ~(job_class.bit & (self.near_miss | self.required))  # Else its jobs fare alike.
             self.no_options &= ~job_class.bit
+            self.unlucky &= ~job_class.bit
 
     # Classes
 
@@ -304,6 +306,7 @@ class Waiting:
         self.near_miss &= rest
         self.kept_out &= rest
         self.outbid &= rest
+        self.unlucky &= rest
         self.no_options &= rest
         self.unjudged &= rest
         self.untold &= rest

@@ -33,20 +33,11 @@ class Standing(msgspec.Struct, frozen=True):
 class PreemptionSource(NodeSource):
     """Its obstacles are those of classes. A node with a stale shield opens only those that outrank its holder.
 
-    An offer counts the victims of any ask, but no ask takes work that has the same keeper as its own. Where an offer
-    has still opened an obstacle in vain, later ones are measured anew for all obstacles of its standing.
+    An offer counts the victims of any ask. Where that has opened an obstacle in vain, later offers are measured anew
+    for all obstacles of its standing.
     """
 
-    __slots__ = (
-        "_by_keeper",
-        "_by_standing",
-        "_cache",
-        "_depths",
-        "_misled",
-        "_outranking",
-        "stale_shields",
-        "victims",
-    )
+    __slots__ = ("_by_standing", "_cache", "_depths", "_misled", "_outranking", "stale_shields", "victims")
 
     def __init__(self, cache: VictimCache) -> None:
         super().__init__(cache.index.state.lanes, cache.index.widely_open)
@@ -56,7 +47,6 @@ class PreemptionSource(NodeSource):
         self._depths = AmountIndex(cache.index.state.lanes)  # How far below `HIGHEST` each obstacle's ask is.
         self._misled: dict[Standing, Ask] = {}  # With an ask of each.
         self._by_standing: dict[Standing, int] = {}  # The obstacles.
-        self._by_keeper: dict[Queue, int] = {}  # Likewise.
         self._outranking: dict[Standing, int] = {}  # By the standing of a holder.
 
     def no_node(self, ask_class: AskClass) -> Obstacle:
@@ -64,7 +54,6 @@ class PreemptionSource(NodeSource):
         obstacle = self.obstacle((standing, ask_class), ask_class.size.packed, ask_class.sample.spec)
         if not obstacle.candidates:
             toggle(self._by_standing, [standing], obstacle.slot)
-            toggle(self._by_keeper, [self._cache.keeper(standing.leaf)], obstacle.slot)
             self._depths.set(obstacle.slot, HIGHEST - self._cache.height(standing.leaf, standing.priority, HIGHEST))
             self._outranking.clear()
         elif len(self._misled) < _MISLED_MAX and self._by_standing[standing].bit_count() >= _WORTH_MEASURING:
@@ -73,7 +62,6 @@ class PreemptionSource(NodeSource):
 
     def forget(self, obstacle: Obstacle) -> None:
         toggle(self._by_standing, [obstacle.key[0]], obstacle.slot)
-        toggle(self._by_keeper, [self._cache.keeper(obstacle.key[0].leaf)], obstacle.slot)
         self._outranking.clear()
         if self._misled and obstacle.key[0] not in self._by_standing:
             self._misled.pop(obstacle.key[0], None)
@@ -98,13 +86,6 @@ class PreemptionSource(NodeSource):
             return found
         if outranked := found & self._depths.above(0, HIGHEST - self._cache.lowest(victims)):
             found ^= outranked & self.sizes.beyond(room - sum([victim.size.packed for victim in victims]))
-        kept: dict[Queue, int] = {}
-        for victim in victims if found else ():
-            keeper = self._cache.keeper(victim.app.queue)
-            kept[keeper] = kept.get(keeper, 0) + victim.size.packed
-        for keeper, amount in kept.items():
-            if alike := found & self._by_keeper.get(keeper, 0):
-                found ^= alike & self.sizes.beyond(room - amount)
         for standing, ask in self._misled.items():
             if alike := found & ~outranked & self._by_standing[standing]:
                 left = room

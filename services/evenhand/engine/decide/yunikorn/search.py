@@ -24,6 +24,8 @@ from evenhand.engine.state.errors import BrokenInvariant, check_same
 Preemptor: TypeAlias = AskClass | ReservedCandidate
 _IDLE_OFFERS_KEPT: Final = 8
 _NODES_AT_ONCE: Final = 512
+_FEW: Final = 3  # If only so many nodes suit an ask, ranking them would cost more than it saves.
+_NO_BOUND: Final = -1
 
 
 class _Search:
@@ -98,8 +100,9 @@ class NodeSearch:
         search.seen = offers.changes
         best, size = _better(search.best(), own), attempt.ask.size
         nodes = offers.covering(size) & ~search.examined
-        nodes = nodes and nodes & self._index.nodes.sets.suiting(attempt.ask) & ~offers.shielded_from(attempt.ask)
-        for least, left in offers.by_least_cost(attempt.ask, nodes) if nodes else ():
+        suiting = nodes and self._index.nodes.sets.suiting(attempt.ask)
+        nodes, is_wide = nodes and nodes & suiting & ~offers.shielded_from(attempt.ask), suiting.bit_count() > _FEW
+        for least, left in offers.by_least_cost(attempt.ask, nodes) if nodes and is_wide else [(_NO_BOUND, nodes)]:
             while left and (first := self._by_id.first(left)):
                 node_id, slot = first
                 if best and (best.cost, best.node_id) < (least, node_id):

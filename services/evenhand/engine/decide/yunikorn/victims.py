@@ -48,7 +48,7 @@ class VictimCache:
         self._beneath: dict[Queue, list[Ask]] = {}
         self._beneath_at = 0  # The index's turnover.
         self._pairs: dict[tuple[Queue, Queue], laws.QueuePair] = {}
-        self._offset, self.keeper = lru_cache(QUEUES_MAX)(_offset), lru_cache(QUEUES_MAX)(self._find_keeper)
+        self._offset, self._keeper = lru_cache(QUEUES_MAX)(_offset), lru_cache(QUEUES_MAX)(self._find_keeper)
 
     def pair(self, asking: Queue, giving: Queue) -> laws.QueuePair:
         found = self._pairs.get((asking, giving))
@@ -87,7 +87,7 @@ class VictimCache:
             by_keeper: dict[Queue, list[Ask]] = {}
             for allocation in node.allocations.values():
                 if (leaf := allocation.app.queue).policy.preemption != "disabled":
-                    by_keeper.setdefault(self.keeper(leaf), []).append(allocation)
+                    by_keeper.setdefault(self._keeper(leaf), []).append(allocation)
             conditions = self._conditions[node] = []
             for keeper, allocations in by_keeper.items():
                 if spare := self._dispensable(keeper, allocations, conditions):
@@ -124,7 +124,7 @@ class VictimCache:
 
     def _indispensable(self, allocation: Ask) -> Condition | None:
         """Why no ask can take it: its keeper would be below its guarantee in every guaranteed type that it holds."""
-        keeper = self.keeper(allocation.app.queue)
+        keeper = self._keeper(allocation.app.queue)
         if named := keeper.guaranteed.types & allocation.size.types:
             offset = self.index.state.lanes.guards - (allocation.size.packed & laws.lanes_of(named))
             if not laws.read(surplus, keeper, offset, named):

@@ -331,7 +331,7 @@ class EvenhandDecider:
             waiting.no_options |= bit
             self.index.pacing.charge(_DECIDING + self.work - work)
         elif self._preemption.had_hosts and waiting.unentitled & ~waiting.required & bit:
-            self.index.chances.failed(bit)
+            self.index.borderline_pacing.failed(bit)
         elif waiting.near_miss & bit:
             self._preemption.note_near_miss(job)
         else:

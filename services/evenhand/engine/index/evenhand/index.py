@@ -19,7 +19,7 @@ from evenhand.engine.index.evenhand.hosts import Host, Hosts, demand_key, is_lea
 from evenhand.engine.index.evenhand.intake import Intake
 from evenhand.engine.index.evenhand.node_order import ByLoad, NodeOrder
 from evenhand.engine.index.evenhand.openings import Openings
-from evenhand.engine.index.evenhand.pacing import Chances, Pacing
+from evenhand.engine.index.evenhand.pacing import BorderlinePacing, Pacing
 from evenhand.engine.index.evenhand.packing import Packing
 from evenhand.engine.index.evenhand.plans import Plans
 from evenhand.engine.index.evenhand.quotas import Quotas
@@ -70,7 +70,7 @@ class Index:
         self.reach = Reach(state, self.hosts, self.running, self.waiting)
         self.witnesses = Witnesses(self.hosts, self.waiting, self.plans)
         self.pacing = Pacing(timers, self.waiting)
-        self.chances = Chances(timers, self.waiting)
+        self.borderline_pacing = BorderlinePacing(timers, self.waiting)
         self.work = 0  # See `Decider.work`.
         self.starts = 0  # The allocations so far.
         self.claims_short_of_quota: dict[Ask, None] = {}
@@ -430,7 +430,7 @@ class Index:
         if waiting.no_options:
             self.pacing.note_change()
         if waiting.unlucky:
-            self.chances.note_change()
+            self.borderline_pacing.note_change()
 
     def _update_pools(self) -> int:
         """Returns the hosts that are new or redefined."""

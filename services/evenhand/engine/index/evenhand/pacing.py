@@ -10,8 +10,8 @@ _NANOS_A_UNIT: Final = 20_000  # A unit of work is about a microsecond, so failu
 _CREDIT: Final = SECOND  # So far they may run ahead of that.
 _PAUSE_MAX: Final = 10 * SECOND
 
-_CHANGES_A_RETRY: Final = 4
-_RETRIES_AHEAD: Final = 64
+_CHANGES_A_RETRY: Final = 4  # So many changes pay for one failed search.
+_RETRIES_AHEAD: Final = 64  # So many searches may fail before they are paid for.
 
 
 class Pacing:
@@ -40,7 +40,7 @@ class Pacing:
         self._waiting.no_options, self._paused = 0, False
 
 
-class Chances:
+class BorderlinePacing:
     """For the jobs that only their victims could make entitled. They share a search for every few changes.
 
     A job's first search never waits, nor does one that is entitled without victims.
@@ -62,10 +62,10 @@ class Chances:
             self._resume()
         elif not self._paused:
             self._paused = True
-            self._timers.wake(self._timers.settled + _PAUSE_MAX, Chances._resume, self)
+            self._timers.wake(self._timers.settled + _PAUSE_MAX, BorderlinePacing._resume, self)
 
     def _resume(self) -> None:
         if self._paused:
-            self._timers.wake(None, Chances._resume, self)
+            self._timers.wake(None, BorderlinePacing._resume, self)
         self._waiting.unlucky, self._paused = 0, False
         self._owed = min(self._owed, _RETRIES_AHEAD * _CHANGES_A_RETRY)

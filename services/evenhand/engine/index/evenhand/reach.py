@@ -14,7 +14,7 @@ from evenhand.engine.state.entities import Queue
 from evenhand.engine.state.fold import State
 
 _MEASURED_AT_ONCE: Final = 500
-_MISLED_MAX: Final = 64
+_MISLED_MAX: Final = 64  # At most so many leaves have a reach of their own.
 _PATIENCE: Final = 4  # The reach for one leaf is measured until it has ruled out nothing so often in a row.
 _PAIRS_KEPT: Final = 4096
 _HOSTS_A_FAILURE: Final = 4  # Narrowing must not cost more than the searches that it saves.
